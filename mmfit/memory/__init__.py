@@ -1,0 +1,1 @@
+"""From traced allocations to what a card and its host must provide."""
