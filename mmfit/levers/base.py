@@ -1,0 +1,47 @@
+"""What a lever is. A lever only offers edits; the planner traces them and decides."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Callable, Literal, Sequence
+
+from mmfit.job import LoadedConfig
+from mmfit.results import Change, Estimate
+
+if TYPE_CHECKING:
+    from mmfit.estimator import Estimator
+
+Part = Literal['train', 'val', 'host']
+
+
+class Unavailable(Exception):
+    """The lever cannot be used on this config. The message is one sentence for the report."""
+
+
+@dataclass(frozen=True)
+class Situation:
+    """What a lever may look at."""
+
+    config: LoadedConfig  # with the levers that come earlier already applied; edit this one
+    before: Estimate  # of the user's own config; `before.target` is the machine
+    estimator: Estimator  # for `.data` and `.worker`; a trace costs seconds
+    forced: bool = False  # the user asked for this lever with --with
+
+
+@dataclass(frozen=True)
+class Option:
+    """One strength of a lever, complete in itself: a plan holds at most one per lever."""
+
+    change: Change
+    warnings: tuple[str, ...] = ()  # shown only if the plan uses this option
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Lever:
+    name: str
+    relieves: Part
+    # Mildest first, and none needs more memory than the one before it, so that the planner can
+    # bisect. A lever that is forced but not needed gets its first option. Raises Unavailable
+    # rather than return nothing. It is called often: keep it cheap and deterministic.
+    options: Callable[[Situation], Sequence[Option]]
