@@ -1,0 +1,76 @@
+"""Surveys kept on disk for as long as every file that they looked at stays the same."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+from typing import Callable, Iterable
+
+from mmfit.data.survey import Survey
+
+_FORMAT = 1
+
+
+class Watch:
+    """The files and folders that a survey depends on, missing ones included."""
+
+    def __init__(self, paths: Iterable[str] = ()) -> None:
+        self.paths: list[str] = []
+        self._digest = hashlib.sha256()
+        for path in paths:
+            self.add(path)
+
+    def add(self, path: str) -> bool:
+        """Call before reading `path`, so that a change during the read counts. True if it exists."""
+        try:
+            status = os.stat(path)
+            # ctime moves even when a copy or an archive restores the old mtime.
+            stamp = b'%d %d %d;' % (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        except (OSError, ValueError):
+            stamp = b';'
+        self.paths.append(path)
+        self._digest.update(stamp)
+        return stamp != b';'
+
+    @property
+    def digest(self) -> str:
+        return self._digest.hexdigest()
+
+
+def cached_survey(key: str, read: Callable[[Watch], Survey]) -> Survey:
+    from mmfit.stacks import cache_dir
+
+    name = hashlib.sha256(ascii((_FORMAT, os.getcwd(), key)).encode()).hexdigest()
+    file = cache_dir() / 'data' / f'{name}.json'
+    survey = _load(file)
+    if survey is None:
+        watch = Watch()
+        survey = read(watch)
+        with contextlib.suppress(OSError):  # a read-only cache only costs time
+            _store(file, survey, watch)
+    return survey
+
+
+def _load(file: Path) -> Survey | None:
+    try:
+        stored = json.loads(file.read_bytes())
+        if Watch(stored['paths']).digest != stored['digest']:
+            return None
+        sizes = tuple((width, height) for width, height in stored['survey']['sizes'])
+        return Survey(**{**stored['survey'], 'sizes': sizes})
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
+def _store(file: Path, survey: Survey, watch: Watch) -> None:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=file.parent) as folder:
+        draft = Path(folder, file.name)
+        stored = {'survey': asdict(survey), 'digest': watch.digest, 'paths': watch.paths}
+        draft.write_text(json.dumps(stored), encoding='ascii')
+        draft.replace(file)

@@ -1,0 +1,105 @@
+"""Joins what the files, the table of standard datasets and the user say about the data."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, replace
+from typing import Iterable
+
+from mmfit.data.known import recognise
+from mmfit.data.reading import read_source
+from mmfit.data.sources import Source, find_root, find_sources
+from mmfit.data.survey import Progress, Size, Survey, worst_sizes
+from mmfit.job import DataFacts, LoadedConfig, Phase, Workload
+
+ASSUMED_SIZES = ((1800, 1200), (1200, 1800), (1600, 1200), (1200, 1600))
+# For a segmentor, the "objects" are the classes in one label map.
+ASSUMED_OBJECTS = {'mmdet': 50, 'mmseg': 20}
+
+
+@dataclass(frozen=True)
+class _Finding:
+    survey: Survey
+    origin: str
+
+
+def data_facts(
+    config: LoadedConfig, phase: Phase, workload: Workload, progress: Progress | None = None
+) -> DataFacts:
+    """The extremes over every dataset of one phase, and a sentence on where they came from."""
+    detection = config.package == 'mmdet'
+    all_given = workload.image_size is not None and (workload.objects is not None or not detection)
+    sources = find_sources(config, phase) or [Source('')]
+    findings = [
+        _find(source, config, all_given, progress or (lambda line: None)) for source in sources
+    ]
+    surveys = [finding.survey for finding in findings]
+    assumed_objects = ASSUMED_OBJECTS.get(config.package, 1)
+
+    sizes_known = workload.image_size is not None or all(survey.sizes for survey in surveys)
+    sizes = worst_sizes(size for survey in surveys for size in survey.sizes or ASSUMED_SIZES)
+    objects = max(assumed_objects if each.objects is None else each.objects for each in surveys)
+    if workload.image_size is not None:
+        sizes = (workload.image_size,)
+    if workload.objects is not None:
+        objects = workload.objects
+
+    figures = [_describe_sizes(sizes, sizes_known, workload)]
+    if detection:
+        counted = all(survey.objects is not None for survey in surveys)
+        figures.append(_describe_objects(objects, counted, workload))
+    origins = [] if all_given else list(dict.fromkeys(finding.origin for finding in findings))
+    if len(origins) > 3:
+        origins[2:] = [f'{len(origins) - 2} more datasets']
+    title = 'Training' if phase == 'train' else 'Validation'
+    return DataFacts(
+        image_sizes=sizes,
+        objects=objects,
+        source=f'{title} data: {"; ".join([" and ".join(figures), *origins])}.',
+        images=_total(survey.images for survey in surveys),
+        annotations=_total(survey.annotations for survey in surveys),
+        annotation_bytes=_total(survey.annotation_bytes for survey in surveys),
+        sizes_known=sizes_known,
+    )
+
+
+def _find(source: Source, config: LoadedConfig, all_given: bool, progress: Progress) -> _Finding:
+    root = find_root(source, config)
+    known = recognise(source, config.tree.get('model', {}))
+    if root is None:
+        absent = _Finding(Survey(), f'{source.name} is not on disk')
+        return _Finding(known[1], f'known figures of {known[0]}') if known else absent
+    if all_given:
+        file = root / source.annotations
+        size = os.path.getsize(file) if source.annotations.endswith('.json') else None
+        return _Finding(replace(known[1] if known else Survey(), annotation_bytes=size), '')
+    survey = read_source(source, root, config.package == 'mmdet', progress)
+    caveat = f' ({survey.caveat})' if survey.caveat else ''
+    name = os.path.join(*root.parts, source.name)
+    if survey.sizes or survey.objects is not None:
+        return _Finding(survey, f'read from {name}{caveat}')
+    if known:
+        return _Finding(known[1], f'known figures of {known[0]}')
+    return _Finding(survey, f'no image found through {name}{caveat}')
+
+
+def _describe_sizes(sizes: tuple[Size, ...], known: bool, workload: Workload) -> str:
+    largest = f'{sizes[0][0]}x{sizes[0][1]}'
+    if workload.image_size is not None:
+        return f'{largest} images (--image-size)'
+    if known:
+        return f'images up to {largest}'
+    return f'assumed 4:3 and 3:2 photos, both ways up, up to {largest} (set --image-size)'
+
+
+def _describe_objects(objects: int, counted: bool, workload: Workload) -> str:
+    if workload.objects is not None:
+        return f'{objects} objects an image (--objects)'
+    if counted:
+        return f'up to {objects} objects an image'
+    return f'an assumed {objects} objects an image (set --objects)'
+
+
+def _total(counts: Iterable[int | None]) -> int | None:
+    known = [count for count in counts if count is not None]
+    return sum(known) if known else None

@@ -1,0 +1,115 @@
+"""Image sizes from file headers, for folders and for lists of names."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Sequence
+
+from mmfit.data.cache import Watch
+from mmfit.data.survey import Progress, Size, Survey, progress_line, worst_sizes
+
+EXTENSIONS = ('.jpg', '.png', '.jpeg', '.tif', '.tiff', '.bmp', '.webp', '.ppm', '.pgm')
+# Where every file is cropped to one size, the files' sizes only bear on host RAM.
+SAMPLE_OF_FIXED_SIZE = 5000
+_CHUNK = 256
+_EXIF_ORIENTATION = 0x0112
+_QUARTER_TURNS = (5, 6, 7, 8)
+
+
+def list_folder(folder: str, suffix: str, watch: Watch, progress: Progress) -> list[str]:
+    found: list[str] = []
+    seen = set()
+    endings = suffix.lower() or EXTENSIONS
+    for parent, children, names in os.walk(folder, followlinks=True):
+        real = os.path.realpath(parent)
+        if real in seen:
+            children.clear()
+            continue
+        seen.add(real)
+        watch.add(parent)
+        children.sort()
+        found += (os.path.join(parent, n) for n in sorted(names) if n.lower().endswith(endings))
+        progress(f'Listing {folder}: {len(found):,} images')
+    return found
+
+
+def read_lines(file: str) -> list[str]:
+    content = Path(file).read_bytes()
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = content.decode('utf-16', 'replace')
+    else:
+        try:
+            text = content.decode('utf-8-sig')
+        except UnicodeDecodeError:
+            text = content.decode('gb18030', 'replace')
+    return [line.strip() for line in text.splitlines() if line.strip()]
+
+
+def match_names(lines: Sequence[str], folder: str, files: Sequence[str]) -> list[str]:
+    """The files that a list names: as `stem`, `name label`, `index name` or `stem<ending>`."""
+    start = len(os.path.join(folder, ''))
+    by_name = {os.path.splitext(file[start:])[0]: file for file in files}
+    # Cityscapes-style lists leave out an ending such as _leftImg8bit.png.
+    by_name = {**{name.rpartition('_')[0]: file for name, file in by_name.items()}, **by_name}
+    by_name.update((file[start:], file) for file in files)
+    matched = []
+    for line in lines:
+        words = line.replace('\\', '/').replace(',', ' ').split() or [line]
+        names = (line, line.rsplit(None, 1)[0], words[0], words[-1])
+        file = next((by_name[name] for name in names if name in by_name), None)
+        if file is None:  # absolute, or outside the folder
+            named = next((name for name in names if name.lower().endswith(EXTENSIONS)), line)
+            file = os.path.join(folder, named)
+        matched.append(file)
+    return matched
+
+
+def survey_files(files: Sequence[str], sample: bool, watch: Watch, progress: Progress) -> Survey:
+    step = -(-len(files) // SAMPLE_OF_FIXED_SIZE) if sample and files else 1
+    chosen = files[::step]
+    for file in chosen:
+        watch.add(file)
+    sizes = read_sizes(chosen, progress)
+    caveats = []
+    if step > 1:
+        caveats.append(f'{len(chosen):,} files sampled, as the pipeline resizes them all')
+    if None in sizes:
+        first = chosen[sizes.index(None)]
+        caveats.append(f'{sizes.count(None):,} missing or unreadable, such as {first}')
+    return Survey(worst_sizes(filter(None, sizes)), images=len(files), caveat='; '.join(caveats))
+
+
+def read_sizes(files: Sequence[str], progress: Progress) -> list[Size | None]:
+    from PIL import Image
+
+    sizes: list[Size | None] = []
+    chunks = [files[start : start + _CHUNK] for start in range(0, len(files), _CHUNK)]
+    # Nothing is decoded, and the huge files that Pillow refuses are the ones to find.
+    limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+    try:
+        # Threads hide the latency of network file systems.
+        with warnings.catch_warnings(), ThreadPoolExecutor(8) as pool:
+            warnings.simplefilter('ignore')
+            for part in pool.map(lambda chunk: list(map(_header_size, chunk)), chunks):
+                sizes += part
+                progress(progress_line('image headers', len(sizes), len(files)))
+    finally:
+        Image.MAX_IMAGE_PIXELS = limit
+    return sizes
+
+
+def _header_size(file: str) -> Size | None:
+    from PIL import Image
+
+    try:
+        with Image.open(file) as image:
+            width, height = image.size
+            # OpenCV turns photos upright as it loads them.
+            turned = 'exif' in image.info and image.getexif().get(_EXIF_ORIENTATION)
+    except (OSError, ValueError, SyntaxError):
+        return None
+    return (height, width) if turned in _QUARTER_TURNS else (width, height)

@@ -1,0 +1,68 @@
+"""Picks the reader for a dataset that is on disk."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from mmfit.data.cache import Watch, cached_survey
+from mmfit.data.coco import survey_json, survey_json_lines
+from mmfit.data.images import list_folder, match_names, read_lines, survey_files
+from mmfit.data.sources import Source
+from mmfit.data.survey import Progress, Survey
+from mmfit.data.voc import survey_voc
+from mmfit.errors import MMFitError
+
+
+def read_source(source: Source, root: Path, detection: bool, progress: Progress) -> Survey:
+    def place(path: str) -> str:
+        return str(root / os.path.expanduser(path)) if path else ''
+
+    placed = replace(source, annotations=place(source.annotations), images=place(source.images))
+    try:
+        key = repr((placed, detection))
+        return cached_survey(key, lambda watch: _read(placed, detection, watch, progress))
+    except OSError as error:
+        raise MMFitError(
+            f'Cannot read {error.filename or placed.name}: {error.strerror}.',
+            'Make it readable, or pass --image-size and --objects so that it is not read.',
+        ) from None
+
+
+def _read(source: Source, detection: bool, watch: Watch, progress: Progress) -> Survey:
+    file = source.annotations
+    kind = os.path.splitext(file)[1].lower()
+    watch.add(file)
+    survey, lines = Survey(), None
+    if kind in ('.jsonl', '.odgt') or (kind == '.json' and source.type.startswith('ODVG')):
+        survey = survey_json_lines(file, progress)
+    elif kind == '.json':
+        survey = survey_json(file, progress)
+    elif kind in ('.txt', '.lst', '.list', '') and os.path.isfile(file):
+        lines = read_lines(file)
+        xml_folder = os.path.join(source.images, source.xml_folder or 'Annotations')
+        if detection and watch.add(xml_folder):
+            image_folder = os.path.join(source.images, source.image_subfolder or 'JPEGImages')
+            return survey_voc(lines, xml_folder, image_folder, watch, progress)
+    elif os.path.isfile(file):
+        # Pickles among them: loading one would run whatever code it holds.
+        survey = Survey(annotation_bytes=os.path.getsize(file), caveat=f'{kind} files are not read')
+    if survey.sizes:
+        return survey
+    found = _read_headers(source, lines, watch, progress)
+    caveat = '; '.join(filter(None, (survey.caveat, found.caveat)))
+    return replace(survey, sizes=found.sizes, images=survey.images or found.images, caveat=caveat)
+
+
+def _read_headers(
+    source: Source, lines: list[str] | None, watch: Watch, progress: Progress
+) -> Survey:
+    folder = source.images
+    files = list_folder(folder, source.suffix, watch, progress) if watch.add(folder) else []
+    if lines is not None:
+        named = match_names(lines, folder, files)
+        # A list in a format of the user's own names nothing here, so the folder stands in.
+        if not files or not set(files).isdisjoint(named) or any(map(os.path.isfile, named[:20])):
+            files = named
+    return survey_files(files, source.fixed_size, watch, progress)

@@ -1,0 +1,58 @@
+"""What reading one dataset found."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Callable, Iterable, Tuple
+
+Size = Tuple[int, int]  # width, height
+Progress = Callable[[str], None]
+
+# A resize that keeps proportions gives its largest result for the file shaped most like its box.
+_USUAL_BOXES = (1, 1333 / 800, 800 / 1333, 2, 1 / 2)
+
+
+@dataclass(frozen=True)
+class Survey:
+    sizes: tuple[Size, ...] = ()
+    objects: int | None = None  # most in one image; None where the files do not say
+    images: int | None = None
+    annotations: int | None = None
+    annotation_bytes: int | None = None
+    caveat: str = ''
+
+
+def worst_sizes(sizes: Iterable[Size]) -> tuple[Size, ...]:
+    """The few sizes that could cost the most, largest first."""
+    ordered = sorted(set(sizes), key=lambda size: (size[0] * size[1], size), reverse=True)
+    if not ordered:
+        return ()
+    chosen = {
+        ordered[0],
+        max(ordered, key=lambda size: size[0]),
+        max(ordered, key=lambda size: size[1]),
+        max(ordered, key=lambda size: size[0] / size[1]),
+        max(ordered, key=lambda size: size[1] / size[0]),
+        *(_shaped_like(ordered, box) for box in _USUAL_BOXES),
+    }
+    return tuple(size for size in ordered if size in chosen)
+
+
+def _shaped_like(sizes: list[Size], proportion: float) -> Size:
+    return min(sizes, key=lambda size: round(abs(math.log(size[0] / size[1] / proportion)), 2))
+
+
+def as_size(width: object, height: object) -> Size | None:
+    """Labelling tools write sizes as 640, 640.0 or '640', and 0 or nothing when they give up."""
+    try:
+        size = round(float(width)), round(float(height))  # type: ignore[arg-type]
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return size if min(size) > 0 else None
+
+
+def progress_line(what: str, done: int, total: int) -> str:
+    share = min(done / total, 1.0) if total else 1.0
+    filled = round(20 * share)
+    return f'Reading {what} {"#" * filled}{"." * (20 - filled)} {share:.0%}'
