@@ -1,3 +1,26 @@
 """Estimate the memory of an OpenMMLab training job and write a config that fits."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from mmfit.errors import MMFitError
+
+if TYPE_CHECKING:
+    from mmfit.api import estimate, fit
+
 __version__ = '0.1.0'
+__all__ = ['MMFitError', 'estimate', 'fit']
+
+
+def __getattr__(name: str) -> Any:
+    # The worker imports this package in environments that lack the front's dependencies.
+    if name in ('estimate', 'fit'):
+        from mmfit import api
+
+        return getattr(api, name)
+    raise AttributeError(f'module {__name__!r} has no attribute {name!r}')
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

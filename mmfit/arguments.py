@@ -1,0 +1,149 @@
+"""Check what the user asked for. The commands, the Python API and the hook share these rules."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from typing import Any, Iterable
+
+from mmfit.errors import MMFitError
+from mmfit.job import Card, Target, Workload
+from mmfit.memory.cards import find_card, local_card
+from mmfit.results import FitOptions
+from mmfit.units import format_mib, parse_size
+
+# Far above real use: a slip of the finger is refused at once instead of traced for minutes.
+MOST_GPUS = 65_536
+MOST_BATCH = 1_000_000
+MOST_OBJECTS = 1_000_000
+LONGEST_SIDE = 100_000
+
+
+def make_target(
+    gpu: str | None = None,
+    memory: str | None = None,
+    gpus: int | None = 1,
+    torch: str | tuple[int, int] | None = None,
+    host_memory: str | None = None,
+    *,
+    local: bool = True,
+) -> Target:
+    """With neither `gpu` nor `memory`, the card is this machine's, if `local` and it has one."""
+    if gpu is not None and memory is not None:
+        raise MMFitError('--gpu and --memory both name the card.', 'Pass only one of them.')
+    card: Card | None = None
+    if gpu is not None:
+        card = find_card(gpu)
+    elif memory is not None:
+        mib = _size('--memory', memory)
+        card = Card(format_mib(mib), mib)
+    elif local:
+        card = local_card()
+    return Target(
+        card=card,
+        gpus=_count('--gpus', gpus, MOST_GPUS) or 1,
+        torch=None if torch is None else _torch_version(torch),
+        host_memory_mib=None if host_memory is None else _size('--host-memory', host_memory),
+    )
+
+
+def make_workload(
+    image_size: str | tuple[int, int] | None = None,
+    objects: int | None = None,
+    imports: str | Iterable[str] = (),
+) -> Workload:
+    modules = (imports,) if isinstance(imports, str) else tuple(imports)
+    return Workload(
+        image_size=None if image_size is None else _image_size(image_size),
+        objects=_count('--objects', objects, MOST_OBJECTS),
+        imports=tuple(dict.fromkeys(map(_module, modules))),
+    )
+
+
+def make_fit_options(
+    batch: int | None = None,
+    base_batch: int | None = None,
+    with_levers: str | Iterable[str] = (),
+    without_levers: str | Iterable[str] = (),
+    keep_recipe: bool = False,
+    hook: bool = False,
+) -> FitOptions:
+    forced, forbidden = _levers(with_levers), _levers(without_levers)
+    if forced & forbidden:
+        both = ', '.join(sorted(forced & forbidden))
+        raise MMFitError(f'--with and --without both name {both}.', 'Drop one of the two.')
+    return FitOptions(
+        batch=_count('--batch', batch, MOST_BATCH),
+        base_batch=_count('--base-batch', base_batch, MOST_BATCH),
+        forced=forced,
+        forbidden=forbidden,
+        keep_recipe=keep_recipe,
+        hook=hook,
+    )
+
+
+def _count(option: str, value: Any, most: int) -> int | None:
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, int) or not 1 <= value <= most:
+        raise MMFitError(f'{option} cannot be {value!r}.', f'Give a whole number from 1 to {most}.')
+    return value
+
+
+def _size(option: str, text: str) -> int:
+    try:
+        return parse_size(text)
+    except MMFitError as error:
+        raise MMFitError(f'{option}: {error.cause}', error.remedy) from None
+
+
+def _torch_version(version: Any) -> tuple[int, int]:
+    # A float is refused because 1.10 would arrive as 1.1.
+    text = '.'.join(map(str, version)) if isinstance(version, (tuple, list)) else version
+    match = isinstance(text, str) and re.fullmatch(r'v?([12])\.(\d{1,2})([.+]\S*)?', text.strip())
+    if not match:
+        raise MMFitError(
+            f'--torch cannot be {version!r}.',
+            "Give the torch 1 or 2 version that you train with as text, such as '1.13' or '2.1.0'.",
+        )
+    return int(match[1]), int(match[2])
+
+
+def _image_size(size: Any) -> tuple[int, int]:
+    text = 'x'.join(map(str, size)) if isinstance(size, (tuple, list)) else str(size)
+    match = re.fullmatch(r'(\d{1,9})\s*[xX×*,]\s*(\d{1,9})', text.strip())
+    if not match or not all(1 <= int(side) <= LONGEST_SIDE for side in match.groups()):
+        raise MMFitError(
+            f'--image-size cannot be {size!r}.',
+            f'Give width and height, each from 1 to {LONGEST_SIDE} pixels, as in 4000x3000.',
+        )
+    return int(match[1]), int(match[2])
+
+
+def _module(name: str) -> str:
+    # Shell completion turns a module into a path: projects/ or ./projects/models.py.
+    dotted = re.sub(r'^\.[/\\]|\.py$|[/\\]+$', '', str(name)).replace('/', '.').replace('\\', '.')
+    if not re.fullmatch(r'[\w-]+(\.[\w-]+)*', dotted):
+        raise MMFitError(
+            f'--import cannot be {name!r}.',
+            'Name a module that can be imported from the current folder, such as projects.',
+        )
+    return dotted
+
+
+def _levers(names: str | Iterable[str]) -> frozenset[str]:
+    listed = names if isinstance(names, str) else ','.join(names)
+    chosen = [name.strip().lower().replace('_', '-') for name in listed.split(',') if name.strip()]
+    if not chosen:
+        return frozenset()
+    from mmfit.levers import LEVER_NAMES
+
+    for name in chosen:
+        if name not in LEVER_NAMES:
+            close = ['amp'] if name == 'fp16' else difflib.get_close_matches(name, LEVER_NAMES, 1)
+            hint = f'Did you mean {close[0]}? ' if close else ''
+            raise MMFitError(
+                f'There is no lever called {name!r}.',
+                f'{hint}The levers are: {", ".join(LEVER_NAMES)}.',
+            )
+    return frozenset(chosen)

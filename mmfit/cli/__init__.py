@@ -1,0 +1,5 @@
+"""The mmfit command."""
+
+from mmfit.cli.program import main
+
+__all__ = ['main']

@@ -1,0 +1,73 @@
+"""Options that commands share. `mmfit.arguments` checks their values."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, Callable
+
+import click
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def _together(*options: Decorator) -> Decorator:
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+target_options = _together(
+    click.option('--gpu', metavar='NAME', help='The card: t4, v100-32gb, 3090. See `mmfit gpus`.'),
+    click.option('--memory', metavar='SIZE', help='Or its usable memory, such as 11GiB.'),
+    click.option('--gpus', type=int, metavar='N', help='How many GPUs train the job. Default 1.'),
+    click.option('--torch', metavar='X.Y', help='The torch version that trains the job.'),
+    click.option('--host-memory', metavar='SIZE', help='The RAM that the job may use.'),
+)
+
+workload_options = _together(
+    click.option(
+        '--cfg-options',
+        multiple=True,
+        metavar='K=V ...',
+        help='Override config keys, as in tools/train.py.',
+    ),
+    click.option('--image-size', metavar='WxH', help='The largest image file on disk.'),
+    click.option('--objects', type=int, metavar='N', help='The most objects in one image.'),
+    click.option(
+        '--import',
+        'imports',
+        multiple=True,
+        metavar='MODULE',
+        help="Import a fork's models from the current folder. Repeatable.",
+    ),
+)
+
+python_option = click.option(
+    '--python',
+    metavar='PATH',
+    help='The Python that runs the model, with torch 2.1 or later. Or set MMFIT_PYTHON.',
+)
+html_option = click.option('--html', metavar='FILE', help='Also write the report as a web page.')
+json_option = click.option('--json', 'as_json', is_flag=True, help='Print one JSON document.')
+
+
+class WorkloadCommand(click.Command):
+    """A command whose --cfg-options takes many values after one flag, which click cannot."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        spread: list[str] = []
+        in_overrides = False
+        for argument in args:
+            is_override = (
+                '=' in argument and not argument.startswith('-') and not os.path.exists(argument)
+            )
+            if in_overrides and is_override:
+                spread.append('--cfg-options')
+            else:
+                in_overrides = spread[-1:] == ['--cfg-options']
+                in_overrides |= argument.startswith('--cfg-options=')
+            spread.append(argument)
+        return super().parse_args(ctx, spread)

@@ -1,0 +1,74 @@
+"""The command group: loads a command when it is run, and turns every failure into a message."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+import traceback
+from typing import Any, Sequence
+
+import click
+
+from mmfit import __version__
+from mmfit.cli.output import as_error, print_error, print_json
+from mmfit.errors import MMFitError
+
+# Each is `mmfit.cli.<name>.<name>`. The summaries are here so that --help imports none of them.
+COMMANDS = {
+    'estimate': 'Say how much memory a config needs.',
+    'fit': 'Write a child config that fits a card.',
+    'check': 'Fail unless every config fits: the gate for CI.',
+    'diagnose': 'Name the cause of a crash from its log.',
+    'gpus': 'List the cards that --gpu knows.',
+    'setup': 'Install ahead of time what estimates need.',
+}
+INTERRUPTED = 130
+
+
+class Program(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            raise MMFitError(
+                f'There is no command called {cmd_name!r}.',
+                f'The commands are: {", ".join(COMMANDS)}.',
+            )
+        return getattr(importlib.import_module(f'mmfit.cli.{cmd_name}'), cmd_name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section('Commands'):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def main(self, args: Sequence[str] | None = None, *_: Any, **__: Any) -> Any:
+        arguments = list(sys.argv[1:] if args is None else args)
+        try:
+            status = super().main(arguments or ['--help'], 'mmfit', standalone_mode=False)
+        except click.Abort:
+            click.echo('Interrupted.', err=True)
+            status = INTERRUPTED
+        except Exception as failure:
+            if os.environ.get('MMFIT_DEBUG'):
+                traceback.print_exc()
+            error = as_error(failure)
+            print_error(error)
+            if '--json' in arguments:
+                print_json({'schema': 1, 'error': str(error)})
+            status = 2
+        sys.exit(status or 0)
+
+
+@click.group(cls=Program, context_settings={'help_option_names': ['-h', '--help']})
+@click.version_option(__version__, message='mmfit %(version)s')
+def main() -> None:
+    """Estimate the memory of an OpenMMLab training job, with no GPU, and write a config that fits.
+
+    \b
+      mmfit estimate my_config.py --gpu t4
+      mmfit fit my_config.py --gpu t4 --gpus 2
+
+    Exit status: 0 done; 1 does not fit (check) or nothing fits (fit); 2 bad input, or no estimate
+    could be made.
+    """

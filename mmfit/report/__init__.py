@@ -1,0 +1,1 @@
+"""Estimates and fits as terminal text, JSON and HTML."""
