@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Callable, Literal, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Literal, Sequence
 
 from mmfit.job import LoadedConfig
 from mmfit.results import Change, Estimate
@@ -18,6 +18,10 @@ class Unavailable(Exception):
     """The lever cannot be used on this config. The message is one sentence for the report."""
 
 
+class AlreadyApplied(Unavailable):
+    """The config has all that the lever could give, so forcing it is no mistake."""
+
+
 @dataclass(frozen=True)
 class Situation:
     """What a lever may look at."""
@@ -27,6 +31,18 @@ class Situation:
     estimator: Estimator  # for `.data` and `.worker`; a trace costs seconds
     forced: bool = False  # the user asked for this lever with --with
 
+    def ask(self, question: str, **arguments: Any) -> Any:
+        """Put a question about this config's model to its worker."""
+        config = self.config
+        return self.estimator.worker(config).ask(
+            question,
+            tree=config.tree,
+            package=config.package,
+            generation=config.generation,
+            imports=self.estimator.workload.imports,
+            **arguments,
+        )
+
 
 @dataclass(frozen=True)
 class Option:
@@ -35,6 +51,8 @@ class Option:
     change: Change
     warnings: tuple[str, ...] = ()  # shown only if the plan uses this option
     notes: tuple[str, ...] = ()
+    slowdown: float = 1.0  # factor on training time for work that a trace does not time
+    doubtful: bool = False  # not known to train well: used only where nothing else will do
 
 
 @dataclass(frozen=True)
@@ -45,3 +63,4 @@ class Lever:
     # bisect. A lever that is forced but not needed gets its first option. Raises Unavailable
     # rather than return nothing. It is called often: keep it cheap and deterministic.
     options: Callable[[Situation], Sequence[Option]]
+    once: bool = False  # no other lever bears on the options: ask once, on the user's own config
