@@ -7,6 +7,7 @@ import click
 from mmfit.cli.options import json_option
 from mmfit.cli.output import print_json
 from mmfit.memory.cards import Listing, listings
+from mmfit.report import SCHEMA
 
 
 @click.command()
@@ -14,7 +15,7 @@ from mmfit.memory.cards import Listing, listings
 def gpus(as_json: bool) -> None:
     """List the cards that --gpu knows, with the memory that a job can use on each."""
     if as_json:
-        print_json({'schema': 1, 'gpus': [_document(listing) for listing in listings()]})
+        print_json({'schema': SCHEMA, 'gpus': [_document(listing) for listing in listings()]})
         return
     from rich.table import Table
 

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import os
+import shlex
 from typing import Any, Callable
 
 import click
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+# The options' names, in the order that `make_target` and `make_workload` take them.
+TARGET = ('gpu', 'memory', 'gpus', 'torch', 'host_memory')
+WORKLOAD = ('image_size', 'objects', 'imports')
 
 
 def _together(*options: Decorator) -> Decorator:
@@ -71,3 +76,22 @@ class WorkloadCommand(click.Command):
                 in_overrides |= argument.startswith('--cfg-options=')
             spread.append(argument)
         return super().parse_args(ctx, spread)
+
+
+def command_line(command: str, config: str, **replaced: Any) -> str:
+    """`mmfit command config` with the options of the running command, quoted for a shell."""
+    context = click.get_current_context()
+    values = {**context.params, **replaced}
+    words = ['mmfit', command, config]
+    for option in context.command.params:
+        value = values.get(option.name or '')
+        if not isinstance(option, click.Option) or value in (None, False, ()):
+            continue
+        flag = option.opts[-1]
+        if option.name == 'cfg_options':
+            words += [flag, *value]
+        elif option.multiple:
+            words += [word for item in value for word in (flag, item)]
+        elif option.name not in ('html', 'as_json'):
+            words += [flag] if option.is_flag else [flag, str(value)]
+    return shlex.join(words)

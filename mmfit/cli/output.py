@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 import time
+import traceback
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import TYPE_CHECKING, Any, Iterator
 
@@ -31,6 +33,8 @@ def print_error(error: MMFitError) -> None:
 
 def as_error(failure: Exception) -> MMFitError:
     """Any failure as a cause and a remedy."""
+    if os.environ.get('MMFIT_DEBUG'):
+        traceback.print_exception(type(failure), failure, failure.__traceback__)
     if isinstance(failure, MMFitError):
         return failure
     if isinstance(failure, click.ClickException):

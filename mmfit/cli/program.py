@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import importlib
-import os
 import sys
-import traceback
 from typing import Any, Sequence
 
 import click
@@ -13,6 +11,7 @@ import click
 from mmfit import __version__
 from mmfit.cli.output import as_error, print_error, print_json
 from mmfit.errors import MMFitError
+from mmfit.report import SCHEMA
 
 # Each is `mmfit.cli.<name>.<name>`. The summaries are here so that --help imports none of them.
 COMMANDS = {
@@ -50,12 +49,10 @@ class Program(click.Group):
             click.echo('Interrupted.', err=True)
             status = INTERRUPTED
         except Exception as failure:
-            if os.environ.get('MMFIT_DEBUG'):
-                traceback.print_exc()
             error = as_error(failure)
             print_error(error)
             if '--json' in arguments:
-                print_json({'schema': 1, 'error': str(error)})
+                print_json({'schema': SCHEMA, 'error': str(error)})
             status = 2
         sys.exit(status or 0)
 

@@ -82,6 +82,12 @@ def common_cards() -> tuple[Card, ...]:
     return tuple(sorted((each.card for each in _logged()), key=lambda card: card.memory_mib))
 
 
+def suggested_cards(required_mib: int) -> tuple[Card, ...]:
+    """A few of the smallest cards that are large enough, common ones where any is."""
+    enough = cards_with(required_mib)
+    return (tuple(card for card in common_cards() if card in enough) or enough)[:3]
+
+
 def local_card() -> Card | None:
     """The smallest GPU that a job started here could use."""
     gpus = visible_gpus()

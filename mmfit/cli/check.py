@@ -1,0 +1,124 @@
+"""mmfit check"""
+
+from __future__ import annotations
+
+import os
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Iterator
+
+import click
+
+from mmfit.arguments import make_target, make_workload
+from mmfit.cli import options
+from mmfit.cli.output import as_error, print_json, working
+from mmfit.errors import MMFitError
+from mmfit.job import Target, Workload
+from mmfit.memory.cards import local_card
+from mmfit.report import SCHEMA
+from mmfit.report.document import estimate_document
+from mmfit.results import Estimate
+
+_SUFFIXES = ('.py', '.yaml', '.yml', '.json')
+_NOT_SEARCHED = ('data', 'work_dirs', 'node_modules', 'site-packages')
+
+
+@click.command(cls=options.WorkloadCommand)
+@click.argument('configs', metavar='CONFIG...', nargs=-1, required=True)
+@options.target_options
+@options.workload_options
+@options.python_option
+@options.json_option
+def check(configs: tuple[str, ...], as_json: bool, **given: Any) -> None:
+    """Print one line for each CONFIG. Exit 1 if any does not fit, and 2 if any has an error.
+
+    For a config that mmfit wrote, options that you leave out are taken from its header. A folder
+    stands for every config under it that mmfit wrote.
+    """
+    from mmfit.estimator import Estimator
+    from mmfit.report.terminal import print_check
+
+    target = make_target(*(given[name] for name in options.TARGET), local=False)
+    workload = make_workload(*(given[name] for name in options.WORKLOAD))
+    stdout = sys.stdout
+    outcomes: list[tuple[str, Estimate | MMFitError]] = []
+    with working(given['python']) as (workers, progress):
+        names = [name for config in configs for name in list(_fitted_under(config)) or [config]]
+        for number, name in enumerate(names, 1):
+            progress(f'Checking {name} ({number} of {len(names)})')
+            outcome: Estimate | MMFitError
+            try:
+                if os.path.isdir(name):
+                    raise MMFitError(
+                        'This folder holds no config that mmfit wrote.',
+                        'Name the config files themselves.',
+                    )
+                loaded = workers.load(name, given['cfg_options'])
+                job = _completed(target, given['gpus'], workload, loaded.path)
+                outcome = Estimator(workers, *job).estimate(loaded)
+            except Exception as failure:  # one bad file must not stop the rest
+                outcome = as_error(failure)
+            outcomes.append((name, outcome))
+            if not as_json:
+                with progress.paused():
+                    print_check(name, outcome, stdout)
+    if as_json:
+        print_json([_document(name, outcome) for name, outcome in outcomes])
+    sys.exit(max(_status(outcome) for _, outcome in outcomes))
+
+
+def _completed(
+    target: Target, gpus: int | None, workload: Workload, path: Path | None
+) -> tuple[Target, Workload]:
+    """What the options say, then what the file's header says, then the local GPU."""
+    from mmfit.config.header import read_header
+
+    header = read_header(path) if path else None
+    if header:
+        target = Target(
+            card=target.card or header.target.card,
+            gpus=gpus or header.target.gpus,
+            torch=target.torch or header.target.torch,
+            host_memory_mib=target.host_memory_mib or header.target.host_memory_mib,
+        )
+        workload = Workload(
+            image_size=workload.image_size or header.workload.image_size,
+            objects=workload.objects or header.workload.objects,
+            imports=tuple(dict.fromkeys((*header.workload.imports, *workload.imports))),
+        )
+    card = target.card or local_card()
+    if card is None:
+        raise MMFitError(
+            'No card was named, the file has no mmfit header, and this machine shows no GPU.',
+            'Pass --gpu NAME or --memory SIZE.',
+        )
+    return replace(target, card=card), workload
+
+
+def _fitted_under(folder: str) -> Iterator[str]:
+    from mmfit.config.header import read_header
+
+    for parent, folders, files in os.walk(folder):
+        folders[:] = sorted(
+            name for name in folders if not name.startswith('.') and name not in _NOT_SEARCHED
+        )
+        for name in sorted(files):
+            path = Path(parent, name)
+            try:
+                if path.suffix in _SUFFIXES and read_header(path):
+                    yield str(path)
+            except MMFitError:  # a damaged header gets its own line in the report
+                yield str(path)
+
+
+def _document(name: str, outcome: Estimate | MMFitError) -> dict[str, Any]:
+    if isinstance(outcome, MMFitError):
+        return {'schema': SCHEMA, 'config': name, 'error': str(outcome)}
+    return {**estimate_document(outcome), 'config': name}
+
+
+def _status(outcome: Estimate | MMFitError) -> int:
+    if isinstance(outcome, MMFitError):
+        return 2
+    return 0 if outcome.fits else 1

@@ -1,0 +1,59 @@
+"""mmfit estimate"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from mmfit.arguments import make_target, make_workload
+from mmfit.cli import options
+from mmfit.cli.output import print_json, working
+from mmfit.cli.page_file import page_path, write_page
+from mmfit.memory.cards import common_cards, suggested_cards
+from mmfit.report.batch_curve import trace_batches
+from mmfit.report.document import estimate_document
+from mmfit.report.page import estimate_page
+from mmfit.results import Estimate
+
+
+@click.command(cls=options.WorkloadCommand)
+@click.argument('config')
+@options.target_options
+@options.workload_options
+@options.python_option
+@options.html_option
+@click.option('--force', is_flag=True, help='Let --html overwrite any file.')
+@options.json_option
+def estimate(config: str, html: str | None, force: bool, as_json: bool, **given: Any) -> None:
+    """Say how much memory CONFIG needs, and whether it fits the card.
+
+    Needs no GPU, dataset or weights. A Python config is code, and is executed.
+    """
+    from mmfit.estimator import Estimator
+
+    target = make_target(*(given[name] for name in options.TARGET))
+    workload = make_workload(*(given[name] for name in options.WORKLOAD))
+    page = None if html is None else page_path(html, force)
+    with working(given['python']) as (workers, progress):
+        loaded = workers.load(config, given['cfg_options'])
+        estimator = Estimator(workers, target, workload, progress)
+        result = estimator.estimate(loaded)
+        following = _next_command(config, result)
+        if page:
+            curve = trace_batches(loaded, estimator, target.card)
+            write_page(page, estimate_page(result, curve, following))
+            progress.notify(f'Wrote {html}')
+    if as_json:
+        print_json(estimate_document(result))
+    else:
+        from mmfit.report.terminal import print_estimate
+
+        print_estimate(result, following)
+
+
+def _next_command(config: str, result: Estimate) -> str:
+    if result.target.card is None:
+        card = (*suggested_cards(result.required_mib), common_cards()[-1])[0]
+        return options.command_line('fit', config, gpu=card.key, force=False)
+    return options.command_line('check' if result.fits else 'fit', config, force=False)

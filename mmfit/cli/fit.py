@@ -1,0 +1,82 @@
+"""mmfit fit"""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from mmfit.api import with_card
+from mmfit.arguments import make_fit_options, make_target, make_workload
+from mmfit.cli import options
+from mmfit.cli.output import print_json, working
+from mmfit.cli.page_file import page_path, write_page
+from mmfit.levers import LEVER_NAMES
+from mmfit.memory.cards import suggested_cards
+from mmfit.report.batch_curve import trace_batches
+from mmfit.report.document import fit_document
+from mmfit.report.page import fit_page
+from mmfit.results import FitResult
+
+_FIT_OPTIONS = ('batch', 'base_batch', 'with_levers', 'without_levers', 'keep_recipe', 'hook')
+
+
+@click.command(cls=options.WorkloadCommand, epilog=f'Levers: {", ".join(LEVER_NAMES)}.')
+@click.argument('config')
+@options.target_options
+@options.workload_options
+@click.option('--batch', type=int, metavar='N', help='Use exactly this batch per GPU.')
+@click.option('--base-batch', type=int, metavar='N', help="The recipe's total batch.")
+@click.option('--with', 'with_levers', multiple=True, metavar='LEVER', help='Force a lever.')
+@click.option('--without', 'without_levers', multiple=True, metavar='LEVER', help='Forbid a lever.')
+@click.option('--keep-recipe', is_flag=True, help='Forbid the levers that change results.')
+@click.option('--hook', is_flag=True, help='Add MMFitHook to the child config.')
+@click.option('-o', '--output', metavar='FILE', help='The child config. Default: beside CONFIG.')
+@click.option('--force', is_flag=True, help='Overwrite existing output files.')
+@click.option('--dry-run', is_flag=True, help='Show the child config instead of writing it.')
+@options.python_option
+@options.html_option
+@options.json_option
+def fit(config: str, html: str | None, force: bool, as_json: bool, **given: Any) -> None:
+    """Write a child of CONFIG that fits the card and trains the same recipe.
+
+    CONFIG itself is never changed. Exits 1 when nothing fits.
+    """
+    from mmfit.estimator import Estimator
+    from mmfit.fitting import fit_config
+
+    target = with_card(make_target(*(given[name] for name in options.TARGET)))
+    workload = make_workload(*(given[name] for name in options.WORKLOAD))
+    levers = make_fit_options(*(given[name] for name in _FIT_OPTIONS))
+    output = None if given['output'] is None else Path(given['output']).expanduser()
+    page = None if html is None else page_path(html, force)
+    with working(given['python']) as (workers, progress):
+        loaded = workers.load(config, given['cfg_options'])
+        estimator = Estimator(workers, target, workload, progress)
+        result = fit_config(
+            loaded, estimator, levers, output=output, force=force, dry_run=given['dry_run']
+        )
+        following = _next_command(config, result)
+        if page:
+            curve = trace_batches(result.fitted, estimator, target.card)
+            write_page(page, fit_page(loaded, result, curve, following))
+            progress.notify(f'Wrote {html}')
+    if as_json:
+        print_json(fit_document(result))
+    else:
+        from mmfit.report.terminal import print_fit
+
+        print_fit(result, following)
+    sys.exit(0 if result.fits else 1)
+
+
+def _next_command(config: str, result: FitResult) -> str:
+    if result.fits:
+        unwritten = result.text and not result.output
+        return options.command_line('fit', config, dry_run=False) if unwritten else result.launch
+    larger = suggested_cards(result.after.required_mib)
+    if 'host' in result.after.overflows or not larger:
+        return ''
+    return options.command_line('fit', config, gpu=larger[0].key, memory=None)

@@ -1,0 +1,199 @@
+"""One self-contained HTML page: no scripts, and nothing fetched."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from xml.etree.ElementTree import Element, tostring
+
+from mmfit.job import LoadedConfig
+from mmfit.memory.cards import cards_with, common_cards
+from mmfit.report import wording
+from mmfit.report.batch_curve import BatchCurve
+from mmfit.report.charts import batch_chart, step_chart
+from mmfit.report.config_diff import config_diff
+from mmfit.report.markup import Child, bullets, meter, section, table, tag
+from mmfit.results import Estimate, FitResult, PhaseEstimate
+from mmfit.units import format_mib
+
+SIGNATURE = '<!DOCTYPE html>\n<!-- A report by mmfit. -->\n'
+_TONES = {True: 'yes', False: 'no', None: 'plain'}
+_LARGEST = 8
+
+
+def estimate_page(estimate: Estimate, curve: BatchCurve, next_command: str) -> str:
+    return _page(
+        estimate,
+        wording.estimate_verdict(estimate),
+        next_command,
+        *_memory(estimate, curve),
+        bullets('Warnings', estimate.warnings, 'warnings'),
+        bullets('Assumed', estimate.assumptions),
+    )
+
+
+def fit_page(
+    original: LoadedConfig, result: FitResult, curve: BatchCurve, next_command: str
+) -> str:
+    return _page(
+        result.after,
+        wording.fit_verdict(result),
+        next_command,
+        bullets('Notes', result.notes),
+        *_changes(original, result),
+        *_memory(result.after, curve),
+        section('The child config', tag('pre', '', result.text), css='wide')
+        if result.text
+        else None,
+        bullets('Levers not used', [f'{each.lever}: {each.why}' for each in result.rejected]),
+        bullets('Warnings', wording.fit_warnings(result), 'warnings'),
+        bullets('Assumed', [*filter(None, [result.recipe]), *result.after.assumptions]),
+    )
+
+
+def _page(estimate: Estimate, verdict: wording.Verdict, next_command: str, *sections: Child) -> str:
+    policy = "default-src 'none'; style-src 'unsafe-inline'"
+    head = tag(
+        'head',
+        '',
+        tag('meta', charset='utf-8'),
+        Element('meta', name='viewport', content='width=device-width, initial-scale=1'),
+        tag('meta', http_equiv='Content-Security-Policy', content=policy),
+        tag('title', '', f'mmfit: {Path(estimate.config).name}'),
+        tag('style', '', Path(__file__).with_name('page.css').read_text(encoding='utf-8')),
+    )
+    header = tag(
+        'header',
+        f'wide {_TONES[verdict.fits]}',
+        tag('p', 'quiet', wording.job_words(estimate)),
+        tag('h1', '', verdict.headline),
+        *(tag('p', '', detail) for detail in verdict.details),
+        tag('pre', '', next_command) if next_command else None,
+    )
+    html = tag('html', '', head, tag('body', '', tag('main', '', header, *sections)), lang='en')
+    return SIGNATURE + tostring(html, encoding='unicode', method='html') + '\n'
+
+
+def _changes(original: LoadedConfig, result: FitResult) -> list[Element]:
+    if not result.changes:
+        return []
+    rows = [
+        (
+            change.lever,
+            tag(
+                'div',
+                '',
+                change.why,
+                tag('mark', '', 'changes results') if change.changes_results else None,
+                tag('div', 'quiet', f'Cost: {change.cost}') if change.cost else None,
+            ),
+            wording.saving_words(change),
+        )
+        for change in result.changes
+    ]
+    levers = table([('Lever', 'name'), ('What and why', ''), ('Saves', 'number')], rows)
+    note = tag('p', 'quiet', "A lever's saving is what dropping it from this plan would add.")
+    lines = (
+        tag('span', 'came' if line.startswith('+') else 'went', f'{line}\n')
+        for line in config_diff(original.tree, result.fitted.tree)
+    )
+    return [
+        section('Changes' if result.fits else 'The closest plan', levers, note),
+        section("The config's diff", tag('pre', 'diff', *lines)),
+    ]
+
+
+def _memory(estimate: Estimate, curve: BatchCurve) -> list[Element]:
+    card = estimate.target.card
+    phases = wording.phases(estimate)
+    tightest = wording.tightest_phase(estimate)
+    moments = [moment for _, phase in phases for moment in (phase.breakdown, *phase.timeline)]
+    categories = list(dict.fromkeys(category for moment in moments for category in moment))
+
+    def step(name: str, phase: PhaseEstimate) -> Element:
+        return section(f'Memory over one {name} step', step_chart(phase, card, categories))
+
+    return [
+        step(*tightest),
+        section('Memory against batch size', batch_chart(curve, card)),
+        *_largest(*tightest),
+        *(step(name, phase) for name, phase in phases if name != tightest[0]),
+        _totals(estimate),
+        _cards(estimate),
+    ]
+
+
+def _largest(name: str, phase: PhaseEstimate) -> list[Element]:
+    most = max([1, *(mib for _, mib in phase.modules)])
+    modules = [
+        (module or '(outside any module)', meter(mib / most), format_mib(mib))
+        for module, mib in phase.modules[:_LARGEST]
+    ]
+    tensors = [
+        (
+            tag(
+                'div',
+                '',
+                f'{wording.shape_words(tensor.shape)} {tensor.dtype}',
+                tag('div', 'quiet', wording.origin_words(tensor)),
+            ),
+            format_mib(tensor.mib),
+        )
+        for tensor in phase.tensors[: _LARGEST * 2 // 3]
+    ]
+    return [
+        section(
+            f'Largest modules at the {name} peak',
+            table([('Module', ''), ('', 'bar'), ('Holds', 'number')], modules),
+        ),
+        section(
+            f'Largest tensors at the {name} peak',
+            table([('Tensor', ''), ('Size', 'number')], tensors),
+        ),
+    ]
+
+
+def _totals(estimate: Estimate) -> Element:
+    rows = [
+        (
+            name,
+            wording.shape_words(phase.input_shape),
+            f'{phase.allocated_mib} MiB',
+            f'{phase.required_mib} MiB',
+        )
+        for name, phase in wording.phases(estimate)
+    ]
+    columns = [('', 'name'), ('Worst input', ''), ('Allocated', 'number'), ('Required', 'number')]
+    host = [(part, format_mib(mib)) for part, mib in estimate.host.breakdown.items()]
+    return section(
+        'Totals',
+        table(columns, rows),
+        tag('p', 'quiet', wording.ALLOCATED_AND_REQUIRED.replace('`', '')),
+        table([('Host RAM', ''), (format_mib(estimate.host.required_mib), 'number')], host),
+    )
+
+
+def _cards(estimate: Estimate) -> Element:
+    need = estimate.required_mib
+    enough = cards_with(need)
+    common = common_cards()
+    tiles = (
+        tag(
+            'li',
+            _TONES[card in enough],
+            tag('b', '', card.name),
+            tag('span', '', f'{format_mib(card.memory_mib)}, {_room(card.memory_mib - need)}'),
+        )
+        for card in common
+    )
+    others = ', '.join(card.key for card in enough if card not in common) or 'none'
+    return section(
+        f'Which cards hold {format_mib(need)}',
+        tag('ul', 'cards', *tiles),
+        tag('p', 'quiet', f'Others that are large enough: {others}.'),
+        tag('p', 'quiet', 'Overheads differ by card, so confirm a close one with --gpu.'),
+        css='wide',
+    )
+
+
+def _room(spare_mib: int) -> str:
+    return 'fits' if spare_mib >= 0 else f'{format_mib(-spare_mib)} short'

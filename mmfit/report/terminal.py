@@ -1,0 +1,176 @@
+"""Reports for the terminal: the verdict, what fills the card, and what to run next."""
+
+from __future__ import annotations
+
+from itertools import cycle
+from typing import Iterable, Sequence, TextIO
+
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from mmfit.errors import MMFitError
+from mmfit.report import wording
+from mmfit.report.console import make_console
+from mmfit.report.text import printable
+from mmfit.results import Estimate, FitResult, PhaseEstimate
+from mmfit.units import format_mib
+
+_TONES = {True: 'green', False: 'red', None: 'cyan'}
+_COLOURS = ('blue', 'cyan', 'magenta', 'green', 'yellow', 'bright_red', 'bright_blue')
+_MARKS = '#=%*+@&$o'  # tell the parts of a bar apart without colour
+_BAR_CELLS = 60
+_LARGEST = 5
+
+
+def print_estimate(estimate: Estimate, next_command: str) -> None:
+    out = _Printer()
+    out.verdict(wording.estimate_verdict(estimate))
+    out.memory(estimate)
+    out.items('Warnings', estimate.warnings, 'yellow')
+    out.items('Assumed', estimate.assumptions)
+    out.command(next_command)
+
+
+def print_fit(result: FitResult, next_command: str) -> None:
+    out = _Printer()
+    out.verdict(wording.fit_verdict(result))
+    for note in result.notes:
+        out.line(note, 'bold')
+    out.changes(result)
+    out.items('Not used', [f'{each.lever}: {each.why}' for each in result.rejected])
+    out.memory(result.after)
+    if result.fits and result.text and not result.output:
+        out.heading('The config that would be written')
+        out.line(result.text.rstrip('\n'))
+    out.items('Warnings', wording.fit_warnings(result), 'yellow')
+    out.items('Assumed', [*filter(None, [result.recipe]), *result.after.assumptions])
+    out.command(next_command)
+
+
+def print_check(name: str, outcome: Estimate | MMFitError, stream: TextIO) -> None:
+    """One line for one file."""
+    if isinstance(outcome, MMFitError):
+        label, summary = ('ERROR', 'bold red'), str(outcome)
+    else:
+        label = ('ok   ', 'green') if outcome.fits else ('FAIL ', 'bold red')
+        summary = wording.estimate_verdict(outcome).headline
+        if outcome.warnings:
+            summary += f' Warnings: {len(outcome.warnings)}.'
+    out = _Printer(stream)
+    line = out.text(' '.join(map(str.strip, f'{name}: {summary}'.splitlines())))
+    out.console.print(Text.assemble(label, ' ', line), soft_wrap=True)
+
+
+class _Printer:
+    def __init__(self, stream: TextIO | None = None) -> None:
+        self.console = make_console(stream)
+
+    def text(self, words: str, style: str = '') -> Text:
+        return Text(printable(words, self.console.file), style)
+
+    def line(self, words: str, style: str = '') -> None:
+        # Left for the terminal to wrap, so that a path or a command can be copied whole.
+        self.console.print(self.text(words, style), soft_wrap=True)
+
+    def heading(self, words: str) -> None:
+        self.line(f'\n{words}', 'bold')
+
+    def table(self, columns: str, rows: Iterable[Sequence[str | Text]]) -> None:
+        """`columns` has an l or an r for each column's alignment."""
+        table = Table.grid(padding=(0, 2))
+        for side in columns:
+            right = side == 'r'
+            table.add_column(justify='right' if right else 'left', no_wrap=right, overflow='fold')
+        for row in rows:
+            table.add_row(*(self.text(cell) if isinstance(cell, str) else cell for cell in row))
+        self.console.print(Padding.indent(table, 2))
+
+    def items(self, heading: str, items: Sequence[str], style: str = '') -> None:
+        if items:
+            self.heading(heading)
+        for item in items:
+            self.line(f'  - {item}', style)
+
+    def command(self, command: str) -> None:
+        if command:
+            self.heading('Next')
+            self.line(f'  {command}', 'cyan')
+
+    def verdict(self, verdict: wording.Verdict) -> None:
+        self.line(verdict.headline, f'bold {_TONES[verdict.fits]}')
+        for detail in verdict.details:
+            self.line(detail)
+
+    def changes(self, result: FitResult) -> None:
+        if not result.changes:
+            return
+        self.heading('Changes' if result.fits else 'The closest plan')
+        rows: list[list[str | Text]] = [_titles('Lever', 'Saves', 'What and why')]
+        for change in result.changes:
+            words = self.text(change.why)
+            if change.changes_results:
+                words.append(' CHANGES RESULTS.', 'bold yellow')
+            if change.cost:
+                words.append(self.text(f'\nCost: {change.cost}', 'dim'))
+            rows.append([change.lever, wording.saving_words(change), words])
+        self.table('lrl', rows)
+
+    def memory(self, estimate: Estimate) -> None:
+        name, phase = wording.tightest_phase(estimate)
+        card = estimate.target.card
+        self.heading(f'What fills the card in {name}')
+        self._bar(phase, card.memory_mib if card else None)
+        self.heading('Who holds the most at that peak')
+        largest = phase.modules[:_LARGEST]
+        self.table(
+            'rl', [(format_mib(mib), module or '(outside any module)') for module, mib in largest]
+        )
+        self.heading(wording.job_words(estimate))
+        rows: list[list[str | Text]] = [_titles('', 'Allocated', 'Required', 'Worst input')]
+        for name, phase in wording.phases(estimate):
+            sizes = [f'{phase.allocated_mib} MiB', f'{phase.required_mib} MiB']
+            rows.append([name, *sizes, wording.shape_words(phase.input_shape)])
+        rows.append(['host RAM', '', f'{estimate.host.required_mib} MiB', ''])
+        self.table('lrrl', rows)
+        self.line(f'  {wording.ALLOCATED_AND_REQUIRED}', 'dim')
+
+    def _bar(self, phase: PhaseEstimate, card_mib: int | None) -> None:
+        solid = self.console.color_system is not None and not self.console.options.ascii_only
+        parts = [
+            (name, mib, Text('█' if solid else mark, colour))
+            for (name, mib), mark, colour in zip(
+                (part for part in phase.breakdown.items() if part[1] > 0),
+                cycle(_MARKS),
+                cycle(_COLOURS),
+            )
+        ]
+        overheads = ', '.join(f'{name} {mib}' for name, mib in phase.overheads.items() if mib)
+        overhead_mib = phase.required_mib - phase.allocated_mib
+        parts.append(
+            (f'overhead ({overheads})', overhead_mib, Text('▒' if solid else ':', 'white'))
+        )
+
+        width = max(10, min(_BAR_CELLS, self.console.width - 6))
+        per_cell = max(phase.required_mib, card_mib or 0, 1) / width
+        cells: list[Text] = []
+        filled = 0
+        for _, mib, cell in parts:
+            filled += mib
+            cells += [cell] * (round(filled / per_cell) - len(cells))
+        cells += [Text('.', 'dim')] * (width - len(cells))
+        limit = round(card_mib / per_cell) if card_mib else width
+        self.console.print(Text.assemble('  [', *cells[:limit], (']', 'bold'), *cells[limit:]))
+
+        rows: list[Sequence[str | Text]] = [
+            (cell, format_mib(mib), name) for name, mib, cell in parts
+        ]
+        if card_mib and card_mib >= phase.required_mib:
+            rows.append((Text('.', 'dim'), format_mib(card_mib - phase.required_mib), 'free'))
+        elif card_mib:
+            rows.append((']', format_mib(card_mib), 'the end of the card'))
+        self.table('lrl', rows)
+
+
+def _titles(*titles: str) -> list[str | Text]:
+    return [Text(title, 'dim') for title in titles]

@@ -1,0 +1,171 @@
+"""The sentences that the terminal and the page share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Iterable
+
+from mmfit.job import Card
+from mmfit.memory.cards import suggested_cards
+from mmfit.results import Change, Estimate, FitResult, PhaseEstimate, TensorUse
+from mmfit.units import format_mib
+
+ALLOCATED_AND_REQUIRED = (
+    "Allocated is the training log's `memory:`. Required adds what else the card must hold."
+)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    fits: bool | None
+    headline: str
+    details: tuple[str, ...] = ()
+
+
+def estimate_verdict(estimate: Estimate) -> Verdict:
+    card = estimate.target.card
+    need = format_mib(estimate.required_mib)
+    if estimate.overflows:
+        where = f' {card_words(card)}' if card and estimate.overflows != ('host',) else ''
+        headline = f'Does not fit{where}: {_shortfall(estimate)}.'
+        return Verdict(False, headline, _overflow_details(estimate))
+    if card:
+        spare = format_mib(card.memory_mib - estimate.required_mib)
+        return Verdict(True, f'Fits {card_words(card)}: needs {need}, with {spare} to spare.')
+    name, phase = tightest_phase(estimate)
+    details = [f'The smallest common cards that hold it: {_cards(estimate.required_mib)}.']
+    if phase is estimate.val:
+        details += _largest_tensor(name, phase)
+    return Verdict(None, f'Needs {need} per GPU, set by {name}.', tuple(details))
+
+
+def fit_verdict(result: FitResult) -> Verdict:
+    before, after = result.before, result.after
+    card = after.target.card
+    if not result.fits:
+        return Verdict(
+            False,
+            f'Nothing fits {_machine(after)}: at the closest, {_shortfall(after)}.',
+            (*_overflow_details(after), *_what_would_do(result), 'No config was written.'),
+        )
+    need = format_mib(after.required_mib)
+    if not result.changes and not result.text:
+        headline = f'Already fits {_machine(after)}: needs {need}.'
+        return Verdict(True, headline, ('Nothing needs to change, so no config was written.',))
+    details = [f'Wrote {result.output}' if result.output else 'Dry run: no config was written.']
+    if 'val' in before.overflows and 'train' not in before.overflows and before.val:
+        details += ['Validation overflowed, not training.']
+        details += _largest_tensor('validation', before.val, 'was')
+    if card and 'host' in before.overflows:
+        was, now = format_mib(before.host.required_mib), format_mib(after.host.required_mib)
+        details.append(f'Host RAM: needs {now}, was {was}.')
+    altering = [change.lever for change in result.changes if change.changes_results]
+    if altering:
+        details.append(f'Results will change, because of: {", ".join(altering)}.')
+    headline = f'Fitted to {_machine(after)}: needs {need}, was {format_mib(before.required_mib)}.'
+    return Verdict(True, headline, tuple(details))
+
+
+def card_words(card: Card) -> str:
+    size = format_mib(card.memory_mib)
+    return f'a card of {size}' if card.name == size else f'{card.name} ({size})'
+
+
+def job_words(estimate: Estimate) -> str:
+    target = estimate.target
+    gpus = '1 GPU' if target.gpus == 1 else f'each of {target.gpus} GPUs'
+    torch = f', torch {target.torch[0]}.{target.torch[1]}' if target.torch else ''
+    return f'{estimate.config}: {estimate.package} ({estimate.generation}) on {gpus}{torch}'
+
+
+def phases(estimate: Estimate) -> list[tuple[str, PhaseEstimate]]:
+    return [('training', estimate.train), *([('validation', estimate.val)] if estimate.val else [])]
+
+
+def tightest_phase(estimate: Estimate) -> tuple[str, PhaseEstimate]:
+    return max(phases(estimate), key=lambda named: named[1].required_mib)
+
+
+def shape_words(shape: Iterable[int]) -> str:
+    return ' x '.join(map(str, shape)) or 'scalar'
+
+
+def origin_words(tensor: TensorUse) -> str:
+    place = tensor.function or tensor.module
+    if tensor.function and tensor.module:
+        place += f' ({tensor.module})'
+    return f'{tensor.op} in {place}' if place else tensor.op
+
+
+def saving_words(change: Change) -> str:
+    return format_mib(change.saves_mib) if change.saves_mib and change.saves_mib > 0 else '-'
+
+
+def fit_warnings(result: FitResult) -> tuple[str, ...]:
+    return tuple(dict.fromkeys((*result.warnings, *result.after.warnings)))
+
+
+def _machine(estimate: Estimate) -> str:
+    card, gpus = estimate.target.card, estimate.target.gpus
+    if card is None:
+        return 'the target'
+    return f'{gpus} x {card_words(card)}'.replace('x a card of ', 'x ')
+
+
+def _shortfall(estimate: Estimate) -> str:
+    needs = []
+    card = estimate.target.card
+    for name, phase in phases(estimate):
+        if card and phase.required_mib > card.memory_mib:
+            over = format_mib(phase.required_mib - card.memory_mib)
+            needs.append(f'{name} needs {format_mib(phase.required_mib)} ({over} too much)')
+    if 'host' in estimate.overflows:
+        limit = format_mib(estimate.target.host_memory_mib or 0)
+        needs.append(f'host RAM needs {format_mib(estimate.host.required_mib)} and has {limit}')
+    return ' and '.join(needs)
+
+
+def _overflow_details(estimate: Estimate) -> tuple[str, ...]:
+    details = []
+    if estimate.val and 'val' in estimate.overflows:
+        if 'train' not in estimate.overflows:
+            training = format_mib(estimate.train.required_mib)
+            details.append(
+                f'It is validation, not training, that overflows: training needs {training}.'
+            )
+        details += _largest_tensor('validation', estimate.val)
+    if estimate.overflows == ('host',):
+        details.append('It is host RAM, not the GPU, that overflows.')
+    elif estimate.target.gpus > 1:
+        details.append('Each GPU holds its own model and batch, so their memory does not add up.')
+    return tuple(details)
+
+
+def _largest_tensor(name: str, phase: PhaseEstimate, verb: str = 'is') -> list[str]:
+    return [
+        f'The largest tensor in {name} {verb} {format_mib(tensor.mib)}: '
+        f'{shape_words(tensor.shape)} {tensor.dtype}, from {origin_words(tensor)}.'
+        for tensor in phase.tensors[:1]
+    ]
+
+
+def _what_would_do(result: FitResult) -> list[str]:
+    if result.after.overflows == ('host',):
+        return [f'Ask for at least {format_mib(result.after.host.required_mib)} of host RAM.']
+    advice = []
+    if result.after.required_mib < result.before.required_mib:
+        advice.append(
+            f'With the closest plan, these would do: {_cards(result.after.required_mib)}.'
+        )
+    unchanged = result.before.required_mib
+    advice.append(
+        f'Unchanged it needs {format_mib(unchanged)}; these would do: {_cards(unchanged)}.'
+    )
+    return advice
+
+
+def _cards(required_mib: int) -> str:
+    named = (
+        f'{card.key} ({format_mib(card.memory_mib)})' for card in suggested_cards(required_mib)
+    )
+    return ', '.join(named) or 'no card that mmfit knows'
