@@ -1,0 +1,68 @@
+"""What the model expects of its data, read from its config."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from mmfit.job import Generation, Phase
+from mmfit.tree import lookup, type_name, walk
+
+
+@dataclass(frozen=True)
+class Task:
+    package: str
+    generation: Generation
+    phase: Phase
+    classes: int  # labels of objects, or of whole images
+    map_classes: int  # labels in a semantic map
+    channels: int  # of a file that is loaded unchanged
+    multi_label: bool = False
+    subtasks: tuple[str, ...] = ()  # heads of a multi-task classifier
+
+    @property
+    def classifies(self) -> bool:
+        return self.package in ('mmcls', 'mmpretrain')
+
+    @property
+    def legacy(self) -> bool:
+        return self.generation == 'mmcv1'
+
+
+def read_task(model: Any, package: str, generation: Generation, phase: Phase) -> Task:
+    things, stuff = _counts(model, 'num_things_classes'), _counts(model, 'num_stuff_classes')
+    if package == 'mmseg':
+        # Auxiliary heads can count other things, such as edges.
+        classes = _counts(lookup(model, 'decode_head'), 'num_classes')
+        map_classes = classes = classes or _counts(model, 'num_classes')
+    else:
+        classes = [n for n in things if n] or _counts(model, 'num_classes', 'rpn_', 'semantic_')
+        semantic = _counts(lookup(model, 'roi_head', 'semantic_head'), 'num_classes')
+        map_classes = [min(things, default=0) + min(stuff)] if stuff else semantic or classes
+    head = type_name(lookup(model, 'head'))
+    return Task(
+        package,
+        generation,
+        phase,
+        classes=max(1, min(classes, default=1)),
+        map_classes=max(1, min(map_classes, default=1)),
+        channels=_channels(model),
+        multi_label='MultiLabel' in head or 'CSRA' in head,
+        subtasks=tuple(lookup(model, 'head', 'task_heads') or ()),
+    )
+
+
+def _counts(model: Any, key: str, *skipped: str) -> list[int]:
+    return [
+        node[key]
+        for path, node in walk(model)
+        if isinstance(node.get(key), int)
+        and not any(str(part).startswith(skipped) for part in path)
+    ]
+
+
+def _channels(model: Any) -> int:
+    mean = lookup(model, 'data_preprocessor', 'mean')
+    declared = [lookup(model, 'backbone', key) for key in ('in_channels', 'in_chans')]
+    declared.append(len(mean) if isinstance(mean, (list, tuple)) and len(mean) > 1 else None)
+    return next((count for count in declared if isinstance(count, int)), 3)
