@@ -25,6 +25,7 @@ class LoadedConfig:
     not_inheritable: str = ''  # why the framework cannot use the file as a base, if so
     overrides: tuple[Edit, ...] = ()  # what --cfg-options changed; already in `tree`
     warnings: tuple[str, ...] = ()
+    file_tree: Tree | None = None  # the tree before --cfg-options; None when there were none
 
     def edited(self, edits: Iterable[Edit]) -> LoadedConfig:
         return replace(self, tree=apply_edits(self.tree, edits))
