@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from fractions import Fraction
-from typing import Any, Iterable, Tuple
+from typing import Any, Iterable, Sequence, Tuple
 
 from mmfit.config import iterations, rates
 from mmfit.errors import MMFitError
 from mmfit.job import LoadedConfig, Settings
-from mmfit.tree import REMOVE, Edit, KeyPath, Tree, lookup, type_name
+from mmfit.tree import REMOVE, Edit, KeyPath, Reference, Tree, lookup, type_name
 
 Edits = Tuple[Edit, ...]
 
@@ -103,8 +103,22 @@ class Dialect(ABC):
         owner = ('model_wrapper_cfg',) if wrapped else ()
         return self._changed([Edit((*owner, 'find_unused_parameters'), True)])
 
+    def checkpointed_modules(self) -> tuple[str, ...]:
+        """The modules that the runner itself wraps in checkpointing."""
+        return ()
+
+    def checkpoint_modules(self, names: Sequence[str]) -> Edits:
+        """Have the runner wrap these modules too. Empty where the runner cannot."""
+        return ()
+
+    def component(self, module: str, name: str) -> str | Reference:
+        """The `type` for a class that `add_import(module)` registers."""
+        return Reference(module, name) if self.config.style == 'lazy' else name
+
     def add_import(self, module: str) -> Edits:
         """Import `module` when the config is loaded, after the inherited imports."""
+        if self.config.style == 'lazy':
+            return ()  # These ignore `custom_imports`; `component` imports the class instead.
         imports = self._get('custom_imports', 'imports') or []
         imports = [imports] if isinstance(imports, str) else list(imports)
         if module in imports:

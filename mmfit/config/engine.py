@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Sequence
+
 from mmfit.config.dialect import Dialect, Edits
 from mmfit.errors import MMFitError
 from mmfit.job import Settings
@@ -121,7 +123,19 @@ class EngineDialect(Dialect):
         present = [*(self._get('default_hooks') or {}).values(), *(self._get('custom_hooks') or ())]
         if any(type_name(other) == type_name(hook) for other in present):
             return ()
+        if hook['type'] == 'MMFitHook':
+            hook = {**hook, 'type': self.component('mmfit.hooks', 'MMFitHook')}
         return (Edit(('default_hooks', name), hook),)
+
+    def checkpointed_modules(self) -> tuple[str, ...]:
+        names = self._get('activation_checkpointing') or ()
+        return (names,) if isinstance(names, str) else tuple(names)
+
+    def checkpoint_modules(self, names: Sequence[str]) -> Edits:
+        wrapped = tuple(dict.fromkeys((*self.checkpointed_modules(), *names)))
+        if wrapped == self.checkpointed_modules():
+            return ()
+        return (Edit(('activation_checkpointing',), list(wrapped)),)
 
     def _batch_path(self, loader: str) -> KeyPath:
         own = (loader, 'batch_sampler', 'batch_size')

@@ -1,0 +1,171 @@
+"""What each file along a `_base_` chain sets, read from its text without running it."""
+
+from __future__ import annotations
+
+import ast
+import json
+import re
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Iterator, Sequence
+
+from mmfit.job import LoadedConfig
+from mmfit.tree import KeyPath
+
+COMPUTED: Any = object()  # a value that only running the file would reveal
+
+_PACKAGES = ('mmdet', 'mmseg', 'mmcls', 'mmpretrain', '.mim')
+_ENVIRONMENT_VARIABLE = re.compile(r'\{\{[\'"]?\s*\$(\w+)\s*:\s*(\S*?)\s*[\'"]?\}\}')
+
+
+@dataclass(frozen=True)
+class Link:
+    """One file of the chain, or the `--cfg-options` on top of it."""
+
+    path: Path | None
+    values: dict[KeyPath, Any]
+    reads: frozenset[str] = frozenset()  # top-level variables that it uses
+    stock: bool = False  # published with the framework, as opposed to written by the user
+    environment: tuple[tuple[str, str], ...] = ()  # variables that it substitutes, with defaults
+
+    @property
+    def name(self) -> str:
+        return self.path.name if self.path else '--cfg-options'
+
+    def sets(self, variable: str) -> bool:
+        return any(path[0] == variable for path in self.values)
+
+
+def read_chain(config: LoadedConfig) -> list[Link]:
+    """Nearest first."""
+    links = [_read_file(path) for path in config.files]
+    options = dict(leaf for edit in config.overrides for leaf in _leaves(edit.path, edit.value))
+    return [Link(None, options), *links] if options else links
+
+
+def restates(path: KeyPath, value: Any, bases: Sequence[Link]) -> bool:
+    """Whether the nearest base that sets `path` gives it this very value."""
+    inherited = next((base.values[path] for base in bases if path in base.values), COMPUTED)
+    return value is not COMPUTED and value == inherited
+
+
+def _read_file(path: Path) -> Link:
+    try:
+        raw = path.read_text(encoding='utf-8-sig', errors='replace')
+        text = _ENVIRONMENT_VARIABLE.sub('_environment_', raw)
+        values, reads = _read_python(text) if path.suffix == '.py' else _read_data(path, text)
+    except (OSError, SyntaxError, ValueError, RecursionError):
+        # The worker has loaded it, perhaps with a newer Python than this one.
+        return Link(path, {}, stock=_is_stock(path))
+    return Link(path, values, reads, _is_stock(path), tuple(_ENVIRONMENT_VARIABLE.findall(raw)))
+
+
+def _is_stock(path: Path) -> bool:
+    """Inside an installed package, or listed by the model index of its folder in a checkout."""
+    parts = path.parts
+    if any(a in _PACKAGES and b == 'configs' for a, b in zip(parts, parts[1:])):
+        return True
+    folder = path.parent
+    for index in (*folder.glob('metafile.y*ml'), folder / f'{folder.name}.yml'):
+        for listing in (index, folder / 'README.md') if index.is_file() else ():
+            if listing.is_file() and f'/{path.name}' in listing.read_text('utf-8', 'replace'):
+                return True
+    return False
+
+
+def _read_data(path: Path, text: str) -> tuple[dict[KeyPath, Any], frozenset[str]]:
+    if path.suffix == '.json':
+        data = json.loads(text)
+    else:
+        from ruamel.yaml import YAML, YAMLError
+
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter('ignore')
+                data = YAML().load(text)
+        except YAMLError as error:
+            raise ValueError(str(error)) from error
+    values = dict(_leaves((), data)) if isinstance(data, dict) and data else {}
+    return values, frozenset(re.findall(r'\{\{\s*_base_\.(\w+)', text))
+
+
+def _leaves(path: KeyPath, value: Any) -> Iterator[tuple[KeyPath, Any]]:
+    if isinstance(value, dict) and value:
+        for key, item in value.items():
+            yield from _leaves((*path, key), item)
+    else:
+        yield path, value
+
+
+def _read_python(text: str) -> tuple[dict[KeyPath, Any], frozenset[str]]:
+    with warnings.catch_warnings():
+        warnings.simplefilter('ignore')
+        module = ast.parse(text)
+    variables: dict[str, Any] = {}
+    values: dict[KeyPath, Any] = {}
+    for target, value in _assignments(module, variables):
+        if len(target) == 1:
+            variables[str(target[0])] = value
+        values.update(_leaves(target, value))
+    reads = set()
+    for node in ast.walk(module):
+        if isinstance(getattr(node, 'ctx', None), ast.Load):
+            reads.update(map(str, _target(node)[:1]))
+    return values, frozenset(reads)
+
+
+def _assignments(node: ast.AST, variables: dict[str, Any]) -> Iterator[tuple[KeyPath, Any]]:
+    """`a = ...`, `a.b = ...`, `_base_.a['b'] *= ...`, `a.update(...)` and `a.merge(...)`."""
+    found: list[tuple[ast.AST, Any]] = []
+    if isinstance(node, ast.Assign):
+        found = [(target, _value(node.value, variables)) for target in node.targets]
+    elif isinstance(node, ast.AnnAssign) and node.value:
+        found = [(node.target, _value(node.value, variables))]
+    elif isinstance(node, ast.AugAssign):
+        found = [(node.target, COMPUTED)]
+    elif isinstance(node, ast.Call):
+        if isinstance(node.func, ast.Attribute) and node.func.attr in ('update', 'merge'):
+            found = [(node.func.value, _arguments(node, variables))]
+    elif not isinstance(node, (ast.FunctionDef, ast.ClassDef)):
+        for child in ast.iter_child_nodes(node):
+            yield from _assignments(child, variables)
+    yield from ((_target(target), value) for target, value in found if _target(target))
+
+
+def _target(node: ast.AST) -> KeyPath:
+    if isinstance(node, ast.Name):
+        return () if node.id == '_base_' else (node.id,)
+    if isinstance(node, ast.Attribute):
+        return (*_target(node.value), node.attr)
+    if isinstance(node, ast.Subscript):
+        key: Any = node.slice
+        while not isinstance(key, (str, int)) and hasattr(key, 'value'):  # ast.Index on 3.8
+            key = key.value
+        return (*_target(node.value), key if isinstance(key, (str, int)) else 0)
+    return ()
+
+
+def _value(node: ast.AST, variables: dict[str, Any]) -> Any:
+    if isinstance(node, ast.Name):
+        return variables.get(node.id, COMPUTED)
+    if isinstance(node, ast.Call) and getattr(node.func, 'id', '') in ('dict', 'ConfigDict'):
+        return _arguments(node, variables)
+    if isinstance(node, ast.Dict):
+        pairs = zip(node.keys, node.values)
+        return {k.value: _value(v, variables) for k, v in pairs if isinstance(k, ast.Constant)}
+    try:
+        return ast.literal_eval(node)  # type: ignore[arg-type]
+    except (ValueError, TypeError):
+        return COMPUTED
+
+
+def _arguments(call: ast.Call, variables: dict[str, Any]) -> dict[str, Any]:
+    merged: dict[str, Any] = {}
+    for name, node in [*((None, a) for a in call.args), *((k.arg, k.value) for k in call.keywords)]:
+        value = _value(node, variables)
+        if name:
+            merged[name] = value
+        elif isinstance(value, dict):
+            merged.update(value)
+    return merged

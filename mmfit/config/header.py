@@ -1,0 +1,144 @@
+"""The record that a fitted config keeps of what it was fitted for.
+
+This is a stored format. A reader ignores fields that it does not know, so fields may be added;
+`FORMAT` rises only when an old reader would misunderstand a new file.
+"""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mmfit.errors import MMFitError
+from mmfit.job import Card, FitOptions, Target, Workload
+
+FORMAT = 1
+COMMENT_PREFIX = '# mmfit: '
+JSON_KEY = '__mmfit__'
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The batch that a config's training was designed around. Batches count all GPUs."""
+
+    total_batch: int  # samples per update
+    source: str  # where that was found, to follow 'from'
+    iteration_batch: int  # samples per iteration that the iteration counts now assume
+    lr_batch: int  # samples per update that the lr now assumes
+    gpus: int | None = None  # the GPU count it was written for, when known
+    warnings: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return f'total batch {self.total_batch}, from {self.source}'
+
+
+@dataclass(frozen=True)
+class Written:
+    """The fitted config's own values. Once they differ, someone has made it their own recipe."""
+
+    batch: int
+    accumulation: int
+    lr: float | None
+
+
+@dataclass(frozen=True)
+class Header:
+    target: Target  # as the user gave it: a detected torch version would tie the file to a machine
+    workload: Workload
+    recipe: Recipe  # of the config being fitted; the writer brings it up to date
+    # These three only shape the opening comment and are not read back.
+    required_mib: int | None = None
+    was_mib: int | None = None
+    options: FitOptions = FitOptions()
+    written: Written | None = None  # filled in by the writer
+
+
+def header_fields(header: Header) -> dict[str, Any]:
+    """The stored form, without the fields that hold their default."""
+    target, workload, recipe = header.target, header.workload, header.recipe
+    fields: dict[str, Any] = {'format': FORMAT, 'gpus': target.gpus}
+    if target.card:
+        card = target.card
+        fields.update(gpu=card.key, card=card.name, memory_mib=card.memory_mib)
+        fields.update(capability=card.capability)
+    fields.update(torch=target.torch, host_memory_mib=target.host_memory_mib)
+    fields.update(image_size=workload.image_size, objects=workload.objects)
+    fields.update(imports=workload.imports)
+    fields.update(recipe_batch=recipe.total_batch, recipe_gpus=recipe.gpus)
+    fields.update(recipe_source=recipe.source)
+    fields.update(iteration_batch=recipe.iteration_batch, lr_batch=recipe.lr_batch)
+    if header.written:
+        written = header.written
+        fields.update(batch=written.batch, accumulation=written.accumulation, lr=written.lr)
+    return {name: value for name, value in fields.items() if value not in (None, '', ())}
+
+
+def read_header(path: Path | str) -> Header | None:
+    """The header of a file that mmfit wrote, or None for any other file."""
+    path = Path(path)
+    try:
+        text = path.read_text(encoding='utf-8-sig', errors='replace')
+    except OSError:
+        return None
+    try:
+        fields = _stored_fields(path, text)
+        if not fields:
+            return None
+        if _whole(fields, 'format') > FORMAT:
+            raise MMFitError(f'{path} was written by a newer mmfit.', 'Upgrade mmfit to read it.')
+        return _parse(fields)
+    except (ValueError, TypeError, KeyError) as error:
+        detail = f'{error} is missing' if isinstance(error, KeyError) else error
+        raise MMFitError(
+            f'The mmfit header of {path} is damaged: {detail}.',
+            'Write the file again with `mmfit fit --force`, or delete the header.',
+        ) from error
+
+
+def _stored_fields(path: Path, text: str) -> dict[str, Any]:
+    if path.suffix == '.json':
+        return dict(json.loads(text).get(JSON_KEY, {})) if f'"{JSON_KEY}"' in text else {}
+    fields: dict[str, Any] = {}
+    for line in text.split('\n'):
+        if line.startswith(COMMENT_PREFIX + '{'):
+            fields.update(json.loads(line[len(COMMENT_PREFIX) :]))
+    return fields
+
+
+def _parse(fields: dict[str, Any]) -> Header:
+    def optional(name: str, least: int = 1) -> int | None:
+        return _whole(fields, name, least) if name in fields else None
+
+    def pair(name: str) -> tuple[int, int] | None:
+        if name not in fields:
+            return None
+        first, second = map(int, fields[name])
+        return first, second
+
+    card = None
+    if 'memory_mib' in fields:
+        name, key = str(fields.get('card', '')), str(fields.get('gpu', ''))
+        card = Card(name, _whole(fields, 'memory_mib'), pair('capability'), key)
+    imports = tuple(map(str, fields.get('imports', ())))
+    lr = float(fields['lr']) if 'lr' in fields else None
+    return Header(
+        Target(card, _whole(fields, 'gpus'), pair('torch'), optional('host_memory_mib')),
+        Workload(pair('image_size'), optional('objects', least=0), imports),
+        Recipe(
+            _whole(fields, 'recipe_batch'),
+            str(fields.get('recipe_source', '')),
+            _whole(fields, 'iteration_batch'),
+            _whole(fields, 'lr_batch'),
+            optional('recipe_gpus'),
+        ),
+        written=Written(_whole(fields, 'batch'), _whole(fields, 'accumulation'), lr),
+    )
+
+
+def _whole(fields: dict[str, Any], name: str, least: int = 1) -> int:
+    value = fields[name]
+    if isinstance(value, bool) or not isinstance(value, int) or value < least:
+        raise ValueError(f'{name} is {value!r}')
+    return value

@@ -1,0 +1,159 @@
+"""Find the total batch that a config's lr and schedule were designed for."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from typing import Sequence
+
+from mmfit.config import dialect_for
+from mmfit.config.chain import Link, read_chain, restates
+from mmfit.config.header import Recipe, Written, read_header
+from mmfit.config.rates import is_number
+from mmfit.errors import MMFitError
+from mmfit.job import LoadedConfig
+from mmfit.tree import KeyPath, lookup
+
+__all__ = ['Recipe', 'find_recipe', 'written_values']
+
+_AUTO_SCALE: KeyPath = ('auto_scale_lr', 'base_batch_size')
+_GPUS_AND_BATCH = re.compile(r'(?<![a-z0-9])(b?)(\d{1,4})x(b?)(\d{1,4})(?![a-z0-9])')
+_SCHEDULE_BATCH = re.compile(r'_bs(\d+)(?![a-z0-9])')
+_SMALLEST_IMAGE = 28  # from here on, 32x32 in a name is a size
+_NOT_THE_DATA = ('pipeline', 'backend_args', 'file_client_args', 'samples_per_gpu', '_delete_')
+
+
+def find_recipe(config: LoadedConfig, gpus: int, base_batch: int | None = None) -> Recipe:
+    """The recipe of `config` for someone who will train on `gpus` GPUs."""
+    found = _search(config, gpus)
+    if base_batch is None:
+        return found
+    if base_batch < 1:
+        raise MMFitError(f'--base-batch is {base_batch}.', 'Give the total batch of the recipe.')
+    # The user corrects the total; what an earlier fit did to the lr and the counts still holds.
+    ratio = base_batch / found.total_batch
+    return Recipe(
+        base_batch,
+        '--base-batch',
+        max(1, round(found.iteration_batch * ratio)),
+        max(1, round(found.lr_batch * ratio)),
+        int(found.gpus * ratio) if found.gpus and found.gpus * ratio % 1 == 0 else None,
+    )
+
+
+def written_values(config: LoadedConfig) -> Written:
+    dialect = dialect_for(config)
+    settings = dialect.settings()
+    return Written(settings.train_batch, settings.accumulation, dialect.lr())
+
+
+def _search(config: LoadedConfig, gpus: int) -> Recipe:
+    """Nearest file first, until one states a recipe or departs from the one it inherits."""
+    now = written_values(config)
+    chain = read_chain(config)
+    for index, link in enumerate(chain):
+        bases = chain[index + 1 :]
+        header = read_header(link.path) if link.path else None
+        if header and header.written == now:
+            return header.recipe
+        if header:
+            return _own(config, now, gpus, f'{link.name} no longer trains as it was fitted')
+        departure = '' if link.stock else _departure(link, bases)
+        named = _named(link, now.batch)
+        # A child that only copies its base's name says nothing new with it.
+        copied = departure and any(_named(base, now.batch) == named for base in bases)
+        if named and not copied:
+            return _from_name(config, now, link, named)
+        if _AUTO_SCALE in link.values and not link.stock and _auto_scale_gpus(config, now):
+            if not any(_named(base, now.batch) for base in bases) or departure:
+                return _from_auto_scale(config, now)
+        elif departure:
+            return _own(config, now, gpus, f'{link.name} sets its own {departure}')
+    if _auto_scale_gpus(config, now):
+        return _from_auto_scale(config, now)
+    return _from_schedule_name(chain, now) or _own(config, now, gpus, 'no file names another')
+
+
+def _recipe(now: Written, gpus: int, source: str) -> Recipe:
+    steps = f' x {now.accumulation} steps' if now.accumulation > 1 else ''
+    total = gpus * now.batch * now.accumulation
+    shape = f'{gpus} GPU{"s" * (gpus > 1)} x {now.batch}{steps}'
+    return Recipe(total, f'{source} ({shape})', gpus * now.batch, total, gpus)
+
+
+def _own(config: LoadedConfig, now: Written, gpus: int, reason: str) -> Recipe:
+    recipe = _recipe(now, gpus, 'the config itself')
+    recipe = replace(recipe, source=f'{recipe.source}, as {reason}')
+    if config.package == 'mmseg' and gpus != 4 and all(link.stock for link in read_chain(config)):
+        hint = f'pass --base-batch {recipe.total_batch // gpus * 4} to keep that recipe'
+        warning = f"Nothing names this config's GPU count. Most of mmseg's are for 4 GPUs: {hint}."
+        return replace(recipe, warnings=(warning,) if config.files else ())
+    return recipe
+
+
+def _from_name(config: LoadedConfig, now: Written, link: Link, gpus: int) -> Recipe:
+    lr_gpus = _auto_scale_gpus(config, now)
+    if now.accumulation > 1 and lr_gpus and lr_gpus * now.accumulation == gpus:
+        # The accumulation already stands in for the GPUs in the name, as in a fitted run's dump.
+        return _from_auto_scale(config, now)
+    return _recipe(now, gpus, f'the name {link.name}')
+
+
+def _from_auto_scale(config: LoadedConfig, now: Written) -> Recipe:
+    return _recipe(now, _auto_scale_gpus(config, now), 'auto_scale_lr.base_batch_size')
+
+
+def _auto_scale_gpus(config: LoadedConfig, now: Written) -> int:
+    """The GPU count behind `base_batch_size`, which knows nothing of accumulation, or 0."""
+    base = lookup(config.tree, *_AUTO_SCALE)
+    return int(base // now.batch) if is_number(base) and base > 0 and base % now.batch == 0 else 0
+
+
+def _from_schedule_name(chain: Sequence[Link], now: Written) -> Recipe | None:
+    """mmcls names its schedules after their total batch, which holds while their lr does."""
+    for link in chain:
+        if any(_role(path) == 'lr' for path in link.values):
+            match = _SCHEDULE_BATCH.search(link.name)
+            if match and link.path and link.path.parent.name == 'schedules':
+                gpus, rest = divmod(int(match.group(1)), now.batch * now.accumulation)
+                return _recipe(now, gpus, f'the name {link.name}') if gpus and not rest else None
+            return None
+    return None
+
+
+def _named(link: Link, batch: int) -> int | None:
+    """The GPU count in a name such as 8xb2, 8x2, b32x8 or b16x64 that also gives `batch`."""
+    for match in _GPUS_AND_BATCH.finditer(link.name.lower()):
+        first, second = int(match.group(2)), int(match.group(4))
+        marked = match.group(1) or match.group(3)
+        if not marked and min(first, second) >= _SMALLEST_IMAGE:
+            continue
+        if second == batch and first:
+            return first
+        if first == batch and second and not match.group(3):
+            return second
+    return None
+
+
+def _departure(link: Link, bases: Sequence[Link]) -> str:
+    """What this file changes of the recipe that it inherits, or ''."""
+    inherited = {_role(path) for base in bases for path in base.values}
+    if bases and any(base.sets('optim_wrapper') or base.sets('optimizer') for base in bases):
+        inherited.add('accumulation')
+    for path, value in link.values.items():
+        role = _role(path)
+        if role and (role in inherited or link.path is None) and not restates(path, value, bases):
+            return role
+    return ''
+
+
+def _role(path: KeyPath) -> str:
+    top, key = path[0], path[-1]
+    if top in ('optimizer', 'optim_wrapper') and key == 'lr':
+        return 'lr'
+    if key in ('accumulative_counts', 'cumulative_iters', 'update_interval'):
+        return 'accumulation'
+    if path[:2] in (('train_dataloader', 'dataset'), ('data', 'train')):
+        return '' if any(part in _NOT_THE_DATA for part in path) else 'dataset'
+    in_loader = top == 'train_dataloader' or path[:-1] in (('data',), ('data', 'train_dataloader'))
+    return 'batch' if in_loader and key in ('batch_size', 'samples_per_gpu', 'imgs_per_gpu') else ''
