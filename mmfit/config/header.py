@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from mmfit.errors import MMFitError
-from mmfit.job import Card, FitOptions, Target, Workload
+from mmfit.job import Card, Target, Workload
+from mmfit.results import FitOptions
 
 FORMAT = 1
 COMMENT_PREFIX = '# mmfit: '
