@@ -92,6 +92,8 @@ def rescaled(config: LoadedConfig, by_iteration: bool, scale: Scale) -> Iterator
             yield from _counts(path, hook, {'interval': 1}, scale)
     for path, part in walk(config.tree.get('model'), ('model',)):
         yield from _counts(path, part, _MODEL_COUNTS.get(type_name(part), {}), scale)
+        if path[-1] == 'dynamic_rcnn':
+            yield from _counts(path, part, {'update_iter_interval': None}, scale)
         if type_name(part) == 'YOLOX' and not engine:
             yield from _counts(path, part, {'random_size_interval': 10}, scale)
         if type_name(part) in _MODEL_MOMENTUM:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
-from typing import Sequence
+from typing import Iterator, Sequence
 
 from mmfit.config import dialect_for
 from mmfit.config.chain import Link, read_chain, restates
@@ -57,21 +57,53 @@ def _search(config: LoadedConfig, gpus: int) -> Recipe:
         if header and header.written == now:
             return header.recipe
         if header:
-            return _own(config, now, gpus, f'{link.name} no longer trains as it was fitted')
+            return _own(now, gpus, f'{link.name} no longer trains as it was fitted')
         departure = '' if link.stock else _departure(link, bases)
         named = _named(link, now.batch)
         # A child that only copies its base's name says nothing new with it.
         copied = departure and any(_named(base, now.batch) == named for base in bases)
         if named and not copied:
             return _from_name(config, now, link, named)
-        if _AUTO_SCALE in link.values and not link.stock and _auto_scale_gpus(config, now):
-            if not any(_named(base, now.batch) for base in bases) or departure:
-                return _from_auto_scale(config, now)
-        elif departure:
-            return _own(config, now, gpus, f'{link.name} sets its own {departure}')
+        if departure:
+            return _own(now, gpus, f'{link.name} sets its own {departure}')
+        if _states_auto_scale(link, bases) and _auto_scale_gpus(config, now):
+            break
     if _auto_scale_gpus(config, now):
-        return _from_auto_scale(config, now)
-    return _from_schedule_name(chain, now) or _own(config, now, gpus, 'no file names another')
+        recipe = _from_auto_scale(config, now)
+    else:
+        recipe = _from_schedule_name(chain, now) or _own(now, gpus, 'no file names another')
+    return replace(recipe, warnings=tuple(_doubts(config, chain, now, recipe)))
+
+
+def _doubts(
+    config: LoadedConfig, chain: Sequence[Link], now: Written, recipe: Recipe
+) -> Iterator[str]:
+    """Other totals that could be meant, where no name along the chain settled it."""
+    for link in chain:
+        match = _GPUS_AND_BATCH.search(link.name.lower())
+        if match and match.group(3):
+            total = int(match.group(2)) * int(match.group(4))
+            if total != recipe.total_batch and now.accumulation == 1:
+                yield (
+                    f'{link.name} is named {match.group()}, but its batch is {now.batch}. A total '
+                    f'of {recipe.total_batch} was assumed; --base-batch {total} follows the name.'
+                )
+            return
+    total = 4 * now.batch * now.accumulation
+    stock = chain and all(link.stock for link in chain)
+    if config.package == 'mmseg' and stock and recipe.total_batch != total:
+        yield (
+            "Nothing names this config's GPU count. Most of mmseg's are written for 4 GPUs: "
+            f'--base-batch {total} keeps that recipe.'
+        )
+
+
+def _states_auto_scale(link: Link, bases: Sequence[Link]) -> bool:
+    """Set for this very config, unlike the value in a schedule that many share."""
+    shared = link.path is not None and '_base_' in link.path.parts
+    if shared or _AUTO_SCALE not in link.values:
+        return False
+    return not restates(_AUTO_SCALE, link.values[_AUTO_SCALE], bases)
 
 
 def _recipe(now: Written, gpus: int, source: str) -> Recipe:
@@ -81,14 +113,9 @@ def _recipe(now: Written, gpus: int, source: str) -> Recipe:
     return Recipe(total, f'{source} ({shape})', gpus * now.batch, total, gpus)
 
 
-def _own(config: LoadedConfig, now: Written, gpus: int, reason: str) -> Recipe:
+def _own(now: Written, gpus: int, reason: str) -> Recipe:
     recipe = _recipe(now, gpus, 'the config itself')
-    recipe = replace(recipe, source=f'{recipe.source}, as {reason}')
-    if config.package == 'mmseg' and gpus != 4 and all(link.stock for link in read_chain(config)):
-        hint = f'pass --base-batch {recipe.total_batch // gpus * 4} to keep that recipe'
-        warning = f"Nothing names this config's GPU count. Most of mmseg's are for 4 GPUs: {hint}."
-        return replace(recipe, warnings=(warning,) if config.files else ())
-    return recipe
+    return replace(recipe, source=f'{recipe.source}, as {reason}')
 
 
 def _from_name(config: LoadedConfig, now: Written, link: Link, gpus: int) -> Recipe:
