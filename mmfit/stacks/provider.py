@@ -1,0 +1,114 @@
+"""Choose the worker's Python, and install what is missing where that is allowed."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from functools import cached_property
+from pathlib import Path
+from typing import Callable, Iterator, Mapping
+
+from mmfit.errors import NoWorkerError
+from mmfit.job import Generation
+from mmfit.stacks import install, pins
+from mmfit.stacks.environment import Environment
+
+
+class Provider:
+    def __init__(
+        self,
+        python: str | os.PathLike[str] | None,
+        may_install: bool,
+        notify: install.Notify,
+        confirm: Callable[[str], bool] | None,
+    ) -> None:
+        self._python = python or os.environ.get('MMFIT_PYTHON')
+        self._may_install = may_install
+        self._confirm = confirm
+        self.notify = notify
+
+    @cached_property
+    def home(self) -> Environment:
+        """Where mmfit is installed, which is usually where the user trains."""
+        return Environment()
+
+    @cached_property
+    def chosen(self) -> Environment | None:
+        return Environment(self._python) if self._python else None
+
+    @cached_property
+    def _built(self) -> Environment:
+        return Environment(install.worker_python())
+
+    def tracing_python(self, needs: Mapping[str, str]) -> Environment:
+        """The first Python with a recent torch and `needs` (module: name to install)."""
+        for environment in self._candidates():
+            if not _shortcoming(environment, needs):
+                return environment
+        if self.chosen:
+            packages = [name for module, name in needs.items() if not self.chosen.locate(module)]
+            remedy = 'Leave out --python and MMFIT_PYTHON, and run: mmfit setup'
+            if _can_trace(self.chosen):
+                remedy = 'Run: ' + shlex.join(
+                    [self.chosen.python, '-m', 'pip', 'install', *packages]
+                )
+            raise NoWorkerError(f'{self.chosen.python} {_shortcoming(self.chosen, needs)}.', remedy)
+        return self._offer_environment(f'This Python {_shortcoming(self.home, needs)}.')
+
+    def loading_python(self) -> Environment:
+        """Reading a config needs mmengine but no torch."""
+        for environment in self._candidates():
+            if environment.version_of('mmengine') >= pins.OLDEST_MMENGINE:
+                return environment
+        return self.tracing_python({'numpy': 'numpy', 'yaml': 'pyyaml'})
+
+    def any_python(self) -> Environment:
+        """The likeliest worker, so that what it installs is byte-compiled for the right Python."""
+        return next(filter(_can_trace, self._candidates()), self.chosen or self.home)
+
+    def stack(self, generation: Generation, environment: Environment) -> Path:
+        folder = install.stack_folder(generation)
+        if folder.is_dir():
+            return folder
+        if not self._may_install:
+            raise NoWorkerError(
+                f"The packages for {generation} configs are not in mmfit's cache.",
+                f'Install them (about {pins.STACK_DOWNLOAD}) with: mmfit setup {generation}',
+            )
+        return install.install_stack(generation, environment.python, self.notify)
+
+    def _candidates(self) -> Iterator[Environment]:
+        if self.chosen:
+            yield self.chosen
+            return
+        yield self.home
+        if install.worker_python().exists():
+            yield self._built
+
+    def _offer_environment(self, cause: str) -> Environment:
+        offer = (
+            f'{cause} Build a separate environment for mmfit in its cache? It downloads about '
+            f'{pins.WORKER_DOWNLOAD} and leaves your packages alone.'
+        )
+        if not (self._may_install and self._confirm and self._confirm(offer)):
+            raise NoWorkerError(
+                cause,
+                'Name another Python with --python or MMFIT_PYTHON, or build one in '
+                f"mmfit's cache (about {pins.WORKER_DOWNLOAD} to download) with: mmfit setup",
+            )
+        install.build_worker_environment(self.notify)
+        return self._built
+
+
+def _can_trace(environment: Environment) -> bool:
+    return environment.torch is not None and environment.torch >= pins.OLDEST_TRACING_TORCH
+
+
+def _shortcoming(environment: Environment, needs: Mapping[str, str]) -> str:
+    if not _can_trace(environment):
+        found = 'torch {}.{}'.format(*environment.torch) if environment.torch else 'no torch'
+        return 'has {}, and tracing needs torch {}.{} or later'.format(
+            found, *pins.OLDEST_TRACING_TORCH
+        )
+    missing = [name for module, name in needs.items() if not environment.locate(module)]
+    return f'lacks {", ".join(missing)}, which the model code imports' if missing else ''

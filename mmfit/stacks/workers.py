@@ -1,0 +1,153 @@
+"""The pool of workers, and loading configs through it."""
+
+from __future__ import annotations
+
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Callable, Mapping, Sequence
+
+from mmfit.config.detect import PACKAGES, detect
+from mmfit.config.native import to_tree
+from mmfit.errors import MMFitError
+from mmfit.job import LoadedConfig
+from mmfit.stacks import sources
+from mmfit.stacks.fingerprint import fingerprint
+from mmfit.stacks.layout import Layout
+from mmfit.stacks.process import WorkerProcess
+from mmfit.stacks.provider import Provider
+from mmfit.tree import Edit, Tree
+from mmfit.worker.config_text import check_config_file, stock_configs
+
+_MOST_PROCESSES = 4  # each holds torch and a package: about a gigabyte
+
+
+class Worker:
+    """Answers questions with the model code that one config needs."""
+
+    def __init__(self, pool: Workers, source: sources.Source) -> None:
+        self._pool = pool
+        self.layout = source.layout
+        self.training_torch = source.training_torch
+        self.model_code = source.description  # such as 'mmdet 2.25.3 from /home/me/fork/mmdet'
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes with the Python, its packages and the model code. Starts no process."""
+        return fingerprint(self.layout)
+
+    def ask(self, question: str, /, **arguments: Any) -> Any:
+        return self._pool._ask(self.layout, question, arguments)
+
+
+class Workers:
+    """Keeps workers warm until it is closed.
+
+    `python` is the worker's interpreter. With `install=False` nothing is ever installed.
+    `notify` gets one-line notices, and `confirm` is asked before a large download.
+    """
+
+    def __init__(
+        self,
+        python: str | os.PathLike[str] | None = None,
+        *,
+        install: bool = True,
+        notify: Callable[[str], None] | None = None,
+        confirm: Callable[[str], bool] | None = None,
+    ) -> None:
+        self._provider = Provider(python, install, notify or (lambda notice: None), confirm)
+        self._workers: dict[sources.Source, Worker] = {}
+        self._processes: dict[Layout, WorkerProcess] = {}
+
+    def __enter__(self) -> Workers:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        for process in self._processes.values():
+            process.close()
+
+    def load(
+        self, path: str | os.PathLike[str], cfg_options: Sequence[str] | Mapping[str, Any] = ()
+    ) -> LoadedConfig:
+        """Read a config file as tools/train.py would. A Python config is executed."""
+        name = os.fspath(path)
+        file = Path(os.path.abspath(os.path.expanduser(name)))
+        package, in_package, relative = name.partition('::')
+        if in_package and package in PACKAGES and not os.path.exists(file):
+            folder = self._base_package(package, Path(name), sources.loading_layout(self._provider))
+            file = stock_configs(folder) / relative
+        check_config_file(file, name)
+        options = to_tree(dict(cfg_options)) if isinstance(cfg_options, Mapping) else cfg_options
+        options = [options] if isinstance(options, str) else options
+        answer = self._ask_loader('load', file, name=name, options=options)
+        return LoadedConfig(
+            tree=answer['tree'],
+            file_tree=answer['file_tree'],
+            package=answer['package'],
+            generation=answer['generation'],
+            path=file,
+            files=tuple(map(Path, answer['files'])),
+            style=answer['style'],
+            not_inheritable=answer['not_inheritable'],
+            overrides=tuple(Edit(*override) for override in answer['overrides']),
+            warnings=tuple(answer['warnings']),
+        )
+
+    def adopt(self, config: Any) -> LoadedConfig:
+        """Take a Config object or a plain tree as it is. Nothing is executed."""
+        tree = to_tree(config)
+        return LoadedConfig(tree, *detect(tree))
+
+    def load_natively(
+        self, path: str | os.PathLike[str], like: LoadedConfig, imports: Sequence[str] = ()
+    ) -> Tree:
+        """Read a file with the Config class of `like`'s generation, forgiving nothing."""
+        file = Path(os.path.abspath(path))
+        facts = {'package': like.package, 'generation': like.generation}
+        if like.generation == 'mmengine':
+            return self._ask_loader('load_natively', file, **facts)['tree']
+        worker = self.for_config(like, imports)
+        return worker.ask('load_natively', path=str(file), environ=dict(os.environ), **facts)[
+            'tree'
+        ]
+
+    def for_config(self, config: LoadedConfig, imports: Sequence[str] = ()) -> Worker:
+        source = sources.find_source(config, imports, self._provider)
+        return self._workers.setdefault(source, Worker(self, source))
+
+    def _ask(self, layout: Layout, question: str, arguments: dict[str, Any]) -> Any:
+        process = self._processes.setdefault(layout, WorkerProcess(layout))
+        others = [each for each in self._processes.values() if each.running and each is not process]
+        if len(others) >= _MOST_PROCESSES:
+            min(others, key=lambda each: each.last_used).close()
+        return process.ask(question, arguments)
+
+    def _ask_loader(self, question: str, file: Path, **arguments: Any) -> Any:
+        """Only reading a config shows which packages it inherits from, so the loader asks back."""
+        layout = sources.loading_layout(self._provider)
+        packages: dict[str, str] = {}
+        arguments.update(path=str(file), environ=dict(os.environ), packages=packages)
+        while True:
+            answer = self._ask(layout, question, arguments)
+            if 'needs_package' not in answer:
+                return answer
+            name = answer['needs_package']
+            packages[name] = str(self._base_package(name, file, layout))
+
+    def _base_package(self, name: str, file: Path, layout: Layout) -> Path:
+        folders = sources.project_folders(file)
+        found = sources.find_package(name, 'mmengine', folders, self._provider)
+        if found is None and name in PACKAGES:
+            stack = self._provider.stack('mmengine', layout.environment)
+            found = stack / ('mmpretrain' if name == 'mmcls' else name)
+        in_project = (folder / name for folder in folders if os.path.isdir(folder / name))
+        found = found or next(in_project, None) or self._provider.home.locate(name)
+        if found is None:
+            raise MMFitError(
+                f'{file} inherits from the package {name}, which was not found.',
+                'Install it beside mmfit, or run mmfit from the folder that holds it.',
+            )
+        return found

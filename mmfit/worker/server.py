@@ -1,0 +1,69 @@
+"""The worker's loop: take a question, call its function, send the answer."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import queue
+import signal
+import threading
+import traceback
+from typing import Any, BinaryIO
+
+from mmfit import errors
+from mmfit.worker import protocol
+
+QUESTIONS = {
+    'load': 'mmfit.worker.loading:load',
+    'load_natively': 'mmfit.worker.loading:load_natively',
+    'switches': 'mmfit.worker.switches:switches',
+    'trace': 'mmfit.worker.tracing:trace',
+    'worst_batch': 'mmfit.worker.batches:describe',
+}
+
+
+def serve(requests: BinaryIO, replies: BinaryIO) -> None:
+    inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(requests, inbox), daemon=True).start()
+    while True:
+        replies.write(_reply_to(inbox.get()))
+        replies.flush()
+
+
+def _listen(requests: BinaryIO, inbox: queue.SimpleQueue[bytes]) -> None:
+    """Read even during a question: the pipe closes when the front ends, however it ends."""
+    for line in requests:
+        inbox.put(line)
+    if hasattr(os, 'killpg') and os.getpgrp() == os.getpid():
+        os.killpg(0, signal.SIGKILL)  # with whatever the user's code has started
+    os._exit(0)
+
+
+def _reply_to(line: bytes) -> bytes:
+    try:
+        request = protocol.unpack(line)
+        os.chdir(request['cwd'])
+        module, _, function = QUESTIONS[request['question']].partition(':')
+        answer = getattr(importlib.import_module(module), function)(**request['arguments'])
+        return protocol.pack({'answer': answer})
+    except (Exception, SystemExit) as error:
+        return protocol.pack({'error': _describe(error)})
+
+
+def _describe(error: BaseException) -> dict[str, Any]:
+    if not isinstance(error, errors.MMFitError):
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        error = errors.MMFitError(
+            f'The worker failed with {type(error).__name__}: {error} '
+            f'({frame.filename}, line {frame.lineno}).',
+            'Set MMFIT_DEBUG=1 to see the traceback.',
+        )
+    shared_type = next(kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
+    details = traceback.format_exc()
+    traceback.print_exc()
+    return {
+        'type': shared_type.__name__,
+        'cause': error.cause,
+        'remedy': error.remedy,
+        'traceback': details,
+    }

@@ -1,0 +1,22 @@
+#!/usr/bin/env bash
+# Run the tests, setting up on first use. Arguments go to pytest. With --real-stacks, also create
+# the training environments with compiled mmcv (this needs micromamba) and run their tests.
+set -euo pipefail
+source "$(dirname "${BASH_SOURCE[0]}")/environment.sh"
+
+install_test_tools() {
+    "$venv/bin/python" -m pip install --quiet --editable "$root[dev]"
+    # For the hook's tests. Its dependencies would add a second OpenCV and a second mmengine.
+    "$venv/bin/python" -m pip install --quiet --no-deps mmcv-lite==2.1.0
+}
+
+once dev install_test_tools
+"$venv/bin/mmfit" setup >/dev/null
+for argument in "$@"; do
+    if [[ $argument == --real-stacks ]]; then
+        "$root/tools/real_stacks.sh"
+    fi
+done
+cd "$root"
+export OMP_NUM_THREADS=${OMP_NUM_THREADS:-1}
+exec "$venv/bin/python" -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile "$@"
