@@ -1,0 +1,52 @@
+"""Which parts of a config decide the memory of a step."""
+
+from __future__ import annotations
+
+from mmfit.job import LoadedConfig, Phase
+from mmfit.tree import Tree, type_name
+
+_ALWAYS = (
+    'model',
+    'data_preprocessor',
+    'default_scope',
+    'custom_imports',
+    'activation_checkpointing',
+)
+_KEYS = {
+    ('mmcv1', 'train'): ('data', 'optimizer', 'custom_hooks', 'train_cfg', 'test_cfg'),
+    ('mmcv1', 'val'): ('data', 'train_cfg', 'test_cfg'),
+    ('mmengine', 'train'): ('train_dataloader', 'optim_wrapper', 'custom_hooks'),
+    ('mmengine', 'val'): ('val_dataloader',),
+}
+_HOST_ONLY = frozenset({'num_workers', 'persistent_workers', 'prefetch_factor', 'pin_memory'})
+
+
+def step_tree(config: LoadedConfig, phase: Phase) -> Tree:
+    """The tree without what cannot change this phase's trace, so that more traces are shared."""
+    keys = (*_ALWAYS, *_KEYS[config.generation, phase])
+    tree = {key: config.tree[key] for key in keys if key in config.tree}
+    loader = f'{phase}_dataloader'
+    if 'data' in tree:
+        tree['data'] = {key: item for key, item in tree['data'].items() if key in (phase, loader)}
+    if isinstance(tree.get(loader), dict):
+        tree[loader] = {key: item for key, item in tree[loader].items() if key not in _HOST_ONLY}
+    if 'accumulative_counts' in (tree.get('optim_wrapper') or {}):
+        tree['optim_wrapper'] = dict(tree['optim_wrapper'])
+        del tree['optim_wrapper']['accumulative_counts']  # travels in `Settings`
+    return tree
+
+
+def unmodelled_features(config: LoadedConfig) -> list[str]:
+    """Settings that change real memory in ways that the trace does not follow."""
+    tree = config.tree
+    wrapper = type_name(tree.get('model_wrapper_cfg'))
+    found = {
+        'torch.compile': tree.get('compile'),
+        f'the {type_name(tree.get("strategy"))} strategy': tree.get('strategy'),
+        wrapper: 'Sharded' in wrapper,
+    }
+    return [
+        f'The estimate is for eager DDP training and does not model {feature}.'
+        for feature, used in found.items()
+        if used
+    ]

@@ -1,0 +1,197 @@
+"""Makes model code believe that it has a GPU, and sends what it puts there to `meta`."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import ExitStack, contextmanager, nullcontext
+from typing import Any, Callable, Iterator, Union
+from unittest import mock
+
+import numpy as np
+import torch
+import torch.utils.checkpoint
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from mmfit.worker.hollow.mode import META, HollowMode
+
+_LEGACY_TYPES = {
+    'FloatTensor': torch.float32,
+    'HalfTensor': torch.float16,
+    'DoubleTensor': torch.float64,
+    'LongTensor': torch.int64,
+    'IntTensor': torch.int32,
+    'ByteTensor': torch.uint8,
+    'BoolTensor': torch.bool,
+}
+
+
+@contextmanager
+def pretend_cuda() -> Iterator[None]:
+    replacements: dict[str, Any] = {
+        'is_available': lambda: True,
+        'current_device': lambda: META,
+        'device_count': lambda: 1,
+        'is_bf16_supported': lambda *_, **__: True,
+        'is_current_stream_capturing': lambda: False,
+        'get_rng_state': lambda *_: torch.get_rng_state(),
+        'set_rng_state': _ignore,
+        'empty_cache': _ignore,
+        'synchronize': _ignore,
+        **{name: _LegacyType(name, (), {'dtype': dtype}) for name, dtype in _LEGACY_TYPES.items()},
+    }
+    with ExitStack() as stack:
+        stack.enter_context(mock.patch.multiple(torch.cuda, **replacements))
+        # Checkpointing restores the autocast state of the device type that it infers.
+        stack.enter_context(
+            mock.patch.object(torch.utils.checkpoint, '_infer_device_type', lambda *_: 'cuda')
+        )
+        for name in vars(torch.optim.Optimizer):
+            if name.endswith('graph_capture_health_check'):  # asks the driver for its stream
+                stack.enter_context(mock.patch.object(torch.optim.Optimizer, name, _ignore))
+        stack.enter_context(_indexable_instances())
+        stack.enter_context(_Redirect())
+        yield
+
+
+def _indexable_instances() -> Any:
+    """mmengine's `InstanceData` checks its index against CUDA types that it noted at import."""
+    module: Any = sys.modules.get('mmengine.structures.instance_data')
+    if module is None:
+        return nullcontext()
+    masks = Union[torch.BoolTensor, torch.cuda.BoolTensor]
+    return mock.patch.multiple(
+        module, BoolTypeTensor=masks, IndexType=Union[module.IndexType, Tensor]
+    )
+
+
+def _ignore(*args: Any, **kwargs: Any) -> None:
+    return None
+
+
+class _LegacyType(type):
+    """`torch.cuda.LongTensor` and its kin, as constructors and in `isinstance`."""
+
+    dtype: torch.dtype
+
+    def __instancecheck__(cls, item: Any) -> bool:
+        return isinstance(item, Tensor) and item.is_meta and item.dtype == cls.dtype
+
+    def __call__(cls, *args: Any) -> Tensor:
+        return getattr(torch, cls.__name__)(*args).to(META)
+
+
+def _redirected(device: Any) -> Any:
+    is_cuda = type(device) is int or str(device).startswith('cuda')
+    return META if is_cuda else device
+
+
+class _Redirect(TorchFunctionMode):
+    """Catches what torch decides before dispatch: device names, and data that `meta` would drop."""
+
+    depth = 0
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if not kwargs:
+            kwargs = {}
+        elif 'device' in kwargs:
+            kwargs = {**kwargs, 'device': _redirected(kwargs['device'])}
+        handler = _HANDLERS.get(func)
+        if handler is not None:
+            return handler(func, *args, **kwargs)
+        if func is Tensor.backward or func is torch.autograd.backward:
+            return self._backward(*args, **kwargs)
+        return func(*args, **kwargs)
+
+    def _backward(self, roots: Any, grad_tensors: Any = None, **options: Any) -> None:
+        """Call the engine directly, so that this mode stays on while checkpoints recompute."""
+        given = options.get('gradient') if grad_tensors is None else grad_tensors
+        roots = (roots,) if isinstance(roots, Tensor) else tuple(roots)
+        given = (given,) * len(roots) if given is None or isinstance(given, Tensor) else given
+        seeds = tuple(torch.ones_like(r) if g is None else g for r, g in zip(roots, given))
+        HollowMode.current.nested_backward_calls += self.depth > 0
+        self.depth += 1
+        try:
+            with self:
+                torch.autograd.Variable._execution_engine.run_backward(
+                    roots, seeds, bool(options.get('retain_graph')), False, (), True, True
+                )
+        finally:
+            self.depth -= 1
+
+
+def _to(func: Any, tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    if args and isinstance(args[0], (str, int, torch.device)):
+        args = (_redirected(args[0]), *args[1:])
+    return func(tensor, *args, **kwargs)
+
+
+def _plain(data: Any) -> Any:
+    if isinstance(data, Tensor):
+        return data.detach().cpu() if data.is_meta else data
+    return [_plain(item) for item in data] if isinstance(data, (list, tuple)) else data
+
+
+def _from_data(func: Any, data: Any, dtype: Any = None, device: Any = None, **options: Any) -> Any:
+    if isinstance(data, Tensor):
+        return func(data, dtype=dtype, device=device, **options)
+    if device is None or torch.device(device) != META:
+        return func(_plain(data), dtype=dtype, device=device, **options)
+    if isinstance(data, np.ndarray) and data.ndim and data.flags.c_contiguous:
+        contents = torch.from_numpy(data)  # instance masks can be hundreds of megabytes
+    else:
+        contents = torch.tensor(_plain(data), dtype=dtype)
+    return contents.to(META, dtype).requires_grad_(options.get('requires_grad', False))
+
+
+def _new_tensor(func: Any, like: Tensor, data: Any, **options: Any) -> Tensor:
+    options['dtype'] = options.get('dtype') or like.dtype
+    options['device'] = options.get('device') or like.device
+    return _from_data(torch.tensor, data, **options)
+
+
+def _new(func: Any, like: Tensor, *args: Any, **options: Any) -> Tensor:
+    if args and isinstance(args[0], (list, tuple)) and not isinstance(args[0], torch.Size):
+        return _new_tensor(func, like, args[0], **options)
+    return func(like, *args, **options)
+
+
+def _type(func: Any, tensor: Tensor, dtype: Any = None, **options: Any) -> Any:
+    if dtype is None:
+        return func(tensor).replace('meta', 'cuda')
+    if isinstance(dtype, _LegacyType):
+        return tensor.to(META, dtype.dtype)
+    if isinstance(dtype, str) and 'cuda' in dtype:
+        return tensor.to(META, _LEGACY_TYPES[dtype.rpartition('.')[2]])
+    return func(tensor, dtype, **options)
+
+
+def _index_as_tensor(index: Any) -> Any:
+    if isinstance(index, np.ndarray) and index.ndim:
+        return torch.from_numpy(np.ascontiguousarray(index))
+    if isinstance(index, (list, range)) and all(np.isscalar(item) for item in index):
+        return torch.tensor(index, dtype=None if len(index) else torch.long)
+    return index
+
+
+def _subscript(func: Any, tensor: Tensor, index: Any, *assigned: Any) -> Any:
+    if type(index) is tuple:
+        index = tuple(map(_index_as_tensor, index))
+    else:
+        index = _index_as_tensor(index)
+    return func(tensor, index, *assigned)
+
+
+_HANDLERS: dict[Any, Callable[..., Any]] = {
+    Tensor.to: _to,
+    Tensor.cuda: lambda func, tensor, *_, **__: tensor.to(META),
+    Tensor.is_cuda.__get__: lambda func, tensor: tensor.is_meta,  # type: ignore[attr-defined]
+    Tensor.tolist: lambda func, tensor: func(_plain(tensor)),
+    Tensor.type: _type,
+    Tensor.new: _new,
+    Tensor.new_tensor: _new_tensor,
+    torch.tensor: _from_data,
+    torch.as_tensor: _from_data,
+    Tensor.__getitem__: _subscript,
+    Tensor.__setitem__: _subscript,
+}

@@ -1,0 +1,166 @@
+"""The shapes, strides and types of an op's outputs, as the CUDA kernel would give them."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from typing import Any, Callable
+
+import torch
+from torch import Tensor
+from torch._prims_common import suggest_memory_format
+
+aten = torch.ops.aten
+_RULES: dict[Any, Callable[..., Any]] = {}
+
+
+def run_meta(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Run `op` on empty stand-ins."""
+    rule = _RULES.get(op, op)
+    if kwargs.get('device') is not None:
+        kwargs = {**kwargs, 'device': torch.device('meta'), 'pin_memory': None}
+    return rule(*_on_meta(args), **{name: _on_meta(item) for name, item in kwargs.items()})
+
+
+def _on_meta(item: Any) -> Any:
+    if isinstance(item, (list, tuple)):
+        return [_on_meta(part) for part in item]
+    if isinstance(item, Tensor) and not item.is_meta:
+        return torch.empty_strided(item.shape, item.stride(), dtype=item.dtype, device='meta')
+    return item
+
+
+@functools.lru_cache(maxsize=None)
+def prefer_native_meta_kernels() -> Any:
+    """Torch shadows its C++ meta kernels with Python ones, which are a hundred times slower."""
+    from torch import _meta_registrations
+    from torch._decomp import global_decomposition_table as tables
+
+    shadow = getattr(_meta_registrations, '_meta_lib_dont_use_me_use_register_meta', None)
+    if shadow is None:
+        return None
+    registered = {key.split('/')[1].rpartition('::')[2] for key in shadow._op_impls}
+    kernels = {**tables['pre_autograd'], **tables['post_autograd'], **tables['meta']}
+    shadow._destroy()
+    library = torch.library.Library('aten', 'IMPL', 'Meta')
+    with warnings.catch_warnings():
+        warnings.simplefilter('ignore')
+        for op, kernel in kernels.items():
+            name = op.name() if isinstance(op, torch._ops.OpOverload) else ''
+            if name.rpartition('::')[2] not in registered or not name.startswith('aten::'):
+                continue
+            if not torch._C._dispatch_has_kernel_for_dispatch_key(name, 'Meta'):
+                library.impl(op, kernel)
+    return library
+
+
+def _rule(*ops: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    def register(rule: Callable[..., Any]) -> Callable[..., Any]:
+        _RULES.update(dict.fromkeys(ops, rule))
+        return rule
+
+    return register
+
+
+def convolution_format(image: Tensor, weight: Tensor) -> torch.memory_format:
+    """cuDNN answers in channels-last when either operand is."""
+    for operand in (image, weight):
+        if suggest_memory_format(operand) != torch.contiguous_format:
+            return suggest_memory_format(operand)
+    return torch.contiguous_format
+
+
+def _empty(like: Tensor, shape: Any, memory_format: Any = None, dtype: Any = None) -> Tensor:
+    memory_format = memory_format or torch.contiguous_format
+    return torch.empty(shape, dtype=dtype or like.dtype, device='meta', memory_format=memory_format)
+
+
+@_rule(aten.convolution.default)
+def _convolution(
+    image: Tensor,
+    weight: Tensor,
+    bias: Any,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    transposed: bool,
+    output_padding: Any,
+    groups: int,
+) -> Tensor:
+    expected = weight.shape[0] if transposed else weight.shape[1] * groups
+    if image.shape[1] != expected:
+        raise RuntimeError(f'a convolution expects {expected} channels but got {image.shape[1]}')
+    sides = []
+    for axis, (side, kernel) in enumerate(zip(image.shape[2:], weight.shape[2:])):
+        step, pad, gap, extra = (
+            option[axis % len(option)] for option in (stride, padding, dilation, output_padding)
+        )
+        reach = gap * (kernel - 1) + 1
+        if transposed:
+            sides.append((side - 1) * step - 2 * pad + reach + extra)
+        else:
+            sides.append((side + 2 * pad - reach) // step + 1)
+    if min(sides) < 1:
+        raise RuntimeError(f'a convolution kernel is larger than its input {list(image.shape)}')
+    channels = weight.shape[1] * groups if transposed else weight.shape[0]
+    return _empty(image, (image.shape[0], channels, *sides), convolution_format(image, weight))
+
+
+@_rule(aten.convolution_backward.default)
+def _convolution_backward(gradient: Tensor, image: Tensor, weight: Tensor, *options: Any) -> Any:
+    memory_format, wanted = convolution_format(image, weight), options[-1]
+    return (
+        _empty(image, image.shape, memory_format) if wanted[0] else None,
+        _empty(weight, weight.shape) if wanted[1] else None,
+        _empty(gradient, gradient.shape[1:2]) if wanted[2] else None,
+    )
+
+
+def _per_channel(image: Tensor) -> Tensor:
+    return _empty(image, image.shape[1:2], dtype=torch.float32)
+
+
+@_rule(aten.native_batch_norm.default)
+def _batch_norm(image: Tensor, *options: Any) -> Any:
+    output = _empty(image, image.shape, suggest_memory_format(image))
+    return output, _per_channel(image), _per_channel(image)
+
+
+@_rule(aten.native_batch_norm_backward.default)
+def _batch_norm_backward(gradient: Tensor, image: Tensor, *options: Any) -> Any:
+    return tuple(part if wanted else None for part, wanted in zip(_batch_norm(image), options[-1]))
+
+
+@_rule(aten.native_layer_norm.default)
+def _layer_norm(tokens: Tensor, normalized: Any, *options: Any) -> Any:
+    rows = (*tokens.shape[: tokens.dim() - len(normalized)], *[1] * len(normalized))
+    statistics = [_empty(tokens, rows, dtype=torch.float32) for _ in range(2)]
+    return (_empty(tokens, tokens.shape), *statistics)
+
+
+@_rule(aten.native_layer_norm_backward.default)
+def _layer_norm_backward(gradient: Tensor, tokens: Tensor, normalized: Any, *options: Any) -> Any:
+    shapes = (tokens.shape, normalized, normalized)
+    return tuple(_empty(tokens, s) if wanted else None for s, wanted in zip(shapes, options[-1]))
+
+
+@_rule(aten.native_group_norm.default)
+def _group_norm(image: Tensor, weight: Any, bias: Any, batch: int, *options: Any) -> Any:
+    statistics = [_empty(image, (batch, options[2])) for _ in range(2)]
+    return (_empty(image, image.shape), *statistics)
+
+
+@_rule(aten.native_group_norm_backward.default)
+def _group_norm_backward(gradient: Tensor, image: Tensor, *options: Any) -> Any:
+    shapes = (image.shape, image.shape[1:2], image.shape[1:2])
+    return tuple(_empty(image, s) if wanted else None for s, wanted in zip(shapes, options[-1]))
+
+
+@_rule(aten.native_dropout.default)
+def _dropout(activation: Tensor, *options: Any) -> Any:
+    return torch.empty_like(activation), torch.empty_like(activation, dtype=torch.bool)
+
+
+@_rule(aten.relu.default, aten.native_dropout_backward.default)
+def _same_as_input(activation: Tensor, *options: Any) -> Tensor:
+    return torch.empty_like(activation)

@@ -1,0 +1,138 @@
+"""Records the birth and death of every storage on the device."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from typing import Any, Iterable
+
+import torch
+
+_NAMED_FROM_BYTES = 1 << 19  # finding who made a tensor is too slow to do for the small ones
+
+# From torch 2.2 a storage keeps one Python object for life, so a weak reference sees it die.
+_probe = torch.empty(1)
+_STORAGES_ANNOUNCE_DEATH = _probe.untyped_storage() is _probe.untyped_storage()
+
+
+class Entry:
+    """One live storage."""
+
+    __slots__ = ('index', 'value', 'watch')
+
+    def __init__(self, index: int, value: Any, watch: Any) -> None:
+        self.index = index
+        self.value = value
+        self.watch = watch
+
+
+class Ledger:
+    """Allocation `i` appears in `events` as `i + 1` when made and `-(i + 1)` when freed."""
+
+    def __init__(self) -> None:
+        self.events: list[int] = []
+        self.sizes: list[int] = []
+        self.categories: list[str] = []
+        self.origins: dict[int, tuple[Any, ...]] = {}  # shape, dtype, op, module, function
+        self.convolutions: dict[int, tuple[Any, ...]] = {}  # workspaces, sized later per card
+        self.category = 'parameters'
+        self.module_names: dict[int, str] = {}
+        self._live: dict[int, Entry] = {}
+
+    def find(self, tensor: torch.Tensor) -> Entry | None:
+        return self._live.get(tensor.untyped_storage()._cdata)
+
+    def record(self, tensor: torch.Tensor, op: str, value: Any = None) -> Entry:
+        """Note the tensor's storage as allocated, unless it is known already."""
+        storage = tensor.untyped_storage()
+        key = storage._cdata
+        entry = self._live.get(key)
+        if entry is None:
+            if _STORAGES_ANNOUNCE_DEATH:
+                watch = weakref.ref(storage, lambda _: self._release(key))
+            else:
+                watch = torch.multiprocessing.reductions.StorageWeakRef(storage)
+            entry = self._live[key] = Entry(self._allocate_for(tensor, op), value, watch)
+        elif storage.nbytes() > self.sizes[entry.index]:  # resized in place
+            outgrown, entry.index = entry.index, self._allocate_for(tensor, op)
+            self.free(outgrown)
+        return entry
+
+    def allocate(self, size: int, category: str) -> int:
+        """Memory that no Python tensor stands for."""
+        self.settle()
+        self.sizes.append(size)
+        self.categories.append(category)
+        self.events.append(len(self.sizes))
+        return len(self.sizes) - 1
+
+    def free(self, index: int) -> None:
+        self.events.append(-index - 1)
+
+    def scratch(self, sizes: Iterable[int], op: str, convolutions: Iterable[Any] = ()) -> None:
+        """Buffers that a kernel holds while it runs, and then one cuDNN workspace at a time."""
+        held = [self._allocate_scratch(size, op) for size in sizes if size]
+        for convolution in convolutions:
+            index = self._allocate_scratch(0, op)
+            self.convolutions[index] = convolution
+            self.free(index)
+        for index in held:
+            self.free(index)
+
+    def label(self, tensor: torch.Tensor, category: str) -> None:
+        entry = self.find(tensor)
+        if entry is not None:
+            self.categories[entry.index] = category
+
+    def erase(self, tensor: torch.Tensor) -> None:
+        """Treat the tensor as never allocated."""
+        entry = self.find(tensor)
+        if entry is not None:
+            self.sizes[entry.index] = 0
+
+    def settle(self) -> None:
+        """Notice deaths, where storages do not announce them."""
+        if not _STORAGES_ANNOUNCE_DEATH:
+            expired = torch.UntypedStorage._expired
+            for key in [key for key, entry in self._live.items() if expired(entry.watch.cdata)]:
+                self._release(key)
+
+    def close(self) -> None:
+        """Stop recording: what is alive now outlives the step."""
+        self.settle()
+        self._live.clear()
+
+    def _release(self, key: int) -> None:
+        entry = self._live.pop(key, None)
+        if entry is not None:
+            self.free(entry.index)
+
+    def _allocate_for(self, tensor: torch.Tensor, op: str) -> int:
+        size = tensor.untyped_storage().nbytes()
+        index = self.allocate(size, self.category)
+        if size >= _NAMED_FROM_BYTES:
+            self.origins[index] = (list(tensor.shape), str(tensor.dtype)[6:], op, *self.caller())
+        return index
+
+    def _allocate_scratch(self, size: int, op: str) -> int:
+        index = self.allocate(size, 'workspace')
+        if size == 0 or size >= _NAMED_FROM_BYTES:
+            self.origins[index] = ([], 'workspace', op, *self.caller())
+        return index
+
+    def caller(self) -> tuple[str, str]:
+        """The innermost module on the stack and its method. Hooks would miss `loss`."""
+        frame: Any = sys._getframe(2) if self.module_names else None
+        while frame is not None:
+            code = frame.f_code
+            # Reading f_locals pins the frame's variables until it returns, so undo that.
+            if code.co_argcount and code.co_varnames[0] == 'self' and code.co_name[0:2] != '__':
+                variables = frame.f_locals
+                owner = variables.get('self')
+                if type(variables) is dict:
+                    variables.clear()
+                name = self.module_names.get(id(owner))
+                if name is not None:
+                    return name, f'{type(owner).__name__}.{code.co_name}'
+            frame = frame.f_back
+        return '', ''

@@ -1,0 +1,105 @@
+"""What mmcv's CUDA kernels allocate. Their Python wrappers allocate most outputs themselves."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Callable
+
+import torch
+from torch import Tensor
+
+from mmfit.worker.hollow.mode import HollowMode
+from mmfit.worker.hollow.scratch import size_of
+
+Kernel = Callable[..., Any]
+_KERNELS: dict[str, Kernel] = {}
+
+# These only write into tensors that their wrappers pass in.
+_ALLOCATE_NOTHING = frozenset(
+    f'{op}_{direction}'
+    for direction in ('forward', 'backward')
+    for op in ["roi_align", "roi_pool", "deform_roi_pool", "roi_align_rotated", "prroi_pool", "sigmoid_focal_loss", "softmax_focal_loss", "carafe", "carafe_naive", "psamask", "masked_im2col", "masked_col2im", "border_align", "correlation", "tin_shift"]
+) | {'ms_deform_attn_backward', 'bbox_overlaps', 'box_iou_rotated'}
+
+
+def run_kernel(name: str, *args: Any, **kwargs: Any) -> Any:
+    if name in _KERNELS:
+        return _KERNELS[name](*args, **kwargs)
+    if name not in _ALLOCATE_NOTHING:
+        HollowMode.current.warnings[
+            f'mmcv op {name} has no memory rule: what its kernel allocates inside is not counted.'
+        ] = None
+    return None
+
+
+def _kernel(*names: str) -> Callable[[Kernel], Kernel]:
+    def register(kernel: Kernel) -> Kernel:
+        _KERNELS.update(dict.fromkeys(names, kernel))
+        return kernel
+
+    return register
+
+
+def _hold(op: str, *sizes: int) -> None:
+    HollowMode.current.ledger.scratch(sizes, op)
+
+
+@_kernel('nms')
+def _nms(boxes: Tensor, scores: Tensor, *_: Any, **__: Any) -> Tensor:
+    """Nothing is suppressed, which is the worst case for all that follows."""
+    if boxes.is_meta:
+        _hold('nms', len(boxes) * math.ceil(len(boxes) / 64) * 8)  # one bit per pair of boxes
+    return scores.argsort(descending=True)
+
+
+@_kernel('softnms')
+def _soft_nms(boxes: Tensor, scores: Tensor, kept: Tensor, *_: Any, **__: Any) -> Tensor:
+    order = scores.argsort(descending=True)
+    kept.copy_(torch.cat([boxes, scores[:, None]], dim=1)[order])
+    return order
+
+
+@_kernel('nms_match')
+def _nms_match(detections: Tensor, *_: Any, **__: Any) -> list[list[int]]:
+    return [[index] for index in detections[:, 4].argsort(descending=True).tolist()]
+
+
+@_kernel('ms_deform_attn_forward')
+def _deformable_attention(
+    value: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, *_: Any, **__: Any
+) -> Tensor:
+    mode = HollowMode.current
+    if value.dtype == torch.bfloat16 or (
+        value.dtype == torch.float16 and mode.platform.generation == 'mmcv1'
+    ):
+        mode.note_hazard(f'deformable attention has no {value.dtype} kernel')
+    batch, _, heads, channels = value.shape  # type: ignore[assignment]
+    return value.new_empty(batch, locations.shape[1], heads * channels)
+
+
+def _columns(image: Tensor, offset: Tensor, taps: int, images: int) -> int:
+    """The unfolded input of a deformable convolution."""
+    return images * image.shape[1] * taps * math.prod(offset.shape[2:]) * image.element_size()
+
+
+@_kernel('deform_conv_forward')
+def _deform_conv(
+    image: Tensor, weight: Tensor, offset: Tensor, output: Tensor, *_: Any, **o: Any
+) -> None:
+    columns = _columns(image, offset, o['kW'] * o['kH'], o['im2col_step'])
+    _hold('deform_conv', columns, size_of(output))
+
+
+@_kernel('deform_conv_backward_input', 'deform_conv_backward_parameters')
+def _deform_conv_backward(
+    image: Tensor, offset: Tensor, gradient: Tensor, *_: Any, **o: Any
+) -> None:
+    columns = _columns(image, offset, o['kW'] * o['kH'], o['im2col_step'])
+    _hold('deform_conv', columns, size_of(gradient))
+
+
+@_kernel('modulated_deform_conv_forward', 'modulated_deform_conv_backward')
+def _modulated_deform_conv(
+    image: Tensor, weight: Tensor, bias: Tensor, ones: Tensor, offset: Tensor, *_: Any, **__: Any
+) -> None:
+    _hold('modulated_deform_conv', _columns(image, offset, math.prod(weight.shape[2:]), images=1))

@@ -1,0 +1,233 @@
+"""The dispatch mode that every op of a traced step passes through."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Callable, Sequence
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from mmfit.worker.hollow import host, readers, work
+from mmfit.worker.hollow.ledger import Ledger
+from mmfit.worker.hollow.plans import Plan, is_affordable, make_plan, signature
+from mmfit.worker.hollow.values import Call, Noise, Result, Value, View
+
+aten = torch.ops.aten
+META = torch.device('meta')
+_PLANS: dict[tuple[Any, ...], Plan] = {}
+_MOST_PLANS = 200_000
+_COPIED_WHEN_CAPTURED = 1 << 16  # small CPU operands, which the code may write to later
+_UNINITIALISED = frozenset({aten.empty, aten.empty_like, aten.empty_strided, aten.new_empty})
+_SAME_TYPE_OPERANDS = {  # CUDA refuses these when their floats differ in type
+    aten.convolution: slice(0, 2),
+    aten.mm: slice(0, 2),
+    aten.bmm: slice(0, 2),
+    aten.addmm: slice(1, 3),
+    aten.index_put_: slice(0, 3, 2),
+}
+
+
+@dataclass(frozen=True)
+class Platform:
+    """What the job will really run on."""
+
+    torch: tuple[int, int]
+    capability: tuple[int, int]
+    generation: str = 'mmengine'
+
+
+class HollowMode(TorchDispatchMode):
+    current: HollowMode  # for the stand-ins that torch and mmcv call without a context
+
+    def __init__(self, platform: Platform) -> None:
+        super().__init__()
+        self.platform = platform
+        self.ledger = Ledger()
+        self.seconds = 0.0
+        self.values_matter = True  # off after the forward pass, which saves time
+        self.score_thresholds: frozenset[float] = frozenset()
+        self.amp_hazards: dict[str, None] = {}
+        self.warnings: dict[str, None] = {}
+        self.nested_backward_calls = 0
+        self.used_blas = False
+        self._tensor_cores = platform.capability >= (7, 0)
+        self._handlers: dict[Any, Callable[..., Any]] = {}
+        HollowMode.current = self
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # nothing is compiled here, and the guard would slow every op
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        handler = self._handlers.get(op)
+        if handler is None:
+            handler = self._handlers[op] = _choose_handler(op)
+        with torch._C.DisableTorchFunction():
+            return handler(self, op, args, kwargs or {})
+
+    def view_of(self, tensor: Tensor) -> View:
+        entry = self.ledger.find(tensor) or self.ledger.record(tensor, 'empty', self.noise())
+        return View(entry.value, tensor)
+
+    def read(self, tensor: Tensor) -> Tensor:
+        return self.view_of(tensor).read() if tensor.is_meta else tensor
+
+    def noise(self, *options: Any) -> Noise:
+        return Noise(len(self.ledger.sizes), *options)
+
+    def place(self, contents: Tensor, op: str, dtype: torch.dtype | None = None) -> Tensor:
+        """A device tensor with known contents."""
+        tensor = torch.empty_like(contents, device=META, dtype=dtype)
+        dense = contents.stride() == tensor.stride()
+        if dense or is_affordable(contents, contents.numel()):
+            small = contents.numel() <= _COPIED_WHEN_CAPTURED
+            value = Value(contents.detach() if dense and not small else contents.clone())
+        else:
+            value = self.noise()
+        self.ledger.record(tensor, op, value)
+        return tensor
+
+    def note_hazard(self, what: str) -> None:
+        module, function = self.ledger.caller()
+        self.amp_hazards[f'{what} in {function or module or "backward"}'] = None
+
+    def plan(self, op: Any, args: Any, kwargs: Any, key: list[Any], inputs: list[Tensor]) -> Plan:
+        frozen = (op, self._tensor_cores, *key)
+        plan = _PLANS.get(frozen)
+        if plan is None:
+            if len(_PLANS) > _MOST_PLANS:
+                _PLANS.clear()
+            plan = _PLANS[frozen] = make_plan(op, args, kwargs, inputs, self._tensor_cores)
+        return plan
+
+    def functional(self, op: Any, args: Any, kwargs: Any, shaped_like: Any = None) -> Any:
+        """Run an op that returns new tensors. `shaped_like` replaces `args` for shapes alone."""
+        key: list[Any] = []
+        inputs: list[Tensor] = []
+        signature(shaped_like or args, key, inputs)
+        if kwargs:
+            signature(kwargs.items(), key, inputs)
+        device = kwargs.get('device')
+        if not (device == META if device else any(tensor.is_meta for tensor in inputs)):
+            return host.run(self, op, args, kwargs, key, inputs)
+        try:
+            plan = self.plan(op, shaped_like or args, kwargs, key, inputs)
+        except NotImplementedError:
+            return readers.run_for_real(self, op, args, kwargs)
+        if plan.aliases_input:
+            return op(*args, **kwargs)
+        call = None
+        if plan.affordable and self._follows_values() and op.overloadpacket not in _UNINITIALISED:
+            call = self._capture(op, args, kwargs, in_place=False)
+        outputs: list[Tensor | None] = []
+        for position, layout in enumerate(plan.layouts):
+            output = None
+            if layout is not None:
+                output = torch.empty_strided(*layout[:2], dtype=layout.dtype, device=META)
+                value = Result(call, position, layout) if call else self._unfollowed(op, plan)
+                self.ledger.record(output, op._opname, value)
+            outputs.append(output)
+        if plan.scratch or plan.convolutions:
+            self.ledger.scratch(plan.scratch, op._opname, plan.convolutions)
+        self.seconds += plan.seconds
+        return plan.container(outputs) if plan.container else outputs[0]
+
+    def in_place(self, op: Any, args: Any, kwargs: Any) -> Any:
+        target = args[0]
+        if not target.is_meta:
+            return host.run_in_place(self, op, args, kwargs)
+        self.seconds += work.seconds(0, (target, target), False)
+        if self._follows_values():
+            entry = self.ledger.record(target, op._opname, self.noise())
+            elements = target.untyped_storage().nbytes() // target.element_size()
+            if is_affordable(target, elements) and _operands_affordable(args[1:]):
+                entry.value = Result(self._capture(op, args, kwargs, in_place=True))
+            elif not isinstance(entry.value, Noise):
+                entry.value = self.noise()
+        return target
+
+    def _follows_values(self) -> bool:
+        return self.values_matter or torch.is_grad_enabled()  # checkpoints replay the forward
+
+    def _unfollowed(self, op: Any, plan: Plan) -> Noise:
+        if op.overloadpacket in _UNINITIALISED:
+            return self.noise(False, 0, 0)
+        return self.noise(*plan.noise)
+
+    def _capture(self, op: Any, args: Any, kwargs: Any, in_place: bool) -> Call:
+        views: list[View] = []
+        captured = {name: self.captured(item, views) for name, item in kwargs.items()}
+        return Call(op, self.captured(args, views), captured, views, in_place)
+
+    def captured(self, item: Any, views: list[View]) -> Any:
+        if isinstance(item, Tensor):
+            if item.is_meta:
+                views.append(self.view_of(item))
+                return views[-1]
+            return item.clone() if item.numel() <= _COPIED_WHEN_CAPTURED else item
+        if isinstance(item, (list, tuple)):
+            return [self.captured(part, views) for part in item]
+        return item
+
+
+def _operands_affordable(items: Sequence[Any]) -> bool:
+    return all(is_affordable(item, item.numel()) for item in items if isinstance(item, Tensor))
+
+
+def _choose_handler(op: Any) -> Callable[..., Any]:
+    handler = readers.HANDLERS.get(op) or _handler_from_schema(op)
+    operands = _SAME_TYPE_OPERANDS.get(op.overloadpacket)
+    if operands is None and op.overloadpacket not in work.MATRIX_PRODUCTS:
+        return handler
+
+    def checked(mode: HollowMode, op: Any, args: Any, kwargs: Any) -> Any:
+        mode.used_blas |= op.overloadpacket in work.MATRIX_PRODUCTS
+        first, second = args[operands or slice(1, 3)]
+        if first.dtype != second.dtype and first.is_meta and second.dim():
+            mode.note_hazard(f'{op._opname} on both {first.dtype} and {second.dtype}')
+            if op.overloadpacket in work.MATRIX_PRODUCTS:
+                retyped = [torch.empty_like(item, dtype=first.dtype) for item in args]
+                return mode.functional(op, args, kwargs, shaped_like=retyped)
+        return handler(mode, op, args, kwargs)
+
+    return checked
+
+
+def _handler_from_schema(op: Any) -> Callable[..., Any]:
+    schema = op._schema
+    if op.is_view or op.namespace != 'aten' and op.namespace != 'torchvision':
+        return _run_unchanged
+    written = [a for a in schema.arguments if a.alias_info is not None and a.alias_info.is_write]
+    if not written:
+        returns_tensors = all('Tensor' in str(result.type) for result in schema.returns)
+        return HollowMode.functional if returns_tensors and schema.returns else _run_unchanged
+    if op._opname.startswith('_foreach_'):
+        return _update_each
+    reshapes = torch.Tag.inplace_view in op.tags
+    if not reshapes and len(written) == 1 and written[0].name == 'self':
+        return HollowMode.in_place
+    return _run_and_record
+
+
+def _run_unchanged(mode: HollowMode, op: Any, args: Any, kwargs: Any) -> Any:
+    return op(*args, **kwargs)
+
+
+def _update_each(mode: HollowMode, op: Any, args: Any, kwargs: Any) -> None:
+    if args[0][0].is_meta:
+        mode.seconds += work.seconds(0, args[0] * 3, False)
+    else:
+        op(*args, **kwargs)
+
+
+def _run_and_record(mode: HollowMode, op: Any, args: Any, kwargs: Any) -> Any:
+    """For `out=` variants and in-place reshapes, either of which may grow a storage."""
+    result = op(*args, **kwargs)
+    for output in result if isinstance(result, (tuple, list)) else (result,):
+        if isinstance(output, Tensor) and output.is_meta:
+            entry = mode.ledger.record(output, op._opname, mode.noise())
+            if torch.Tag.inplace_view not in op.tags or op.overloadpacket is aten.resize_:
+                entry.value = mode.noise(False, 0, 0)
+    return result

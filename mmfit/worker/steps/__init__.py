@@ -1,0 +1,1 @@
+"""One training or validation step of a real model, as each generation runs it."""

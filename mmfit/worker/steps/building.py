@@ -1,0 +1,85 @@
+"""Build a config's model quickly, with no weights loaded or downloaded."""
+
+from __future__ import annotations
+
+import copy
+import importlib
+import logging
+from contextlib import ExitStack, contextmanager
+from typing import Any, Callable, Iterator
+from unittest import mock
+
+import torch
+from torch import Tensor, nn
+
+from mmfit.job import Generation
+from mmfit.tree import walk
+from mmfit.worker.hollow.device import LARGEST_REAL_WEIGHT, seed_everything
+
+_MMCV1_BUILDERS = {
+    'mmdet': 'build_detector',
+    'mmseg': 'build_segmentor',
+    'mmcls': 'build_classifier',
+}
+
+
+def build_model(cfg: Any, package: str, generation: Generation) -> nn.Module:
+    """The model on the CPU. Large weights hold no meaningful values."""
+    description = copy.deepcopy(cfg.model)
+    for _, node in walk(description):
+        if node.get('pretrained') is True:  # timm and torchvision wrappers download at once
+            node['pretrained'] = False
+        if node.get('type') == 'MMSyncBN':  # needs a process group, and saves the same tensors
+            node.update(type='SyncBN')
+            node.pop('stats_mode', None)
+    seed_everything()
+    with quiet_logs(), _without_weights(generation):
+        if generation == 'mmcv1':
+            build = getattr(importlib.import_module(f'{package}.models'), _MMCV1_BUILDERS[package])
+            outer = {key: cfg.get(key) for key in ('train_cfg', 'test_cfg') if package != 'mmcls'}
+            return build(description, **outer)
+
+        from mmengine.registry import MODELS
+
+        if cfg.get('data_preprocessor') is not None:
+            description.setdefault('data_preprocessor', copy.deepcopy(cfg.data_preprocessor))
+        return MODELS.build(description)
+
+
+@contextmanager
+def quiet_logs() -> Iterator[None]:
+    previous = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(previous)
+
+
+@contextmanager
+def _without_weights(generation: Generation) -> Iterator[None]:
+    library = 'mmcv' if generation == 'mmcv1' else 'mmengine'
+    loader = importlib.import_module(f'{library}.runner.checkpoint').CheckpointLoader
+    patches = [
+        mock.patch.object(loader, 'load_checkpoint', lambda *_, **__: {'state_dict': {}}),
+        mock.patch.object(Tensor, 'cuda', lambda tensor, *_, **__: tensor),
+        mock.patch.object(nn.Module, 'cuda', lambda module, *_, **__: module),
+    ]
+    for owner, name in (
+        (Tensor, 'uniform_'),
+        (Tensor, 'normal_'),
+        (Tensor, 'erfinv_'),
+        (torch.nn.init, '_no_grad_trunc_normal_'),
+    ):
+        patches.append(mock.patch.object(owner, name, _skipping_large(getattr(owner, name))))
+    with ExitStack() as stack:
+        for patch in patches:
+            stack.enter_context(patch)
+        yield
+
+
+def _skipping_large(fill: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def fill_if_small(tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        return tensor if tensor.numel() > LARGEST_REAL_WEIGHT else fill(tensor, *args, **kwargs)
+
+    return fill_if_small

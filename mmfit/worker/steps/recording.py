@@ -1,0 +1,132 @@
+"""Run one hollow step and hand back its ledger."""
+
+from __future__ import annotations
+
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any, Iterable
+from unittest import mock
+
+import torch
+from torch import Tensor, nn
+
+from mmfit.job import Settings
+from mmfit.tree import Tree, type_name
+from mmfit.worker.hollow.device import hollow_device, move_to_device
+from mmfit.worker.hollow.ledger import Ledger
+from mmfit.worker.hollow.mode import HollowMode, Platform
+from mmfit.worker.hollow.scratch import size_of
+from mmfit.worker.steps import engine, mmcv1
+from mmfit.worker.steps.crowding import crowd, score_thresholds
+from mmfit.worker.steps.observer import Observer
+
+_DDP_BUCKET_BYTES = 25 << 20
+
+
+@dataclass(frozen=True)
+class Job:
+    tree: Tree
+    cfg: Any
+    package: str
+    settings: Settings
+    platform: Platform
+    distributed: bool
+
+    @property
+    def steps(self) -> Any:
+        return mmcv1 if self.platform.generation == 'mmcv1' else engine
+
+
+def record_training(job: Job, model: nn.Module, data: Any) -> dict[str, Any]:
+    with hollow_device(job.platform, amp=job.settings.amp is not None) as mode:
+        shapes = _set_up(job, model, mode)
+        crowd(model)
+        optimizer = job.steps.build_optimizer(model, job.cfg, job.package)
+        observer = Observer(model, mode)
+        if job.distributed:
+            _allocate_buckets(mode.ledger, observer.wrapped.values())
+        for _ in filter(_is_ema_hook, job.tree.get('custom_hooks') or ()):
+            for tensor in (*model.parameters(), *model.buffers()):
+                mode.ledger.allocate(size_of(tensor), 'ema')
+        if job.steps.keeps_gradients(job.settings, observer):
+            observer.keep_gradients()
+        start = _begin_step(mode)
+        observer.begin_forward()
+        with _statistics_from_all_ranks(job, model):
+            job.steps.train(model, optimizer, data, job.settings, observer)
+        return _result(mode, start, shapes, observer.finish())
+
+
+def record_validation(job: Job, model: nn.Module, data: Any) -> dict[str, Any]:
+    with hollow_device(job.platform, amp=job.settings.val_amp) as mode:
+        shapes = _set_up(job, model, mode)
+        model.eval()
+        mode.score_thresholds = score_thresholds(job.tree)
+        start = _begin_step(mode)
+        with torch.no_grad():
+            job.steps.validate(model, data, job.settings, job.package)
+        mode.ledger.close()
+        return _result(mode, start, shapes, {'seconds': mode.seconds})
+
+
+def _set_up(job: Job, model: nn.Module, mode: HollowMode) -> list[list[int]]:
+    """Returns a list that fills with the shapes of what the backbone is fed."""
+    move_to_device(model, mode)
+    job.steps.prepare(model, job.cfg, job.settings)
+    shapes: list[list[int]] = []
+
+    def note_input(module: nn.Module, inputs: tuple[Any, ...]) -> None:
+        if inputs and isinstance(inputs[0], Tensor) and inputs[0].dim() >= 4:
+            shapes.append(list(inputs[0].shape))
+            mode.ledger.label(inputs[0], 'inputs')
+
+    backbones = [part for name, part in model.named_modules() if name.endswith('backbone')]
+    for part in backbones or model.children():
+        part.register_forward_pre_hook(note_input)
+    return shapes
+
+
+def _begin_step(mode: HollowMode) -> int:
+    mode.ledger.settle()
+    mode.ledger.category = 'activations'
+    return len(mode.ledger.events)
+
+
+def _is_ema_hook(hook: Any) -> bool:
+    return 'EMA' in type_name(hook)
+
+
+def _allocate_buckets(ledger: Ledger, parameters: Iterable[Tensor]) -> None:
+    bucket = 0
+    for parameter in parameters:
+        bucket += size_of(parameter)
+        if bucket >= _DDP_BUCKET_BYTES:
+            ledger.allocate(bucket, 'ddp')
+            bucket = 0
+    ledger.allocate(bucket, 'ddp')
+
+
+def _statistics_from_all_ranks(job: Job, model: nn.Module) -> Any:
+    """With no process group SyncBN acts as plain BN, which refuses one value per channel."""
+    if job.distributed and any(isinstance(part, nn.SyncBatchNorm) for part in model.modules()):
+        return mock.patch.object(nn.functional, '_verify_batch_size', lambda size: None)
+    return nullcontext()
+
+
+def _result(
+    mode: HollowMode, start: int, shapes: list[list[int]], facts: dict[str, Any]
+) -> dict[str, Any]:
+    """The fields of `mmfit.memory.trace.Trace` that the step itself decides."""
+    ledger = mode.ledger
+    return {
+        'events': ledger.events,
+        'step_start': start,
+        'sizes': ledger.sizes,
+        'categories': ledger.categories,
+        'origins': [[index, *origin] for index, origin in ledger.origins.items()],
+        'convolutions': [[index, *call] for index, call in ledger.convolutions.items()],
+        'used_blas': mode.used_blas,
+        'input_shape': max(shapes, key=lambda shape: torch.Size(shape).numel(), default=[]),
+        'facts': {**facts, 'amp_hazards': list(mode.amp_hazards)},
+        'warnings': list(mode.warnings),
+    }

@@ -1,0 +1,74 @@
+"""The `trace` question: the allocations of one phase's worst batches."""
+
+from __future__ import annotations
+
+import functools
+import gc
+import warnings
+from typing import Any, Sequence
+
+from mmfit.job import DataFacts, Generation, Phase, Settings
+from mmfit.tree import Tree
+from mmfit.worker.framework import activate, import_package
+from mmfit.worker.steps.failures import explained
+
+
+def trace(
+    tree: Tree,
+    package: str,
+    generation: Generation,
+    imports: Sequence[str],
+    phase: Phase,
+    facts: dict[str, Any],
+    settings: dict[str, Any],
+    torch_version: tuple[int, int],
+    capability: tuple[int, int],
+    distributed: bool,
+) -> list[dict[str, Any]]:
+    """One trace for each batch that could be the worst."""
+    with explained(f'import {package}'):
+        _import_once(package, generation)
+        activation = activate(tree, package, generation, imports)
+
+    from mmfit.worker.batches import largest_augments, worst_batches
+    from mmfit.worker.hollow.mode import Platform
+    from mmfit.worker.steps.building import build_model, quiet_logs
+    from mmfit.worker.steps.recording import Job, record_training, record_validation
+
+    platform = Platform(torch_version, capability, generation)
+    job = Job(tree, activation.cfg, package, Settings(**settings), platform, distributed)
+    training = phase == 'train'
+    size = job.settings.train_batch if training else job.settings.val_batch or 1
+    record, name = (record_training, 'training') if training else (record_validation, 'validation')
+
+    def build() -> Any:
+        with explained('build the model', activation.warnings):
+            return build_model(job.cfg, package, generation)
+
+    traces = []
+    with quiet_logs(), warnings.catch_warnings():
+        warnings.simplefilter('ignore')
+        model = build()  # first, because a fault in the model matters more than one in the data
+        with explained(f'run the {name} pipeline', activation.warnings):
+            batches = worst_batches(job.cfg, package, generation, phase, DataFacts(**facts), size)
+        for number, batch in enumerate(batches):
+            model = build() if number else model
+            with explained(f'run a {name} step', activation.warnings), largest_augments(model):
+                recorded = record(job, model, batch.data)
+            recorded['warnings'] += [*activation.warnings, *batch.warnings]
+            recorded['assumptions'] = list(batch.assumptions)
+            traces.append(
+                {**recorded, 'sample_bytes': batch.sample_bytes, 'varying': batch.varying}
+            )
+    return traces
+
+
+@functools.lru_cache(maxsize=None)
+def _import_once(package: str, generation: Generation) -> None:
+    """Imports make a million objects that never die. Scanning them would only cost time."""
+    gc.disable()
+    try:
+        import_package(package, generation)
+    finally:
+        gc.freeze()
+        gc.enable()
