@@ -10,9 +10,10 @@ from mmfit.arguments import make_target, make_workload
 from mmfit.cli import options
 from mmfit.cli.output import print_json, working
 from mmfit.cli.page_file import page_path, write_page
-from mmfit.memory.cards import common_cards, suggested_cards
+from mmfit.memory.cards import common_cards
 from mmfit.report.batch_curve import trace_batches
 from mmfit.report.document import estimate_document
+from mmfit.report.other_cards import suggested_cards
 from mmfit.report.page import estimate_page
 from mmfit.results import Estimate
 
@@ -54,6 +55,6 @@ def estimate(config: str, html: str | None, force: bool, as_json: bool, **given:
 
 def _next_command(config: str, result: Estimate) -> str:
     if result.target.card is None:
-        card = (*suggested_cards(result.required_mib), common_cards()[-1])[0]
+        card = (*suggested_cards(result), common_cards()[-1])[0]
         return options.command_line('fit', config, gpu=card.key, force=False)
     return options.command_line('check' if result.fits else 'fit', config, force=False)

@@ -14,9 +14,9 @@ from mmfit.cli import options
 from mmfit.cli.output import print_json, working
 from mmfit.cli.page_file import page_path, write_page
 from mmfit.levers import LEVER_NAMES
-from mmfit.memory.cards import suggested_cards
 from mmfit.report.batch_curve import trace_batches
 from mmfit.report.document import fit_document
+from mmfit.report.other_cards import suggested_cards
 from mmfit.report.page import fit_page
 from mmfit.results import FitResult
 
@@ -76,7 +76,7 @@ def _next_command(config: str, result: FitResult) -> str:
     if result.fits:
         unwritten = result.text and not result.output
         return options.command_line('fit', config, dry_run=False) if unwritten else result.launch
-    larger = suggested_cards(result.after.required_mib)
+    larger = suggested_cards(result.after)
     if 'host' in result.after.overflows or not larger:
         return ''
     return options.command_line('fit', config, gpu=larger[0].key, memory=None)

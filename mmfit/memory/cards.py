@@ -71,21 +71,9 @@ def find_card(name: str) -> Card:
     )
 
 
-def cards_with(required_mib: int) -> tuple[Card, ...]:
-    """The cards that are large enough, smallest first."""
-    enough = (card for card in all_cards() if card.memory_mib >= required_mib)
-    return tuple(sorted(enough, key=lambda card: card.memory_mib))
-
-
 def common_cards() -> tuple[Card, ...]:
     """The cards whose usable memory is known from logs, smallest first."""
     return tuple(sorted((each.card for each in _logged()), key=lambda card: card.memory_mib))
-
-
-def suggested_cards(required_mib: int) -> tuple[Card, ...]:
-    """A few of the smallest cards that are large enough, common ones where any is."""
-    enough = cards_with(required_mib)
-    return (tuple(card for card in common_cards() if card in enough) or enough)[:3]
 
 
 def local_card() -> Card | None:

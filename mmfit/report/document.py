@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import Any
 
-from mmfit.memory.cards import cards_with
 from mmfit.report import SCHEMA
+from mmfit.report.other_cards import cards_that_hold
 from mmfit.results import Estimate, FitResult, PhaseEstimate
 
 
@@ -54,7 +54,7 @@ def fit_document(result: FitResult) -> dict[str, Any]:
             for change in result.changes
         ],
         'rejected': [asdict(rejection) for rejection in result.rejected],
-        'cards': [card.key for card in cards_with(result.after.required_mib)],
+        'cards': [card.key for card in cards_that_hold(result.after)],
         'recipe': result.recipe,
         'launch': result.launch,
         'text': result.text,

@@ -6,12 +6,13 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, tostring
 
 from mmfit.job import LoadedConfig
-from mmfit.memory.cards import cards_with, common_cards
+from mmfit.memory.cards import common_cards
 from mmfit.report import wording
 from mmfit.report.batch_curve import BatchCurve
 from mmfit.report.charts import batch_chart, step_chart
 from mmfit.report.config_diff import config_diff
 from mmfit.report.markup import Child, bullets, meter, section, table, tag
+from mmfit.report.other_cards import cards_that_hold, spare_mib
 from mmfit.results import Estimate, FitResult, PhaseEstimate
 from mmfit.units import format_mib
 
@@ -173,27 +174,26 @@ def _totals(estimate: Estimate) -> Element:
 
 
 def _cards(estimate: Estimate) -> Element:
-    need = estimate.required_mib
-    enough = cards_with(need)
+    enough = cards_that_hold(estimate)
     common = common_cards()
     tiles = (
         tag(
             'li',
             _TONES[card in enough],
             tag('b', '', card.name),
-            tag('span', '', f'{format_mib(card.memory_mib)}, {_room(card.memory_mib - need)}'),
+            tag('span', '', f'{format_mib(card.memory_mib)}, {_room(spare_mib(estimate, card))}'),
         )
         for card in common
     )
     others = ', '.join(card.key for card in enough if card not in common) or 'none'
     return section(
-        f'Which cards hold {format_mib(need)}',
+        'Which cards fit',
         tag('ul', 'cards', *tiles),
         tag('p', 'quiet', f'Others that are large enough: {others}.'),
-        tag('p', 'quiet', 'Overheads differ by card, so confirm a close one with --gpu.'),
+        tag('p', 'quiet', 'Workspaces differ by card, so confirm a close one with --gpu.'),
         css='wide',
     )
 
 
-def _room(spare_mib: int) -> str:
-    return 'fits' if spare_mib >= 0 else f'{format_mib(-spare_mib)} short'
+def _room(mib: int) -> str:
+    return f'{format_mib(abs(mib))} {"spare" if mib >= 0 else "short"}'

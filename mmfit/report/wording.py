@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Iterable
 
 from mmfit.job import Card
-from mmfit.memory.cards import suggested_cards
+from mmfit.report.other_cards import suggested_cards
 from mmfit.results import Change, Estimate, FitResult, PhaseEstimate, TensorUse
 from mmfit.units import format_mib
 
@@ -33,7 +33,7 @@ def estimate_verdict(estimate: Estimate) -> Verdict:
         spare = format_mib(card.memory_mib - estimate.required_mib)
         return Verdict(True, f'Fits {card_words(card)}: needs {need}, with {spare} to spare.')
     name, phase = tightest_phase(estimate)
-    details = [f'The smallest common cards that hold it: {_cards(estimate.required_mib)}.']
+    details = [f'The smallest common cards that hold it: {_cards(estimate)}.']
     if phase is estimate.val:
         details += _largest_tensor(name, phase)
     return Verdict(None, f'Needs {need} per GPU, set by {name}.', tuple(details))
@@ -154,18 +154,14 @@ def _what_would_do(result: FitResult) -> list[str]:
         return [f'Ask for at least {format_mib(result.after.host.required_mib)} of host RAM.']
     advice = []
     if result.after.required_mib < result.before.required_mib:
-        advice.append(
-            f'With the closest plan, these would do: {_cards(result.after.required_mib)}.'
-        )
+        advice.append(f'With the closest plan, these would do: {_cards(result.after)}.')
     unchanged = result.before.required_mib
     advice.append(
-        f'Unchanged it needs {format_mib(unchanged)}; these would do: {_cards(unchanged)}.'
+        f'Unchanged it needs {format_mib(unchanged)}; these would do: {_cards(result.before)}.'
     )
     return advice
 
 
-def _cards(required_mib: int) -> str:
-    named = (
-        f'{card.key} ({format_mib(card.memory_mib)})' for card in suggested_cards(required_mib)
-    )
+def _cards(estimate: Estimate) -> str:
+    named = (f'{card.key} ({format_mib(card.memory_mib)})' for card in suggested_cards(estimate))
     return ', '.join(named) or 'no card that mmfit knows'

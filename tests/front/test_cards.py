@@ -3,7 +3,7 @@ import os
 import pytest
 
 from mmfit.errors import MMFitError
-from mmfit.memory.cards import all_cards, find_card, listings, local_card, suggested_cards
+from mmfit.memory.cards import all_cards, find_card, listings, local_card
 
 
 @pytest.mark.parametrize(
@@ -66,12 +66,6 @@ def test_derived_memory_leaves_a_wider_gap_than_logged_cards_of_that_kind():
     assert find_card('a2').memory_mib < find_card('t4').memory_mib
     for listing in listings():
         assert listing.gb * 1024 * 0.8 < listing.card.memory_mib < listing.gb * 1024
-
-
-def test_suggestions_are_large_enough_and_smallest_first():
-    assert [card.key for card in suggested_cards(14913)] == ['t4', 'v100-16gb', 'p100']
-    assert suggested_cards(100_000)[0].key == 'h200'
-    assert suggested_cards(10**6) == ()
 
 
 TWO_CARDS = (

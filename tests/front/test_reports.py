@@ -10,6 +10,7 @@ from mmfit.memory.cards import find_card
 from mmfit.report.batch_curve import BatchCurve
 from mmfit.report.config_diff import config_diff
 from mmfit.report.console import make_console
+from mmfit.report.other_cards import cards_that_hold
 from mmfit.report.page import estimate_page, fit_page
 from mmfit.report.terminal import print_estimate, print_fit
 from mmfit.results import Change, Estimate, FitResult, HostEstimate, PhaseEstimate, TensorUse
@@ -100,6 +101,14 @@ def test_when_nothing_fits_it_says_how_close_it_came_and_which_cards_would_do(ca
     assert '(1.1 GiB too much)' in out
     assert 'closest plan, these would do: v100-16gb' in out
     assert 'Unchanged it needs 39.1 GiB; these would do: a100-40gb' in out
+
+
+def test_another_card_is_judged_with_its_own_context():
+    # On torch 1.6 an Ampere card's context is far larger than the 600 MiB in this job's figure.
+    on_old_torch = job(22000, torch=(1, 6))
+    assert find_card('a10') in cards_that_hold(job(22000))
+    assert find_card('a10') not in cards_that_hold(on_old_torch)
+    assert cards_that_hold(job(10**6)) == []
 
 
 def test_a_fit_shows_savings_the_diff_and_what_changes_results(capsys):
