@@ -1,0 +1,113 @@
+"""MMFitHook for mmengine's Runner."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from mmengine.hooks import Hook
+from mmengine.registry import HOOKS
+
+from mmfit.hooks.plans import CHECKPOINT_KEY
+from mmfit.job import Phase
+
+if TYPE_CHECKING:
+    from mmfit.hooks.guard import Guard
+    from mmfit.hooks.start import Start
+
+
+@HOOKS.register_module()
+class MMFitHook(Hook):
+    """Check before the first iteration that the run fits, then watch its memory.
+
+    Args:
+        on_misfit: 'raise' stops and writes a config that fits, 'warn' goes on, and 'fit' applies
+            such a config to the live run.
+        gpu, memory: Check the estimate against this card or size instead of measuring.
+        host_memory: The machine's RAM limit, in place of the cgroup's.
+        allow: Levers that change results, which 'fit' may use all the same.
+        without: Levers never to use.
+        image_size, objects, imports: As the options of `mmfit fit`.
+        config: Only for mmcv 1.x runners, which do not hold their config.
+    """
+
+    # Ahead of the hooks that copy the config and the model, and of the logger's counter reset.
+    priority = 'HIGHEST'
+
+    def __init__(self, on_misfit: str = 'raise', **arguments: Any) -> None:
+        from mmfit.hooks.options import parse_options
+
+        self._options = parse_options({'on_misfit': on_misfit, **arguments})
+        self._guard: Guard | None = None
+        self._start: Start | None = None
+        self._stored_plan: str | None = None
+        self._phase: Phase = 'train'
+        self._batch: Any = None
+
+    def before_run(self, runner: Any) -> None:
+        from mmfit.hooks.start import Start
+
+        guard = self._guard_of(runner)
+        # Runner.val and Runner.test come here too, but only Runner.train builds both of these.
+        trains = hasattr(runner._train_loop, 'run') and not isinstance(runner.optim_wrapper, dict)
+        if trains and self._start is None:
+            self._start = Start(runner, self._options, guard)
+            self._start.before_run(caller=self)
+        for loop in (runner._train_loop, runner._val_loop):
+            # No hook is called on an exception, so the loops themselves have to be wrapped.
+            if hasattr(loop, 'run') and 'run' not in vars(loop):
+                loop.run = guard.reporting(loop.run, lambda _: (self._phase, self._batch))
+
+    def after_load_checkpoint(self, runner: Any, checkpoint: dict[str, Any]) -> None:
+        self._stored_plan = (checkpoint.get('meta') or {}).get(CHECKPOINT_KEY)
+
+    def before_save_checkpoint(self, runner: Any, checkpoint: dict[str, Any]) -> None:
+        if self._start and self._start.plan:
+            checkpoint['meta'][CHECKPOINT_KEY] = self._start.plan.dumps()
+
+    def before_train(self, runner: Any) -> None:
+        if self._start:
+            self._start.before_train(self._stored_plan)
+
+    def before_train_iter(self, runner: Any, batch_idx: int, data_batch: Any = None) -> None:
+        self._batch = data_batch
+        self._guard_of(runner).begin()
+
+    def after_train_iter(
+        self, runner: Any, batch_idx: int, data_batch: Any = None, outputs: Any = None
+    ) -> None:
+        self._batch = None
+        _publish(runner, 'train', self._guard_of(runner).end_iteration(data_batch))
+
+    def before_val(self, runner: Any) -> None:
+        self._phase = 'val'
+
+    def before_val_iter(self, runner: Any, batch_idx: int, data_batch: Any = None) -> None:
+        self._batch = data_batch
+        self._guard_of(runner).begin()
+
+    def after_val_iter(
+        self, runner: Any, batch_idx: int, data_batch: Any = None, outputs: Any = None
+    ) -> None:
+        self._batch = None
+        self._guard_of(runner).end('val')
+
+    def after_val_epoch(self, runner: Any, metrics: Any = None) -> None:
+        _publish(runner, 'val', self._guard_of(runner).exchange('val'))
+
+    def after_val(self, runner: Any) -> None:
+        self._phase = 'train'
+
+    def after_train(self, runner: Any) -> None:
+        self._guard_of(runner).finish()
+
+    def _guard_of(self, runner: Any) -> Guard:
+        if self._guard is None:
+            from mmfit.hooks.guard import Guard
+
+            self._guard = Guard(self._options, runner.model, runner.logger)
+        return self._guard
+
+
+def _publish(runner: Any, phase: Phase, scalars: dict[str, int]) -> None:
+    for name, value in scalars.items():
+        runner.message_hub.update_scalar(f'{phase}/{name}', value)

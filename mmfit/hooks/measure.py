@@ -1,0 +1,97 @@
+"""Run the worst batches for real and read the peaks. The hook and tools/measure.py share this."""
+
+from __future__ import annotations
+
+import gc
+from dataclasses import dataclass
+from typing import Any, Callable, Mapping, Sequence
+
+from mmfit.config import dialect_for
+from mmfit.data import data_facts
+from mmfit.hooks import ranks
+from mmfit.hooks.device import CudaMemory
+from mmfit.hooks.oom import exhausted
+from mmfit.hooks.state import kept_rng, sandbox
+from mmfit.hooks.steps import Steps
+from mmfit.job import LoadedConfig, Phase, Settings, Workload
+
+
+@dataclass(frozen=True)
+class Measurement:
+    allocated_mib: int  # after running out of memory, only how far the step got
+    out_of_memory: bool = False
+
+
+def measure_config(
+    config: LoadedConfig,
+    workload: Workload,
+    steps: Steps,
+    memory: CudaMemory,
+    *,
+    validates: bool = True,
+    withhold_mib: int = 0,
+) -> dict[Phase, Measurement]:
+    """Each phase's peak on the worst batches of `config`, which `steps` was built from."""
+    from mmfit.config.native import to_native
+    from mmfit.worker.batches import worst_batches
+
+    settings = dialect_for(config).settings()
+    sizes: dict[Phase, int] = {'train': settings.train_batch}
+    if validates and settings.val_batch:
+        sizes['val'] = settings.val_batch
+    batches = {}
+    with kept_rng(), ranks.alone():
+        for phase, size in sizes.items():
+            cfg = to_native(config.tree, config.generation)
+            facts = data_facts(config, phase, workload)
+            worst = worst_batches(cfg, config.package, config.generation, phase, facts, size)
+            batches[phase] = [batch.data for batch in worst]
+    return measure(steps, batches, settings, memory, withhold_mib)
+
+
+def measure(
+    steps: Steps,
+    batches: Mapping[Phase, Sequence[Any]],
+    settings: Settings,
+    memory: CudaMemory,
+    withhold_mib: int = 0,
+) -> dict[Phase, Measurement]:
+    """Model, optimizer and RNG end as they began. The steps must do without `withhold_mib`."""
+    from mmfit.worker.batches import largest_augments
+
+    found = {}
+    try:
+        with sandbox(*steps.state), ranks.alone(), largest_augments(steps.model):
+            # Validation follows training in the same sandbox, so it meets the optimizer's state.
+            for phase, worst in batches.items():
+                step = steps.train if phase == 'train' else steps.val
+                tries = [_try(step, data, settings, memory, withhold_mib) for data in worst]
+                found[phase] = max(tries, key=lambda one: (one.out_of_memory, one.allocated_mib))
+    finally:
+        gc.collect()
+        memory.start_afresh()  # mmcv's logger never resets the peak, so ours would stay in its log
+    return found
+
+
+def _try(
+    step: Callable[[Any, Settings], None],
+    data: Any,
+    settings: Settings,
+    memory: CudaMemory,
+    withhold_mib: int,
+) -> Measurement:
+    gc.collect()
+    memory.start_afresh()
+    ballast = None
+    try:
+        ballast = memory.occupy(withhold_mib)
+        step(data, settings)  # makes the optimizer's state, and lets cuDNN try its algorithms
+        memory.start_afresh()
+        step(data, settings)
+        ran_out = False
+    except RuntimeError as error:
+        if exhausted(error) != 'gpu':
+            raise
+        ran_out = True
+    _, peak = memory.read()
+    return Measurement(round(peak - (0 if ballast is None else withhold_mib)), ran_out)

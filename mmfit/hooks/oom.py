@@ -1,0 +1,75 @@
+"""Recognise an out-of-memory error, and say what was in the batch that met it."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from typing import Any, Iterator, Mapping, Sequence
+
+_HOST = re.compile(
+    r'DefaultCPUAllocator|DataLoader worker .* (killed by signal: (Killed|Bus error))|bad_alloc'
+)
+_GPU = re.compile(r'out of memory|CU(BLAS|DNN|SOLVER)_STATUS_ALLOC_FAILED', re.IGNORECASE)
+_MOST_LISTED = 16
+
+
+def exhausted(error: BaseException) -> str | None:
+    """Which memory ran out, 'gpu' or 'host', or None for any other error."""
+    if isinstance(error, MemoryError):
+        return 'host'
+    if not isinstance(error, RuntimeError):
+        return None
+    if _HOST.search(str(error)):
+        return 'host'
+    return 'gpu' if _GPU.search(str(error)) else None
+
+
+def describe_batch(batch: Any) -> list[str]:
+    """Lines with the shapes, object counts and files in a batch of either generation."""
+    shapes: Counter[str] = Counter()
+    objects, files, sizes = [], [], []
+    for key, value in _leaves(batch, ''):
+        if key in ('inputs', 'img', '') and hasattr(value, 'shape'):
+            shapes['x'.join(map(str, value.shape))] += 1
+        elif key in ('gt_instances', 'gt_bboxes'):
+            objects.append(str(len(value)))
+        elif key in ('img_path', 'filename') and value:
+            files.append(str(value))
+        elif key == 'ori_shape':
+            sizes.append(value)
+    facts = {
+        'shapes': [f'{n} of {shape}' if n > 1 else shape for shape, n in shapes.items()],
+        'objects per image': objects,
+        'largest file': [f'{w}x{h}' for h, w, *_ in sorted(sizes, key=lambda s: s[0] * s[1])[-1:]],
+        'files': files,
+    }
+    return [f'{name}: {_listed(values)}' for name, values in facts.items() if values]
+
+
+def _listed(values: Sequence[str]) -> str:
+    more = len(values) - _MOST_LISTED
+    return ', '.join(values[:_MOST_LISTED]) + (f' and {more} more' if more > 0 else '')
+
+
+def _leaves(value: Any, key: str) -> Iterator[tuple[str, Any]]:
+    if type(value).__name__ == 'DataContainer':
+        yield from _leaves(value.data, key)
+    elif isinstance(value, Mapping):
+        for name, item in value.items():
+            # Semi-supervised batches hold one input per branch under `inputs`.
+            yield from _leaves(item, key if key == 'inputs' else name)
+    elif isinstance(value, (list, tuple)) and not _is_size(value):
+        for item in value:
+            yield from _leaves(item, key)
+    elif hasattr(value, 'metainfo') and key != 'gt_instances':
+        yield from _leaves({**value.metainfo, **dict(value.items())}, key)
+    else:
+        yield key, value
+
+
+def _is_size(value: Sequence[Any]) -> bool:
+    return (
+        len(value) >= 2
+        and not any(hasattr(side, '__len__') for side in value[:2])
+        and all(hasattr(side, '__index__') for side in value)
+    )

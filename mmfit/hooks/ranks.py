@@ -1,0 +1,83 @@
+"""Talking to the other ranks, and working without them."""
+
+from __future__ import annotations
+
+from contextlib import contextmanager
+from typing import Any, Callable, Iterator, TypeVar
+
+import torch.distributed as dist
+
+T = TypeVar('T')
+
+
+def world_size() -> int:
+    return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+
+
+def rank() -> int:
+    return dist.get_rank() if world_size() > 1 else 0
+
+
+def gather(value: T) -> list[T]:
+    """Every rank's value. All ranks must get here, so never call it from code that may fail."""
+    values = [value] * world_size()
+    if len(values) > 1:
+        dist.all_gather_object(values, value)
+    return values
+
+
+@contextmanager
+def alone() -> Iterator[None]:
+    """Answer collectives on the spot, as if every rank held what this one holds.
+
+    SyncBN and loss normalisers then allocate what they do in training, yet a rank that runs out
+    of memory halfway through a step leaves nobody waiting.
+    """
+    real = {name: getattr(dist, name) for name in _LOCAL if hasattr(dist, name)}
+    try:
+        for name in real:
+            setattr(dist, name, _LOCAL[name])
+        yield
+    finally:
+        for name, function in real.items():
+            setattr(dist, name, function)
+
+
+class _Finished:
+    """What a collective called with `async_op=True` returns."""
+
+    def wait(self, *_: Any) -> bool:
+        return True
+
+
+def _keep(*_: Any, **__: Any) -> _Finished:
+    return _Finished()
+
+
+def _all_gather(tensor_list: Any, tensor: Any, *_: Any, **__: Any) -> _Finished:
+    for output in tensor_list:
+        output.detach().copy_(tensor.detach())
+    return _Finished()
+
+
+def _all_gather_flat(output_tensor: Any, input_tensor: Any, *_: Any, **__: Any) -> _Finished:
+    output_tensor.detach().view(-1, input_tensor.numel()).copy_(input_tensor.detach().flatten())
+    return _Finished()
+
+
+def _all_gather_object(object_list: list[Any], obj: Any, *_: Any, **__: Any) -> None:
+    object_list[:] = [obj] * len(object_list)
+
+
+_LOCAL: dict[str, Callable[..., Any]] = {
+    'all_reduce': _keep,
+    'reduce': _keep,
+    'broadcast': _keep,
+    'broadcast_object_list': _keep,
+    'barrier': _keep,
+    'all_gather': _all_gather,
+    'all_gather_into_tensor': _all_gather_flat,
+    'all_gather_single': _all_gather_flat,
+    '_all_gather_base': _all_gather_flat,
+    'all_gather_object': _all_gather_object,
+}

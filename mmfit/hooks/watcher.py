@@ -1,0 +1,174 @@
+"""Follow memory while training runs, without ever resetting the counter that the logger reads."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Callable, Mapping, Sequence
+
+from mmfit.hooks import host
+from mmfit.hooks.device import CudaMemory
+from mmfit.hooks.oom import describe_batch
+from mmfit.hooks.trends import Floor, Imbalance, Spikes
+from mmfit.job import Phase
+from mmfit.units import format_mib
+
+ROUND = 50  # iterations between two exchanges among the ranks
+NEARLY_FULL = 0.9
+
+PHASE_NAMES = {'train': 'training', 'val': 'validation'}
+
+
+@dataclass(frozen=True)
+class Peak:
+    mib: float
+    exact: bool = True  # False while the counter still shows an earlier, higher peak
+
+
+@dataclass(frozen=True)
+class Report:
+    """What one rank tells the others."""
+
+    peaks: Mapping[Phase, Peak]
+    level: float  # what an ordinary iteration of this round reached
+    findings: Mapping[str, str]  # kind -> warning
+
+
+class Watcher:
+    """One rank's readings."""
+
+    def __init__(
+        self,
+        memory: CudaMemory | None,
+        name: str,
+        command: Callable[[Phase | None], str],
+        skip_first: bool = False,
+    ) -> None:
+        self._memory = memory
+        self._name = name
+        self._command = command
+        # cudnn_benchmark fills whatever is free for a moment, the first time that it sees a shape.
+        self._unsteady: set[Phase] = {'train', 'val'} if skip_first else set()
+        self._iteration = 0
+        self._floor = self._peak_before = self._level = 0.0
+        self._peaks: dict[Phase, Peak] = {}
+        self._findings: dict[str, str] = {}
+        self._gpu_floor = Floor(window=10, noticeable_mib=64)
+        self._host_floor = Floor(window=2, noticeable_mib=512)
+        self._spikes = Spikes()
+
+    def begin(self) -> None:
+        if self._memory:
+            self._floor, self._peak_before = self._memory.read()
+
+    def end(self, phase: Phase, batch: Any = None) -> None:
+        if not self._memory:
+            return
+        _, peak = self._memory.read()
+        # A counter that did not move says only that this step stayed below it.
+        exact = peak != self._peak_before and phase not in self._unsteady
+        self._unsteady.discard(phase)
+        known = self._peaks.get(phase)
+        if known is None or (exact, peak) > (known.exact, known.mib):
+            self._peaks[phase] = Peak(peak, exact)
+        if phase == 'train':
+            self._iteration += 1
+            self._follow_floor()
+            if exact:
+                self._follow_peak(peak, batch)
+
+    def report(self, whole_round: bool) -> Report:
+        if whole_round:
+            self._follow_host()
+        if self._memory:
+            self._compare_with_card(self._memory.capacity())
+        level = self._level or self._floor + self._spikes.usual_mib
+        self._level = 0.0 if whole_round else self._level
+        return Report(dict(self._peaks), level, dict(self._findings))
+
+    def _follow_floor(self) -> None:
+        growth = self._gpu_floor.add(self._floor)
+        if growth:
+            self._findings['leak'] = (
+                f'GPU memory leaks{self._name}: what stays allocated between iterations rose by '
+                f'{format_mib(growth.mib)} in {growth.readings} iterations. A smaller batch would '
+                'only delay the crash. Look for tensors that a model, hook or metric keeps '
+                'without .detach() or .item().'
+            )
+
+    def _follow_peak(self, peak: float, batch: Any) -> None:
+        if not self._spikes.add(self._iteration, peak - self._floor):
+            self._level = max(self._level, peak)
+        elif 'spike' not in self._findings:
+            usual = self._floor + self._spikes.usual_mib
+            self._findings['spike'] = '\n  '.join(
+                [
+                    f'A rare large batch{self._name} reached {format_mib(peak)}, against '
+                    f'{format_mib(usual)} until then. Such a jump is not a leak. To leave room '
+                    f'for the worst batch: {self._command(None)}',
+                    *describe_batch(batch),
+                ]
+            )
+
+    def _follow_host(self) -> None:
+        growth = self._host_floor.add(host.resident())
+        if growth:
+            self._findings['host-leak'] = (
+                f'Host RAM keeps growing{self._name}: by {format_mib(growth.mib)} in '
+                f'{growth.readings * ROUND} iterations. Look for a dataset, hook or metric that '
+                'keeps what it has seen. If it is in the loader workers, '
+                'persistent_workers=False frees it after each epoch.'
+            )
+
+    def _compare_with_card(self, capacity: int) -> None:
+        for phase, peak in self._peaks.items():
+            if peak.exact and peak.mib >= NEARLY_FULL * capacity:
+                self._findings.setdefault(
+                    f'{phase}-full',
+                    f'The card is nearly full{self._name}: {PHASE_NAMES[phase]} reached '
+                    f'{format_mib(peak.mib)} of the {format_mib(capacity)} free for tensors. '
+                    'A slightly larger batch would end the run. For more room: '
+                    f'{self._command(phase)}',
+                )
+
+
+class Tally:
+    """Puts the ranks' reports together, and lets each kind of warning through once."""
+
+    def __init__(self) -> None:
+        self.peaks: dict[Phase, dict[int, Peak]] = {}
+        self._imbalance = Imbalance()
+        self._told: set[str] = set()
+
+    def add(self, reports: Sequence[Report | None], whole_round: bool) -> list[str]:
+        """The new warnings. A rank whose watcher has failed reports None."""
+        findings: dict[str, str] = {}
+        for rank, report in enumerate(reports):
+            if report is not None:
+                findings = {**report.findings, **findings}
+                for phase, peak in report.peaks.items():
+                    self.peaks.setdefault(phase, {})[rank] = peak
+        if whole_round and all(reports):
+            findings.update(self._compare_ranks([report for report in reports if report]))
+        news = [text for kind, text in findings.items() if kind not in self._told]
+        self._told.update(findings)
+        return news
+
+    def scalars(self, phase: Phase) -> dict[str, int]:
+        """Names differ by phase, because backends get them without the `train/` or `val/`."""
+        peaks = {rank: round(peak.mib) for rank, peak in self.peaks.get(phase, {}).items()}
+        scalars = {f'{phase}_peak_mib': max(peaks.values())} if peaks else {}
+        if len(peaks) > 1:
+            scalars.update({f'{phase}_peak_mib_rank{rank}': mib for rank, mib in peaks.items()})
+        return scalars
+
+    def _compare_ranks(self, reports: Sequence[Report]) -> dict[str, str]:
+        found = self._imbalance.add([report.level for report in reports])
+        if found is None or 'leak' in reports[found[0]].findings:
+            return {}
+        rank, others = found
+        return {
+            'imbalance': f'Rank {rank} keeps using far more GPU memory than the others: '
+            f'{format_mib(reports[rank].level)} against {format_mib(others)}. It will run out '
+            'first. Look for work that only this rank does (visualisation, a teacher or a '
+            'checkpoint kept on its GPU), or for a sampler that gives it the large images.'
+        }
