@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from typing import Any, Iterator
 
 from mmfit.job import Generation, Phase
-from mmfit.tree import KeyPath, lookup
+from mmfit.tree import KeyPath, lookup, type_name
+
+CAP_HOOK = 'ValCapHook'
 
 
 @dataclass(frozen=True)
@@ -69,3 +71,9 @@ def pipeline_paths(tree: Any, generation: Generation, phase: Phase) -> list[KeyP
     if phase == 'train':
         paths += switch_pipelines(tree)
     return list(dict.fromkeys(paths))
+
+
+def result_cap(tree: Any) -> int | None:
+    """The longest edge at which the config has validation results post-processed, if it caps it."""
+    hooks = lookup(tree, 'custom_hooks') or ()
+    return next((hook.get('max_edge') for hook in hooks if type_name(hook) == CAP_HOOK), None)

@@ -78,7 +78,9 @@ def _adapt(node: dict[str, Any]) -> None:
         node.pop(key, None)
     # Retrying a crop for a better mix of classes takes time and gives the same size.
     node.pop('cat_max_ratio', None)
-    if name == 'LoadPanopticAnnotations':
+    if name == 'LoadAnnotations':
+        node.pop('reduce_zero_label', None)  # must agree with the dataset, and only renumbers
+    elif name == 'LoadPanopticAnnotations':
         # Same fields as from polygons and a semantic map, and no need for panopticapi.
         wanted = {'with_mask': True, 'with_seg': True, **node}
         node.update(wanted, type='LoadAnnotations')

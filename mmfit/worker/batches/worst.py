@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import Any, Sequence
 
+from mmfit.config.pipelines import result_cap
 from mmfit.job import DataFacts, Generation, Phase
 from mmfit.tree import lookup, type_name, walk
 from mmfit.worker.batches.annotations import populate
@@ -164,8 +165,13 @@ def _make(
     shapes = [image_shape(sample) for sample in made.values()]
     assumptions = [note for extremes in searched for note in extremes.assumptions]
     warnings = [note for extremes in searched for note in extremes.warnings]
+    data = collate(samples, loader_config(cfg, task), task)
+    if task.phase == 'val' and result_cap(cfg):
+        from mmfit.hooks.capped_results import capped_batch
+
+        data = capped_batch(data, result_cap(cfg) or 0)  # what the model is given by that hook
     return WorstBatch(
-        collate(samples, loader_config(cfg, task), task),
+        data,
         sample_bytes(made[plan.members[0], ordinary]),
         varying,
         tuple(dict.fromkeys(assumptions)),

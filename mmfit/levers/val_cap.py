@@ -1,0 +1,161 @@
+"""Validate at a smaller size: the network's input, and the results before they are enlarged."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from mmfit.config import dialect_for
+from mmfit.config.pipelines import CAP_HOOK, pipeline_paths, result_cap
+from mmfit.levers import sizes
+from mmfit.levers.base import Lever, Option, Situation, Unavailable
+from mmfit.results import Change
+from mmfit.tree import Edit, KeyPath, Tree, lookup, type_name, walk
+
+HOOK_MODULE = 'mmfit.hooks.val_cap'
+NOTABLE_SHARE = 0.1  # of the card; a smaller enlargement is not worth depending on mmfit for
+RESULT_STEP = 1.5  # between one cap on the results and the next
+NEEDS_MMFIT = f'The child config imports {HOOK_MODULE}, so mmfit must be installed where it runs.'
+LEGACY_LIMIT = (
+    'Validation enlarges its results to the size of the files, which no key of this generation '
+    'bounds. If that is what overflows, shrink or tile the validation images and their labels.'
+)
+
+
+def options(situation: Situation) -> list[Option]:
+    before = situation.before.val
+    if before is None:
+        raise Unavailable('The config has no validation.')
+    config = situation.config
+    largest = max(situation.estimator.data(config, 'val').image_sizes, key=math.prod)
+    enlarges = _enlargement_matters(situation, largest)
+    capping = enlarges and config.generation == 'mmengine'
+    # Results finer than the input's pixels hold no more detail.
+    input_edge = math.sqrt(math.prod(before.input_shape[-2:]) / math.prod(largest)) * max(largest)
+    current = min(max(largest), result_cap(config.tree) or max(largest))
+
+    found = []
+    if capping:
+        for edge in _result_edges(current, _rounded(input_edge)):
+            found.append(_option(_cap_results(situation, edge), '', edge, ()))
+    warnings = (LEGACY_LIMIT,) if enlarges and not capping else ()
+    for factor, edits, example in _smaller_inputs(situation):
+        inputs = f'validate and test at about {factor:.0%} of the width and height{example}'
+        edge = _rounded(input_edge * factor)
+        if capping and edge < current:
+            found.append(_option(edits + _cap_results(situation, edge), inputs, edge, ()))
+        else:
+            found.append(_option(edits, inputs, None, warnings))
+    if not found:
+        fixed = sizes.fixed_size_backbone(config.tree)
+        why = f'{fixed} is built for one input size.' if fixed else ''
+        why = why or 'The validation pipeline names no size that could be made smaller.'
+        raise Unavailable(' '.join([why, *warnings]))
+    return found
+
+
+def _option(
+    edits: tuple[Edit, ...], inputs: str, edge: int | None, warnings: tuple[str, ...]
+) -> Option:
+    results = f'post-process at up to {edge} pixels on the GPU, then enlarge on the CPU'
+    why = '; '.join(filter(None, [inputs, results if edge else ''])) + '.'
+    cost = 'metrics may drop' if inputs else 'mask edges move slightly; validation takes longer'
+    change = Change('val-cap', edits, why, changes_results=True, cost=cost)
+    return Option(change, warnings, notes=(NEEDS_MMFIT,) if edge else ())
+
+
+def _rounded(edge: float) -> int:
+    return 32 * max(1, math.ceil(edge / 32))
+
+
+def _result_edges(current: int, least: int) -> list[int]:
+    edges: list[int] = []
+    while least * RESULT_STEP ** len(edges) * 1.1 < current:
+        edges.append(_rounded(least * RESULT_STEP ** len(edges)))
+    return edges[::-1]
+
+
+def _enlargement_matters(situation: Situation, largest: tuple[int, int]) -> bool:
+    """Whether validation overflows, with a notable part of it at the size of the files."""
+    before, card = situation.before, situation.before.target.card
+    if before.val is None or card is None or 'val' not in before.overflows:
+        return False
+    if situation.config.package not in ('mmdet', 'mmseg'):
+        return False
+    width, height = largest
+    # The trace sees any model's enlargement, but only if it is at the peak.
+    traced = sum(use.mib for use in before.val.tensors if use.shape[-2:] == (height, width))
+    traced *= before.val.input_shape[-2:] != (height, width)
+    declared = _planes(situation.config.tree, situation.config.package) * width * height * 4 / 2**20
+    return max(traced, declared) > NOTABLE_SHARE * card.memory_mib
+
+
+def _planes(tree: Tree, package: str) -> int:
+    """How many full-size float planes the stock heads make for one image."""
+    nodes = [node for path, node in walk(tree['model']) if 'rpn' not in str(path)]
+    makes_masks = any(node.get('mask_head') or 'Ins' in type_name(node) for node in nodes)
+    if package == 'mmseg':
+        keys: tuple[str, ...] = ('num_classes',)
+    elif makes_masks or tree['model'].get('panoptic_fusion_head'):
+        keys = ('num_queries', 'max_per_img')
+    else:
+        return 0
+    counts = [node.get(key) for node in nodes for key in keys]
+    return max((count for count in counts if isinstance(count, int)), default=0)
+
+
+def _cap_results(situation: Situation, edge: int) -> tuple[Edit, ...]:
+    dialect = dialect_for(situation.config)
+    hook = {'type': dialect.component(HOOK_MODULE, CAP_HOOK), 'max_edge': edge}
+    others = [h for h in dialect.tree.get('custom_hooks') or () if type_name(h) != CAP_HOOK]
+    return (*dialect.add_import(HOOK_MODULE), Edit(('custom_hooks',), [*others, hook]))
+
+
+def _smaller_inputs(situation: Situation) -> list[tuple[float, tuple[Edit, ...], str]]:
+    config = situation.config
+    tree = config.tree
+    if sizes.fixed_size_backbone(tree):
+        return []
+    paths = pipeline_paths(tree, config.generation, 'val')
+    old = [lookup(tree, *path) for path in paths]
+    dense = config.generation == 'mmengine' and config.package in ('mmdet', 'mmseg')
+    found: list[tuple[float, tuple[Edit, ...], str]] = []
+    for shrink in sizes.shrinks(tree, paths):
+        new = shrink.steps(old)
+        example = sizes.describe(old[:1], new[:1])
+        if dense:
+            new = [_labels_after_resize(_resizing(each, shrink.factor)) for each in new]
+        values: dict[KeyPath, Any] = dict(zip(paths, new))
+        padding = ('model', 'data_preprocessor', 'test_cfg', 'size')
+        values[padding] = shrink.sizes(lookup(tree, *padding))
+        edits = sizes.changed(tree, values)
+        shrunk = any(edit.path in paths[:1] for edit in edits)
+        if shrunk and not (found and edits == found[-1][1]):
+            found.append((shrink.factor, edits, f' ({example})' if example else ''))
+    return found
+
+
+def _resizes(step: Any) -> bool:
+    names = [type_name(node) for _, node in walk(step)]
+    return any('Resize' in name and name != 'ResizeToMultiple' for name in names)
+
+
+def _resizing(pipeline: Any, factor: float) -> list[Any]:
+    """A pipeline that feeds files at their own size gets a resize after its loader."""
+    steps = list(pipeline)
+    plain = not any(map(_resizes, steps)) and not sizes.pixel_sizes(steps)
+    if plain and type_name(steps[0]).startswith('Load'):
+        steps.insert(1, {'type': 'Resize', 'scale_factor': factor, 'keep_ratio': True})
+    return steps
+
+
+def _labels_after_resize(steps: list[Any]) -> list[Any]:
+    """Metrics compare at the size of the file, so labels must not be resized with the image."""
+    last = max((index for index, step in enumerate(steps) if _resizes(step)), default=0)
+    if steps[last].get('transforms'):  # a wrapper that also packs the labels
+        return steps
+    early = [step for step in steps[:last] if type_name(step).endswith('Annotations')]
+    return [*(step for step in steps[: last + 1] if step not in early), *early, *steps[last + 1 :]]
+
+
+LEVER = Lever('val-cap', 'val', options)
