@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Callable, Literal, Sequence
 
+from mmfit.errors import MMFitError
 from mmfit.job import LoadedConfig
 from mmfit.results import Change, Estimate
 
@@ -64,3 +65,11 @@ class Lever:
     # rather than return nothing. It is called often: keep it cheap and deterministic.
     options: Callable[[Situation], Sequence[Option]]
     once: bool = False  # no other lever bears on the options: ask once, on the user's own config
+
+
+def as_sentence(clause: str) -> str:
+    return clause[:1].upper() + clause[1:].rstrip('.') + '.'
+
+
+def cannot_force(lever: str, why: str) -> MMFitError:
+    return MMFitError(f'--with {lever} cannot be applied. {why}', f'Drop --with {lever}.')

@@ -14,6 +14,7 @@ from mmfit import errors
 from mmfit.worker import protocol
 
 QUESTIONS = {
+    'freeze_depths': 'mmfit.worker.switches:freeze_depths',
     'load': 'mmfit.worker.loading:load',
     'load_natively': 'mmfit.worker.loading:load_natively',
     'switches': 'mmfit.worker.switches:switches',

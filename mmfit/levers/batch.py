@@ -1,0 +1,121 @@
+"""The batch per GPU, with the accumulation and lr that keep the recipe at that batch."""
+
+from __future__ import annotations
+
+import math
+
+from mmfit.config import dialect_for
+from mmfit.config.rebatch import Rebatch, allowed_batches, rebatch
+from mmfit.config.recipe import find_recipe
+from mmfit.errors import MMFitError
+from mmfit.levers.base import Option, Situation, as_sentence, cannot_force
+from mmfit.results import FitOptions, StepFacts
+
+_SMALL_FOR_BATCH_NORM = 4
+_INEXACT_TOTAL = 3  # missing the recipe's total is as bad as a BatchNorm batch this much smaller
+
+
+class Batches:
+    """`sizes` holds the batches that a plan may use, the least harmful first."""
+
+    def __init__(self, situation: Situation, wishes: FitOptions) -> None:
+        self._situation = situation
+        self._wishes = wishes
+        self._facts = situation.before.train.facts
+        self._gpus = situation.before.target.gpus
+        self._dialect = dialect_for(situation.config)
+        self._rebatched: dict[int, Rebatch] = {}
+        self._steps = self._dialect.settings().accumulation
+        # Forcing lr asks for it in the place of accumulation.
+        replaced = 'lr' in wishes.forced and 'accumulate' not in wishes.forced
+        self._may_accumulate = 'accumulate' not in wishes.forbidden and not replaced
+        self._accumulates = self._may_accumulate and not self._dialect.accumulation_refusal()
+        self.original = self._dialect.settings().train_batch
+        self.recipe = find_recipe(situation.config, self._gpus, wishes.base_batch)
+        self.sizes = sorted(self._forced(self._allowed()), key=lambda it: (self.harm(it), -it))
+
+    def options(self, batch: int) -> list[Option]:
+        return [Option(change) for change in self._rebatch(batch).changes]
+
+    def harm(self, batch: int) -> tuple[float, ...]:
+        """Lower is better. Batches that tie differ only in training time."""
+        total = self.recipe.total_batch
+        remixed = not self._dialect.keeps_source_mix(batch)
+        if not self._accumulates:
+            return remixed, abs(math.log(self._gpus * batch * self._steps / total))
+        inexact = total % (self._gpus * batch) != 0
+        if self._facts.live_batch_norms:
+            return remixed, -batch / (_INEXACT_TOTAL if inexact else 1)
+        return remixed, inexact
+
+    def warnings(self, batch: int, facts: StepFacts) -> list[str]:
+        warnings = list(self._rebatch(batch).warnings)
+        if facts.live_batch_norms and batch < min(self.original, _SMALL_FOR_BATCH_NORM):
+            warnings.append(
+                f'BatchNorm sees only {batch} per GPU, where it saw {self.original}. Accumulation '
+                'does not restore its statistics, so accuracy may drop.'
+            )
+        return warnings
+
+    def why_not_smaller(self) -> str:
+        """Why no plan could have a smaller batch, or '' where one could."""
+        if 'batch' in self._wishes.forbidden:
+            return 'Forbidden by --without batch.'
+        if self._wishes.batch is not None:
+            return 'Set by --batch.'
+        if self.original == 1:
+            return 'The batch is already 1.'
+        refusal = '' if min(self.sizes) < self.original else self._refusal(self.original - 1)
+        return as_sentence(refusal) if refusal else ''
+
+    def _allowed(self) -> set[int]:
+        exact = self._wishes.batch
+        if exact is not None:
+            if exact != self.original and self._refusal(exact):
+                raise MMFitError(
+                    f'This config cannot train at batch {exact}: {self._refusal(exact)}.',
+                    'Choose a larger --batch.',
+                )
+            return {exact}
+        if 'batch' in self._wishes.forbidden:
+            return {self.original}
+        usable = [size for size in range(1, self.original) if not self._refusal(size)]
+        dividing = {size for size in usable if self.recipe.total_batch % (self._gpus * size) == 0}
+        dividing &= set(allowed_batches(self._situation.config, self.recipe, self._gpus))
+        halved = {math.ceil(self.original / 2**n) for n in range(self.original.bit_length())}
+        return {self.original, *dividing, *halved.intersection(usable), *usable[:1]}
+
+    def _forced(self, sizes: set[int]) -> set[int]:
+        """Of `sizes`, those at which the forced levers have something to do."""
+        if self._wishes.batch is not None:
+            return sizes
+        if 'batch' in self._wishes.forced:
+            sizes = sizes - {self.original}
+            if not sizes:
+                raise cannot_force('batch', as_sentence(self._refusal(self.original - 1)))
+        if 'accumulate' in self._wishes.forced and self._steps == 1:
+            sizes = {size for size in sizes if 2 * self._gpus * size <= self.recipe.total_batch}
+            if not sizes or not self._accumulates:
+                why = self._dialect.accumulation_refusal() or 'the batch cannot be made smaller'
+                raise cannot_force('accumulate', as_sentence(why))
+        return sizes
+
+    def _refusal(self, batch: int) -> str:
+        if batch == 1 and self._facts.pooled_batch_norms:
+            layer = self._facts.pooled_batch_norms[0]
+            return f'the BatchNorm at {layer} follows global pooling and needs two samples'
+        return self._dialect.batch_refusal(batch)
+
+    def _rebatch(self, batch: int) -> Rebatch:
+        if batch not in self._rebatched:
+            config = self._situation.config
+            self._rebatched[batch] = rebatch(
+                config,
+                self.recipe,
+                self._gpus,
+                batch,
+                accumulate=self._may_accumulate,
+                scale_lr='lr' not in self._wishes.forbidden,
+                images=self._situation.estimator.data(config, 'train').images,
+            )
+        return self._rebatched[batch]

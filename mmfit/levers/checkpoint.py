@@ -1,0 +1,78 @@
+"""Recompute activations in the backward pass instead of keeping them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mmfit.config import dialect_for
+from mmfit.levers.base import AlreadyApplied, Lever, Option, Situation, Unavailable
+from mmfit.results import Change
+from mmfit.tree import Edit
+
+
+def options(situation: Situation) -> list[Option]:
+    """The backbone alone, then every part that can be checkpointed."""
+    dialect = dialect_for(situation.config)
+    # Wrapping modules by name is the fallback for parts without a key, where the runner has it.
+    can_wrap = bool(dialect.checkpoint_modules(['backbone']))
+    found = situation.ask(
+        'switches',
+        probe_shape=situation.before.train.input_shape if can_wrap else None,
+        wrapped=dialect.checkpointed_modules(),
+    )
+    switches = [switch for switch in found['switches'] if not switch['on']]
+    blocks = found['blocks']
+    if not switches and not blocks:
+        if found['switches'] or dialect.checkpointed_modules():
+            raise AlreadyApplied('Every part that can be checkpointed already is.')
+        raise Unavailable(
+            'No trainable part of this model has a checkpointing key, and '
+            + ('none of its blocks can be wrapped safely.' if can_wrap else 'its runner has none.')
+        )
+    if situation.before.target.gpus > 1 and dialect.settings().find_unused_parameters:
+        raise Unavailable(
+            'DDP cannot combine checkpointing with find_unused_parameters, which the config sets.'
+        )
+
+    in_backbone = (
+        [switch for switch in switches if 'backbone' in switch['path']],
+        [block for block in blocks if block.startswith('backbone.')],
+    )
+    everywhere = (switches, blocks)
+    grades = [in_backbone] if any(in_backbone) and in_backbone != everywhere else []
+    return [_option(situation, *grade) for grade in (*grades, everywhere)]
+
+
+def _option(situation: Situation, switches: list[dict[str, Any]], blocks: list[str]) -> Option:
+    edits = tuple(Edit(('model', *each['path'], each['key']), each['value']) for each in switches)
+    parts = [_part(switch['path']) for switch in switches]
+    warnings = [
+        f'{edit.key} needs fairscale where you train: pip install fairscale'
+        for edit, switch in zip(edits, switches)
+        if switch['fairscale']
+    ]
+    needs = ' Needs fairscale.' if warnings else ''
+    if blocks:
+        edits += dialect_for(situation.config).checkpoint_modules(blocks)
+        parts += [block.partition('.')[0] for block in blocks]
+        needs += ' Needs mmengine 0.9 or later.'
+        warnings.append(
+            'Checkpointing by module name needs mmengine 0.9.0 or later; older versions ignore it. '
+            'Fit again if you freeze more of the model: a wrapped block that follows a frozen '
+            'one gets no gradient.'
+        )
+    where = _listed(list(dict.fromkeys(parts)))
+    why = f'recompute the activations of the {where} in the backward pass.{needs}'
+    return Option(Change('checkpoint', edits, why), tuple(warnings))
+
+
+def _part(path: list[str | int]) -> str:
+    names = [key for key in path if isinstance(key, str)]
+    return 'backbone' if 'backbone' in names else names[-1].replace('_', ' ') if names else 'model'
+
+
+def _listed(names: list[str]) -> str:
+    return ' and '.join(filter(None, (', '.join(names[:-1]), names[-1])))
+
+
+LEVER = Lever('checkpoint', 'train', options, once=True)

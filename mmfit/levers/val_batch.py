@@ -1,0 +1,30 @@
+"""Validate fewer images at a time."""
+
+from __future__ import annotations
+
+from mmfit.config import dialect_for
+from mmfit.levers.base import AlreadyApplied, Lever, Option, Situation, Unavailable
+from mmfit.results import Change
+
+
+def options(situation: Situation) -> list[Option]:
+    dialect = dialect_for(situation.config)
+    now = dialect.settings().val_batch
+    if now is None:
+        raise Unavailable('The config has no validation.')
+    if now == 1:
+        raise AlreadyApplied('Validation already takes one image at a time.')
+    return [
+        Option(
+            Change(
+                'val-batch',
+                dialect.val_batch(batch),
+                f'{now} -> {batch} per GPU in validation.',
+                cost='validation takes longer',
+            )
+        )
+        for batch in (now >> halvings for halvings in range(1, now.bit_length()))
+    ]
+
+
+LEVER = Lever('val-batch', 'val', options)
