@@ -1,0 +1,143 @@
+"""Diagnoses a training config of any trainer: lists its batch sizes, flags the forgotten one."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Sequence
+
+from mmfit.config import dialect_for
+from mmfit.config.difference import merged_overrides
+from mmfit.diagnose import batch_sizes
+from mmfit.diagnose.batch_sizes import Setting
+from mmfit.diagnose.finding import Diagnosis
+from mmfit.diagnose.forgotten import find_forgotten, role
+from mmfit.diagnose.limits import MOST_CONFIG_BYTES, beyond_limit
+from mmfit.diagnose.request import Request
+from mmfit.errors import MMFitError
+from mmfit.job import LoadedConfig
+from mmfit.tree import Edit
+
+if TYPE_CHECKING:
+    from mmfit.stacks import Workers
+
+SUFFIXES = ('.py', '.yaml', '.yml', '.json', '.toml', '.ini', '.cfg', '.gin')
+
+_OPENMMLAB = re.compile(r'\b(_base_|read_base|train_dataloader|(samples|imgs)_per_gpu)\b')
+_COMPANIONS = re.compile(r'\bmax_images\b')
+_MARKS = (
+    (codecs.BOM_UTF8, 'utf-8'),
+    (codecs.BOM_UTF16_LE, 'utf-16-le'),
+    (codecs.BOM_UTF16_BE, 'utf-16-be'),
+)
+
+
+class ConfigText:
+    """A file's text, which can be saved again with every other byte as it was."""
+
+    def __init__(self, content: bytes, name: str, suffix: str) -> None:
+        if len(content) > MOST_CONFIG_BYTES:
+            raise beyond_limit(name, f'is over the {MOST_CONFIG_BYTES // 2**20} MiB of a config')
+        self.name, self.suffix = name, suffix
+        marked = [(mark, encoding) for mark, encoding in _MARKS if content.startswith(mark)]
+        for mark, encoding in (*marked, (b'', 'utf-8'), (b'', 'gb18030'), (b'', 'latin-1')):
+            try:
+                self.text = content[len(mark) :].decode(encoding)
+            except UnicodeDecodeError:
+                continue
+            self._mark, self._encoding = mark, encoding
+            break
+        if not self.text.strip():
+            raise MMFitError(f'{name} is empty.', 'Pass the training config or the log.')
+        if '\0' in self.text:
+            raise MMFitError(f'{name} is a binary file.', 'Pass the training config or the log.')
+
+    def settings(self) -> list[Setting]:
+        if self.suffix == '.py':
+            found = batch_sizes.in_python(self.text, self.name)
+        elif self.suffix in ('.yaml', '.yml', '.json'):
+            # JSON may be indented with tabs, which YAML forbids.
+            text = self.text.replace('\t', ' ') if self.suffix == '.json' else self.text
+            found = batch_sizes.in_yaml(text, self.name)
+        else:
+            found = batch_sizes.in_lines(self.text)
+        return list({setting.path: setting for setting in found}.values())
+
+    def with_value(self, spans: Sequence[tuple[int, int]], value: int) -> bytes:
+        text = self.text
+        for start, end in sorted(set(spans), reverse=True):
+            text = f'{text[:start]}{value}{text[end:]}'
+        return self._mark + text.encode(self._encoding)
+
+
+def diagnose_config(source: ConfigText, request: Request, workers: Workers) -> Diagnosis:
+    settings, notes = source.settings(), []
+    loaded = None
+    if request.path and _OPENMMLAB.search(source.text):
+        try:
+            loaded = workers.load(request.path)
+        except MMFitError as error:
+            if '_base_' in source.text or 'read_base' in source.text:
+                notes.append(f'What it inherits is not listed: {error.cause}')
+    if loaded:
+        own = {(each.path, each.value): each for each in settings}
+        settings = [own.get((it.path, it.value), it) for it in batch_sizes.in_tree(loaded.tree)]
+        notes.append('`mmfit estimate` says what this config needs, and `mmfit fit` makes it fit.')
+    else:
+        notes.append('mmfit makes no estimate of memory: it runs only OpenMMLab configs.')
+    trains_on = dialect_for(loaded).settings().train_batch if loaded else None
+    cut, forgotten = find_forgotten(settings, trains_on)
+    evidence = tuple(_listed(each, settings, each in forgotten) for each in settings)
+    if cut is None or not forgotten:
+        summary = 'No batch size looks forgotten.' if settings else 'It sets no batch size.'
+        if request.output:
+            notes.append('There is nothing to lower, so no file was written.')
+        return Diagnosis('none', summary, evidence, tuple(notes))
+
+    keys = ' and '.join(each.key for each in forgotten)
+    summary = f'{cut.key} is {cut.value}, but {keys} stayed at {forgotten[0].value}'
+    summary += '.' if len({each.value for each in forgotten}) == 1 else ' or so.'
+    advice = [f'Lower {keys} to {cut.value} as well. The largest batch sets the peak.']
+    if _COMPANIONS.search(source.text):
+        advice.append('max_images is how many images are loaded for such a batch: lower it too.')
+    diagnosis = Diagnosis('second-batch-size', summary, evidence, (*advice, *notes))
+    if request.output is None:
+        return diagnosis.advised('-o FILE writes a copy with that done.')
+    try:
+        request.write(_lowered(source, loaded, forgotten, cut.value, request.output), loaded)
+    except MMFitError as error:
+        return replace(diagnosis, error=str(error))
+    return replace(diagnosis, output=request.output)
+
+
+def _listed(setting: Setting, settings: Sequence[Setting], forgotten: bool) -> str:
+    place = f'line {setting.line}' if setting.line else 'inherited or computed'
+    if role(setting, settings) == 'other':
+        place += '; not the batch of one step'
+    return f'{setting.key} = {setting.value} ({place}){"  <- forgotten" if forgotten else ""}'
+
+
+def _lowered(
+    source: ConfigText,
+    loaded: LoadedConfig | None,
+    forgotten: Sequence[Setting],
+    value: int,
+    output: Path,
+) -> bytes:
+    spans = [each.span for each in forgotten if each.span]
+    # A copy in another folder would lose its relative bases.
+    moved = loaded and loaded.files[1:] and loaded.files[0].parent != output.absolute().parent
+    if loaded is None or (len(spans) == len(forgotten) and not moved):
+        return source.with_value(spans, value)
+    if loaded.style != 'python' or loaded.not_inheritable or output.suffix != '.py':
+        raise MMFitError(
+            f'{source.name} takes values from other files, so a copy cannot be written there.',
+            'Set the value in the config by hand, or run `mmfit fit` on it.',
+        )
+    lowered = loaded.edited(Edit(each.path, value) for each in forgotten)
+    base = Path(os.path.relpath(loaded.files[0], output.absolute().parent)).as_posix()
+    child = {'_base_': [base], **merged_overrides(loaded.tree, lowered.tree)}
+    return ''.join(f'{key} = {item!r}\n' for key, item in child.items()).encode()

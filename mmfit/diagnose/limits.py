@@ -1,0 +1,13 @@
+"""Far above real use: the largest stock config is some 50 KiB and nests about 15 deep."""
+
+from __future__ import annotations
+
+from mmfit.errors import MMFitError
+
+MOST_CONFIG_BYTES = 2**20
+MOST_NESTING = 100
+MOST_EXPANDED_VALUES = 1_000_000  # with every YAML alias spelled out
+
+
+def beyond_limit(name: str, what: str) -> MMFitError:
+    return MMFitError(f'{name} {what}.', 'Check that it is the training config, and not its data.')

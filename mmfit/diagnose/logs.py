@@ -1,0 +1,102 @@
+"""Diagnoses a log: the cause, the course of its memory, and the job that it describes."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from mmfit.diagnose import fairseq
+from mmfit.diagnose.causes import name_cause, overflow_figures
+from mmfit.diagnose.finding import HOST_CAUSES, Comparison, Diagnosis
+from mmfit.diagnose.recovery import Machine, read_config, read_machine
+from mmfit.diagnose.request import Request
+from mmfit.diagnose.scan import Scan
+from mmfit.errors import MMFitError
+from mmfit.job import Card, Target
+from mmfit.memory.cards import find_card
+from mmfit.tree import Tree
+from mmfit.units import format_mib
+
+if TYPE_CHECKING:
+    from mmfit.stacks import Workers
+
+
+def diagnose_log(scan: Scan, request: Request, workers: Workers) -> Diagnosis:
+    tree: Tree | None = None
+    obstacle = _no_config(scan)
+    if scan.config:
+        try:
+            tree = read_config(scan.config)
+        except MMFitError as error:
+            obstacle = error
+    machine = read_machine(scan.environment, tree)
+    logged = Target(_logged_card(scan, machine), machine.gpus or 1, machine.torch)
+    diagnosis = replace(
+        _with_courses(name_cause(scan, machine.torch), scan, machine, tree),
+        card=logged.card.name if logged.card else machine.card_name,
+        gpus=machine.gpus,
+        torch='.'.join(map(str, machine.torch)) if machine.torch else None,
+        memory=_logged_memory(scan),
+    )
+    if scan.fairseq and diagnosis.cause in ('cuda-train', 'cuda-val', 'fragmentation'):
+        evidence, advice = fairseq.advise(scan.arguments.values(), diagnosis.cause == 'cuda-val')
+        diagnosis = replace(diagnosis.advised(*advice), evidence=(*diagnosis.evidence, *evidence))
+    if tree is not None:
+        from mmfit.diagnose.refit import estimate_and_fit
+
+        return estimate_and_fit(diagnosis, tree, logged, request, workers)
+    if diagnosis.cause != 'none' or scan.config:
+        diagnosis = diagnosis.advised(f'No estimate was made. {obstacle.cause} {obstacle.remedy}')
+    if request.output:
+        return replace(diagnosis, error=f'{request.output} was not written. {obstacle}')
+    return diagnosis
+
+
+def _no_config(scan: Scan) -> MMFitError:
+    if scan.openmmlab and not scan.fairseq:
+        return MMFitError(
+            'This log does not hold the config.',
+            'Diagnose the whole .log file from the work dir, or run `mmfit fit` on the config.',
+        )
+    return MMFitError(
+        'mmfit estimates only OpenMMLab jobs, and nothing here shows one.',
+        "`mmfit diagnose` on the job's config lists every batch size that it sets.",
+    )
+
+
+def _with_courses(
+    diagnosis: Diagnosis, scan: Scan, machine: Machine, tree: Tree | None
+) -> Diagnosis:
+    benchmark = machine.cudnn_benchmark
+    if tree and 'cudnn_benchmark' in tree:
+        benchmark = bool(tree['cudnn_benchmark'])
+    for course in scan.series.courses(benchmark):
+        evidence = tuple(dict.fromkeys((*diagnosis.evidence, *course.evidence)))
+        diagnosis = replace(diagnosis.advised(course.advice), evidence=evidence)
+    if tree and 'data' in tree and benchmark and scan.series.train:
+        diagnosis = diagnosis.advised(
+            'mmcv 1.x logs the highest figure so far, so it keeps the harmless spike of '
+            'cudnn_benchmark for ever. The job may need much less than was logged.'
+        )
+    if diagnosis.cause in HOST_CAUSES and scan.series.last_line:
+        diagnosis = replace(diagnosis, evidence=(scan.series.last_line, *diagnosis.evidence))
+    return diagnosis
+
+
+def _logged_memory(scan: Scan) -> tuple[Comparison, ...]:
+    figures = {'train': scan.series.train_mib, 'val': scan.series.val_mib}
+    return tuple(Comparison(phase, mib, None) for phase, mib in figures.items() if mib is not None)
+
+
+def _logged_card(scan: Scan, machine: Machine) -> Card | None:
+    errors = scan.signs['cuda'] or scan.signs['recovered']
+    figures = overflow_figures(errors)[1] if errors else None
+    stated = int(figures.total) if figures else None
+    try:
+        card = find_card(machine.card_name) if machine.card_name else None
+    except MMFitError:
+        card = None
+    # One name can cover cards of two sizes, or a slice of one. The error gives the true size.
+    if stated and (card is None or not 0.98 * card.memory_mib <= stated <= 1.15 * card.memory_mib):
+        return Card(machine.card_name or format_mib(stated), stated, card and card.capability)
+    return card

@@ -1,0 +1,161 @@
+"""Estimates the config that was recovered from a log, and fits it when asked to."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from mmfit.config import dialect_for
+from mmfit.destination import check_destination, drafted, publish
+from mmfit.diagnose.finding import HOST_CAUSES, Comparison, Diagnosis
+from mmfit.diagnose.inert import make_inert
+from mmfit.diagnose.request import Request
+from mmfit.errors import MMFitError
+from mmfit.estimator import Estimator
+from mmfit.fitting import fit_config
+from mmfit.job import LoadedConfig, Target
+from mmfit.results import Estimate, FitOptions, FitResult
+from mmfit.tree import Tree, lookup
+from mmfit.units import format_mib
+
+if TYPE_CHECKING:
+    from mmfit.stacks import Workers
+
+_GPU_LEVERS = frozenset({'amp', 'checkpoint', 'assign-on-cpu', 'freeze', 'val-cap', 'train-size'})
+
+
+def estimate_and_fit(
+    diagnosis: Diagnosis, tree: Tree, logged: Target, request: Request, workers: Workers
+) -> Diagnosis:
+    """`logged` is the machine that the job ran on. What the user named takes its place."""
+    given = request.target
+    target = Target(
+        given.card or logged.card,
+        given.gpus if request.gpus_given else logged.gpus,
+        given.torch or logged.torch,
+        given.host_memory_mib,
+    )
+    imports = _imports(tree)
+    try:
+        config = workers.adopt(make_inert(tree))
+        estimator = Estimator(workers, target, request.workload, request.progress)
+        estimate = estimator.estimate(config)
+    except MMFitError as error:
+        reason = f'{error.cause} {error.remedy}'.strip()
+        if imports:
+            reason += (
+                f' The custom_imports of a log ({", ".join(imports)}) are never imported: '
+                'pass --import for those that you trust.'
+            )
+        diagnosis = diagnosis.advised(f'No estimate was made. {reason}')
+        unwritten = f'{request.output} was not written, as there is no estimate to fit it by.'
+        return replace(diagnosis, error=unwritten if request.output else '')
+    diagnosis = replace(diagnosis, memory=_compare(diagnosis, estimate))
+    diagnosis = diagnosis.advised(*_verdict(diagnosis, estimate, request))
+    if request.output is None:
+        return diagnosis
+    try:
+        check_destination(request.output, (), force=request.force)
+        result = _fit(diagnosis, config, estimator, logged, request, imports)
+        if result.output and imports:
+            _restore_imports(result.output, result.fitted.tree, tree['custom_imports'], imports)
+    except MMFitError as error:
+        return replace(diagnosis, error=str(error))
+    return _with_result(diagnosis, result)
+
+
+def _imports(tree: Tree) -> list[str]:
+    declared = lookup(tree, 'custom_imports', 'imports') or []
+    return list(map(str, declared if isinstance(declared, (list, tuple)) else [declared]))
+
+
+def _compare(diagnosis: Diagnosis, estimate: Estimate) -> tuple[Comparison, ...]:
+    logged = {each.phase: each.logged_mib for each in diagnosis.memory}
+    phases = {'train': estimate.train, 'val': estimate.val}
+    return tuple(
+        Comparison(name, logged.get(name), phase.allocated_mib)
+        for name, phase in phases.items()
+        if phase
+    )
+
+
+def _verdict(diagnosis: Diagnosis, estimate: Estimate, request: Request) -> list[str]:
+    card, host = estimate.target.card, estimate.host
+    if diagnosis.cause in HOST_CAUSES:
+        largest = sorted(host.breakdown.items(), key=lambda part: -part[1])[:3]
+        parts = ', '.join(f'{name} {format_mib(mib)}' for name, mib in largest)
+        needs = f'The job needs about {format_mib(host.required_mib)} of host RAM ({parts}).'
+        if diagnosis.cause == 'shared-memory':
+            needs = f'Its queued batches take about {format_mib(host.breakdown["batches"])}.'
+        offer = '-o FILE writes the config with fewer workers; --host-memory SIZE sets the limit.'
+        return [needs, *host.assumptions[1:]] + ([] if request.output else [offer])
+    needs = f'The logged config needs a card of {format_mib(estimate.required_mib)}'
+    if card is None:
+        return [f'{needs}. Pass --gpu to compare that with yours.']
+    verdict = [f'{needs}, and {card.name} has {format_mib(card.memory_mib)}.']
+    if estimate.fits and diagnosis.cause in ('cuda-train', 'cuda-val') and not request.target.card:
+        verdict.append(
+            'Yet it overflowed, so the estimate lacks something, most likely your data. Run this '
+            'where the dataset is, or pass --image-size and --objects.'
+        )
+    elif not estimate.fits and not request.output:
+        verdict.append('-o FILE writes a config that fits.')
+    return verdict
+
+
+def _fit(
+    diagnosis: Diagnosis,
+    config: LoadedConfig,
+    estimator: Estimator,
+    logged: Target,
+    request: Request,
+    imports: list[str],
+) -> FitResult:
+    if estimator.target.card is None:
+        raise MMFitError('The log does not name a known card.', 'Pass --gpu or --memory.')
+    if imports and request.output and request.output.suffix != '.py':
+        raise MMFitError('This config has custom_imports.', 'Give -o a name that ends in .py.')
+    settings = dialect_for(config).settings()
+    # The run in the log is the recipe, whatever its files were once called.
+    options = FitOptions(base_batch=settings.train_batch * settings.accumulation * logged.gpus)
+    if diagnosis.cause in HOST_CAUSES:
+        limited = (
+            estimator.target.host_memory_mib and 'host' in estimator.estimate(config).overflows
+        )
+        forced = frozenset() if limited or not settings.train_workers else frozenset({'workers'})
+        same_card = request.target.card in (None, logged.card)
+        options = replace(
+            options, forced=forced, forbidden=_GPU_LEVERS if same_card else frozenset()
+        )
+    return fit_config(config, estimator, options, output=request.output, force=request.force)
+
+
+def _restore_imports(output: Path, fitted: Tree, declared: Any, imports: list[str]) -> None:
+    """Training needs them. They go in only now, so that checking the file imported none."""
+    modules = dict.fromkeys(imports + _imports(fitted))
+    # Braces are escaped because the frameworks expand {{...}} before they parse a file.
+    names = ', '.join(ascii(module).replace('{', r'\x7b') for module in modules)
+    lenient = bool(declared.get('allow_failed_imports'))
+    addition = (
+        '\n# From the log. mmfit did not import these; training will.\n'
+        f'custom_imports = dict(imports=[{names}], allow_failed_imports={lenient})\n'
+    )
+    with drafted(output, output.read_text(encoding='utf-8') + addition) as draft:
+        publish(draft, output, force=True)
+
+
+def _with_result(diagnosis: Diagnosis, result: FitResult) -> Diagnosis:
+    if not result.fits:
+        after = result.after
+        closest = after.host.required_mib if 'host' in after.overflows else after.required_mib
+        advice = f'Nothing fits, so no file was written. The closest needs {format_mib(closest)}.'
+        return replace(diagnosis.advised(advice), nothing_fits=True)
+    if result.output is None:
+        return diagnosis.advised('By the estimate the config needs no change, so none was written.')
+    changes = [
+        f'{change.lever}: {change.why}{" This changes results." * change.changes_results}'
+        for change in result.changes
+    ]
+    diagnosis = diagnosis.advised(*changes, *result.warnings, f'Train with: {result.launch}')
+    return replace(diagnosis, output=result.output)

@@ -1,0 +1,46 @@
+"""What the user asked `mmfit diagnose` for."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Callable
+
+from mmfit.destination import drafted, publish
+from mmfit.errors import MMFitError
+from mmfit.job import LoadedConfig, Target, Workload
+
+
+@dataclass(frozen=True)
+class Request:
+    path: Path | None  # None for standard input
+    target: Target = Target()  # the log fills in what this leaves open
+    gpus_given: bool = False
+    workload: Workload = Workload()
+    output: Path | None = None
+    force: bool = False
+    progress: Callable[[str], None] | None = None
+
+    @property
+    def name(self) -> str:
+        return str(self.path or 'Standard input')
+
+    def check_output(self, config: LoadedConfig | None = None) -> None:
+        output = self.output
+        if output is None or not os.path.lexists(output):
+            return
+        inputs = filter(None, (self.path, *(config.files if config else ())))
+        if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
+            raise MMFitError(f'{output} is being diagnosed.', 'Name another file with -o.')
+        if output.is_dir():
+            raise MMFitError(f'{output} is a folder.', 'Give -o the name of a file.')
+        if not self.force:
+            raise MMFitError(f'{output} already exists.', 'Pass --force to replace it.')
+
+    def write(self, content: bytes, config: LoadedConfig | None) -> None:
+        assert self.output is not None
+        self.check_output(config)
+        with drafted(self.output, '') as draft:
+            draft.write_bytes(content)
+            publish(draft, self.output, force=self.force)

@@ -1,0 +1,119 @@
+"""The lines that betray each way of dying."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Iterator
+
+from mmfit.diagnose.stream import decode
+
+_BEFORE_BYTES = 2**15  # holds the traceback that leads to a line
+_AFTER_BYTES = 2**10  # holds the rest of a message that a terminal wrapped
+_TRIED_PER_WORD = 60  # from each end of a block, so that a log of nothing but errors stays quick
+_SHOWN_CHARACTERS = 600
+
+# Plain searches find these words, and only their lines meet the patterns.
+_WORDS = (
+    b'out of mem', b'outofmem', b'out_of_mem', b'out-of-mem', b' oom', b'kill', b'allocat',
+    b'_alloc', b'bus error', b'sigbus', b'</torch_', b'no space', b'memoryerror', b'memory limit',
+    b'memlimit', b'cudnn algorithm', b'exit', b'cancelled at', b'traceback (', b'available ram',
+)  # fmt: skip
+
+# The first kind that matches names the line.
+_PATTERNS = {
+    'recovered': (
+        r'attempting to recover from OOM',
+        r'ran out of memory( with exception| in validation|, skipping|, retrying)',
+        r'due to CUDA OOM',
+    ),
+    'cuda': (
+        r"""(CUDA|HIP)( error:)? out of mem(?!ory['"] in )""",
+        r'cuda runtime error \(2\)',
+        r'cuda failure.{0,6}out of mem',
+        r'CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation',
+        r'CU(BLAS|DNN|SOLVER|SPARSE)_STATUS_ALLOC_FAILED',
+        r'unable to find a valid cuDNN algorithm',
+        r'(?<!except )torch\.(cuda\.)?OutOfMemoryError',
+        r'Allocation on device \d+ would exceed',
+    ),
+    'shm': (
+        r'bus error encountered in worker',
+        r'killed by signal: bus error',
+        r'unable to (write to|resize|allocate shared memory).{0,20}</torch_',
+        r'/dev/shm.*no space left|no space left.*/dev/shm',
+    ),
+    'host': (
+        r'oom[-_]kill( event|er|:)',
+        r'OOM ?Killed(?!"?: false)',
+        r'cgroup out[- ]of[- ]mem',
+        r'out of memory: kill',
+        r'task.{0,20}: out of memory',
+        r'exceeded (job |step )?memory limit',
+        r'(?-i:\bOUT_OF_MEM|TERM_MEMLIMIT|(\b|Array)MemoryError(: |$))',
+        r"DefaultCPUAllocator: (can't allocate|not enough)",
+        r'cannot allocate memory(?! in static)',
+        r'std::bad_alloc',
+        r'\(-4:Insufficient memory\)',
+        r'crashed after using all available RAM',
+        r'notebook tried to allocate more memory',
+    ),
+    'stopped': (r'(?-i:CANCELLED AT)',),
+    'killed': (
+        r'(?-i:(^|\d |: |\] ?)Killed(\.?$| {2,}|: 9))',
+        r'exit ?(code|status)[ :=]*(-9|137)\b',
+        r'(with signal|died with) [<\w.]{0,10}SIGKILL',
+        r'Signal 9 \((SIGKILL|Killed)\)',
+    ),
+    'bus': (r'(^|\d |: )Bus error', r'Signal 7 \(SIGBUS\)|signal SIGBUS'),
+    'no-space': (r'\[Errno 28\]',),
+    'traceback': (r'Traceback \(most recent',),
+}
+_COMPILED = {kind: re.compile('|'.join(ways), re.I) for kind, ways in _PATTERNS.items()}
+
+
+@dataclass(frozen=True)
+class Sign:
+    kind: str  # a key of _PATTERNS
+    position: int
+    line: str
+    before: bytes
+    after: bytes  # from the start of the line
+
+    @property
+    def message(self) -> str:
+        return decode(self.after)
+
+
+def find_signs(block: bytes, previous: bytes, offset: int) -> Iterator[Sign]:
+    """The signs in `block`, in order. `previous` is the text that came before it."""
+    lowered = block.lower()
+    starts = {_line_start(block, at) for word in _WORDS for at in _places(lowered, word)}
+    for start in sorted(starts):
+        after = block[start : start + 2 * _AFTER_BYTES]
+        line = decode(after.partition(b'\n')[0]).strip()
+        kind = next((kind for kind, pattern in _COMPILED.items() if pattern.search(line)), None)
+        if kind:
+            missing = _BEFORE_BYTES - start
+            before = previous[-missing:] + block[:start] if missing > 0 else block[-missing:start]
+            yield Sign(kind, offset + start, shorten(line), before, after)
+
+
+def shorten(line: str) -> str:
+    return line if len(line) <= _SHOWN_CHARACTERS else f'{line[:_SHOWN_CHARACTERS]}...'
+
+
+def _line_start(block: bytes, at: int) -> int:
+    earliest = max(0, at - _AFTER_BYTES // 4)
+    return max(block.rfind(b'\n', earliest, at) + 1, earliest)
+
+
+def _places(text: bytes, word: bytes) -> Iterator[int]:
+    low, high = 0, len(text)
+    for _ in range(_TRIED_PER_WORD):
+        first = text.find(word, low, high)
+        if first < 0:
+            return
+        last = text.rfind(word, first, high)
+        yield from (first, last)
+        low, high = first + 1, last

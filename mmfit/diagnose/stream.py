@@ -1,0 +1,140 @@
+"""Turns a log, however it was saved, into blocks of plain lines without holding all of it."""
+
+from __future__ import annotations
+
+import codecs
+import gzip
+import io
+import re
+import zlib
+from itertools import chain
+from typing import IO, Iterable, Iterator
+
+from mmfit.errors import MMFitError
+
+BLOCK_BYTES = 4 * 2**20
+LONGEST_LINE = 2**20  # a longer one is read in pieces
+
+_ESCAPES = re.compile(rb'\x1b(?:\[[0-9;?]{0,32}[A-Za-z]|\][^\x07\n]{0,256}\x07|\(B)')
+_CONTROLS = bytes(set(range(1, 32)) - set(b'\a\b\t\n\f\r\x1b'))
+_ARCHIVES = (b'PK\x03\x04', b'\xfd7zXZ', b'\x28\xb5\x2f\xfd', b'7z\xbc\xaf', b'Rar!', b'BZh9')
+
+
+def blocks(stream: IO[bytes], name: str) -> Iterator[bytes]:
+    """Whole lines in an ASCII-compatible encoding, ended by \\n and free of colour codes."""
+    pieces = _unpacked(stream, name)
+    first = next(pieces, b'')
+    wide = _wide_encoding(first)
+    pieces = chain([first], pieces)
+    if wide:
+        pieces = (text.encode() for text in codecs.iterdecode(pieces, wide, 'replace'))
+    seen_text = False
+    for block in map(_plain, _whole_lines(pieces)):
+        if not seen_text and block.strip():
+            _refuse_binary(block, name)
+            seen_text = True
+        yield block
+    if not seen_text:
+        raise MMFitError(f'{name} is empty.', "Pass the job's log, or slurm's output for it.")
+
+
+def decode(content: bytes) -> str:
+    try:
+        return content.decode('utf-8')
+    except UnicodeDecodeError:
+        pass
+    try:
+        return content.decode('gb18030')
+    except UnicodeDecodeError:
+        return content.decode('utf-8', 'replace')
+
+
+def _unpacked(stream: IO[bytes], name: str) -> Iterator[bytes]:
+    head = stream.read(6)
+    if head.startswith(_ARCHIVES):
+        raise MMFitError(
+            f'{name} is an archive or a checkpoint, not a log.',
+            'Pass plain text or gzip, or unpack it into `mmfit diagnose -`.',
+        )
+    source = io.BufferedReader(_Rejoined(head, stream))
+    if not head.startswith(b'\x1f\x8b'):
+        yield from iter(lambda: source.read(BLOCK_BYTES), b'')
+        return
+    unzipped, gathered = gzip.GzipFile(fileobj=source), bytearray()
+    try:
+        # read1, because read() drops what it has unpacked when the file ends early.
+        for piece in iter(lambda: unzipped.read1(2**18), b''):
+            gathered += piece
+            if len(gathered) >= BLOCK_BYTES:
+                yield bytes(gathered)
+                gathered.clear()
+    except EOFError:
+        pass  # the job died while it was writing
+    except (gzip.BadGzipFile, zlib.error) as error:
+        raise MMFitError(
+            f'{name} is a damaged gzip file: {error}.',
+            'Copy it again, or pipe what `gzip -dc` can save of it into `mmfit diagnose -`.',
+        ) from None
+    yield bytes(gathered)
+
+
+def _wide_encoding(start: bytes) -> str | None:
+    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return 'utf-32'
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return 'utf-16'
+    # With no mark, ASCII text in UTF-16 has a zero in every other byte.
+    even, odd = start[:2000:2], start[1:2000:2]
+    for zeros, letters, encoding in ((odd, even, 'utf-16-le'), (even, odd, 'utf-16-be')):
+        if zeros.count(0) > 0.6 * len(zeros) and letters.count(0) < 0.1 * len(letters):
+            return encoding
+    return None
+
+
+def _whole_lines(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    text = b''
+    for piece in filter(None, pieces):
+        # A \r at the very end may be half of a \r\n.
+        end = max(text.rfind(b'\n'), text.rfind(b'\r', 0, -1)) + 1
+        if len(text) - end > LONGEST_LINE:
+            end = len(text) - 4096
+        if end:
+            yield text[:end]
+        text = text[end:] + piece
+    yield text
+
+
+def _plain(block: bytes) -> bytes:
+    # Network file systems leave runs of zeros, and PowerShell's >> appends UTF-16 to any file.
+    if b'\0' in block:
+        block = block.replace(b'\0', b'')
+    if b'\r' in block:
+        block = block.replace(b'\r\n', b'\n').replace(b'\r', b'\n')
+    if b'\x1b' in block:
+        block = _ESCAPES.sub(b'', block)
+    return block[3:] if block.startswith(codecs.BOM_UTF8) else block
+
+
+def _refuse_binary(block: bytes, name: str) -> None:
+    sample = block[:8192]
+    if len(sample) - len(sample.translate(None, _CONTROLS)) > 0.02 * len(sample):
+        raise MMFitError(
+            f'{name} is a binary file, not a log or a config.',
+            "Pass the job's .log file, slurm's output, or the config.",
+        )
+
+
+class _Rejoined(io.RawIOBase):
+    """A stream with the bytes that were peeked at put back, since a pipe cannot seek."""
+
+    def __init__(self, head: bytes, stream: IO[bytes]) -> None:
+        self._head, self._stream = head, stream
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        data, self._head = self._head[: len(buffer)], self._head[len(buffer) :]
+        data = data or self._stream.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
