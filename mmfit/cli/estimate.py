@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -39,7 +40,7 @@ def estimate(config: str, html: str | None, force: bool, as_json: bool, **given:
     with working(given['python']) as (workers, progress):
         loaded = workers.load(config, given['cfg_options'])
         estimator = Estimator(workers, target, workload, progress)
-        result = estimator.estimate(loaded)
+        result = replace(estimator.estimate(loaded), config=config)
         following = _next_command(config, result)
         if page:
             curve = trace_batches(loaded, estimator, target.card)

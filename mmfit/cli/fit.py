@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +60,7 @@ def fit(config: str, html: str | None, force: bool, as_json: bool, **given: Any)
         result = fit_config(
             loaded, estimator, levers, output=output, force=force, dry_run=given['dry_run']
         )
+        result = _named_as_typed(result, config)
         following = _next_command(config, result)
         if page:
             curve = trace_batches(result.fitted, estimator, target.card)
@@ -70,6 +73,18 @@ def fit(config: str, html: str | None, force: bool, as_json: bool, **given: Any)
 
         print_fit(result, following)
     sys.exit(0 if result.fits else 1)
+
+
+def _named_as_typed(result: FitResult, config: str) -> FitResult:
+    output = result.output
+    if output and not os.path.isabs(config) and Path.cwd() in output.parents:
+        output = output.relative_to(Path.cwd())
+    return replace(
+        result,
+        before=replace(result.before, config=config),
+        after=replace(result.after, config=str(output or config)),
+        output=output,
+    )
 
 
 def _next_command(config: str, result: FitResult) -> str:

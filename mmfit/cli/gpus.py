@@ -19,7 +19,7 @@ def gpus(as_json: bool) -> None:
         return
     from rich.table import Table
 
-    from mmfit.report.console import make_console
+    from mmfit.report.console import make_console, print_table
 
     table = Table('--gpu', 'Card', box=None, pad_edge=False)
     table.add_column('Usable MiB', justify='right')
@@ -30,7 +30,7 @@ def gpus(as_json: bool) -> None:
         usable = f'{"" if listing.logged else "~"}{card.memory_mib}'
         table.add_row(card.key, card.name, usable, _capability(listing), ', '.join(listing.where))
     console = make_console()
-    console.print(table)
+    print_table(console, table)
     console.print(
         '\nUsable memory is the lowest that torch reported in public logs. ~ marks a cautious\n'
         "figure derived from the card's nominal size instead; pass --memory if you know yours."

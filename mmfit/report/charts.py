@@ -17,6 +17,17 @@ from mmfit.units import format_mib
 _WIDTH, _HEIGHT = 520, 250
 _LEFT, _RIGHT, _TOP, _BOTTOM = 58, 14, 10, 36
 _COLOURS = 9  # .c0 to .c8 in page.css
+# What stays through the step lies at the bottom. A category that is not here goes on top.
+_STACKING = (
+    'parameters',
+    'optimizer',
+    'ema',
+    'ddp',
+    'gradients',
+    'inputs',
+    'activations',
+    'backward',
+)
 
 
 @dataclass(frozen=True)
@@ -35,13 +46,13 @@ class _Frame:
 
 
 def step_chart(phase: PhaseEstimate, card: Card | None, categories: Sequence[str]) -> Element:
-    """Memory over the step, stacked in the order of `categories`, which also sets the colours."""
+    """Memory over the step, stacked. `categories` has those of every chart, so colours agree."""
     moments = list(phase.timeline or [phase.breakdown])
     moments = moments * 2 if len(moments) == 1 else moments
     frame = _frame(len(moments) - 1, phase.required_mib, card)
     floor = [0] * len(moments)
     layers, legend = [], []
-    for index, category in enumerate(categories):
+    for index, category in enumerate(dict.fromkeys((*_STACKING, *categories))):
         top = [mib + moment.get(category, 0) for mib, moment in zip(floor, moments)]
         if top == floor:
             continue

@@ -6,7 +6,8 @@ import os
 import sys
 from typing import TextIO
 
-from rich.console import Console
+from rich.console import Console, RenderableType
+from rich.text import Text
 
 
 def make_console(stream: TextIO | None = None) -> Console:
@@ -22,3 +23,11 @@ def make_console(stream: TextIO | None = None) -> Console:
         emoji=False,
         highlight=False,
     )
+
+
+def print_table(console: Console, table: RenderableType) -> None:
+    """Print `table` without the spaces that pad its last column."""
+    for segments in console.render_lines(table, pad=False):
+        line = Text.assemble(*((segment.text, segment.style or '') for segment in segments))
+        line.rstrip()
+        console.print(line, soft_wrap=True)

@@ -26,8 +26,8 @@ def estimate_page(estimate: Estimate, curve: BatchCurve, next_command: str) -> s
         estimate,
         wording.estimate_verdict(estimate),
         next_command,
-        *_memory(estimate, curve),
         bullets('Warnings', estimate.warnings, 'warnings'),
+        *_memory(estimate, curve),
         bullets('Assumed', estimate.assumptions),
     )
 
@@ -39,15 +39,15 @@ def fit_page(
         result.after,
         wording.fit_verdict(result),
         next_command,
-        bullets('Notes', result.notes),
+        bullets('Warnings', wording.fit_warnings(result), 'warnings'),
         *_changes(original, result),
+        bullets('Notes', result.notes),
         *_memory(result.after, curve),
         section('The child config', tag('pre', '', result.text), css='wide')
         if result.text
         else None,
         bullets('Levers not used', [f'{each.lever}: {each.why}' for each in result.rejected]),
-        bullets('Warnings', wording.fit_warnings(result), 'warnings'),
-        bullets('Assumed', [*filter(None, [result.recipe]), *result.after.assumptions]),
+        bullets('Assumed', wording.fit_assumptions(result)),
     )
 
 
@@ -108,7 +108,7 @@ def _memory(estimate: Estimate, curve: BatchCurve) -> list[Element]:
     phases = wording.phases(estimate)
     tightest = wording.tightest_phase(estimate)
     moments = [moment for _, phase in phases for moment in (phase.breakdown, *phase.timeline)]
-    categories = list(dict.fromkeys(category for moment in moments for category in moment))
+    categories = [category for moment in moments for category in moment]
 
     def step(name: str, phase: PhaseEstimate) -> Element:
         return section(f'Memory over one {name} step', step_chart(phase, card, categories))
@@ -168,7 +168,7 @@ def _totals(estimate: Estimate) -> Element:
     return section(
         'Totals',
         table(columns, rows),
-        tag('p', 'quiet', wording.ALLOCATED_AND_REQUIRED.replace('`', '')),
+        tag('p', 'quiet', wording.ALLOCATED_AND_REQUIRED),
         table([('Host RAM', ''), (format_mib(estimate.host.required_mib), 'number')], host),
     )
 

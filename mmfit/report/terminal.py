@@ -11,7 +11,7 @@ from rich.text import Text
 
 from mmfit.errors import MMFitError
 from mmfit.report import wording
-from mmfit.report.console import make_console
+from mmfit.report.console import make_console, print_table
 from mmfit.report.text import printable
 from mmfit.results import Estimate, FitResult, PhaseEstimate
 from mmfit.units import format_mib
@@ -35,16 +35,15 @@ def print_estimate(estimate: Estimate, next_command: str) -> None:
 def print_fit(result: FitResult, next_command: str) -> None:
     out = _Printer()
     out.verdict(wording.fit_verdict(result))
-    for note in result.notes:
-        out.line(note, 'bold')
+    out.items('Warnings', wording.fit_warnings(result), 'yellow')
     out.changes(result)
+    out.items('Notes', result.notes)
     out.items('Not used', [f'{each.lever}: {each.why}' for each in result.rejected])
     out.memory(result.after)
     if result.fits and result.text and not result.output:
         out.heading('The config that would be written')
         out.line(result.text.rstrip('\n'))
-    out.items('Warnings', wording.fit_warnings(result), 'yellow')
-    out.items('Assumed', [*filter(None, [result.recipe]), *result.after.assumptions])
+    out.items('Assumed', wording.fit_assumptions(result))
     out.command(next_command)
 
 
@@ -84,7 +83,7 @@ class _Printer:
             table.add_column(justify='right' if right else 'left', no_wrap=right, overflow='fold')
         for row in rows:
             table.add_row(*(self.text(cell) if isinstance(cell, str) else cell for cell in row))
-        self.console.print(Padding.indent(table, 2))
+        print_table(self.console, Padding.indent(table, 2))
 
     def items(self, heading: str, items: Sequence[str], style: str = '') -> None:
         if items:
@@ -121,7 +120,8 @@ class _Printer:
         card = estimate.target.card
         self.heading(f'What fills the card in {name}')
         self._bar(phase, card.memory_mib if card else None)
-        self.heading('Who holds the most at that peak')
+        if phase.modules:
+            self.heading('Who holds the most at that peak')
         largest = phase.modules[:_LARGEST]
         self.table(
             'rl', [(format_mib(mib), module or '(outside any module)') for module, mib in largest]

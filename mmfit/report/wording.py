@@ -11,7 +11,7 @@ from mmfit.results import Change, Estimate, FitResult, PhaseEstimate, TensorUse
 from mmfit.units import format_mib
 
 ALLOCATED_AND_REQUIRED = (
-    "Allocated is the training log's `memory:`. Required adds what else the card must hold."
+    'Allocated is the memory figure of a training log. Required adds what else the card must hold.'
 )
 
 
@@ -103,6 +103,11 @@ def saving_words(change: Change) -> str:
 
 def fit_warnings(result: FitResult) -> tuple[str, ...]:
     return tuple(dict.fromkeys((*result.warnings, *result.after.warnings)))
+
+
+def fit_assumptions(result: FitResult) -> tuple[str, ...]:
+    recipe = [f'The recipe has {result.recipe}.'] if result.recipe else []
+    return (*recipe, *result.after.assumptions)
 
 
 def _machine(estimate: Estimate) -> str:
