@@ -26,7 +26,7 @@ class Watch:
             self.add(path)
 
     def add(self, path: str) -> bool:
-        """Call before reading `path`, so that a change during the read counts. True if it exists."""
+        """Call it before reading, so that a change meanwhile counts. True if `path` exists."""
         try:
             status = os.stat(path)
             # ctime moves even when a copy or an archive restores the old mtime.

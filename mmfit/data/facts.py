@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass, replace
 from typing import Iterable
 
-from mmfit.data.known import recognise
+from mmfit.data.known import fetches_itself, recognise
 from mmfit.data.reading import read_source
 from mmfit.data.sources import Source, find_root, find_sources
 from mmfit.data.survey import Progress, Size, Survey, worst_sizes
@@ -64,7 +64,7 @@ def data_facts(
 
 
 def _find(source: Source, config: LoadedConfig, all_given: bool, progress: Progress) -> _Finding:
-    root = find_root(source, config)
+    root = None if fetches_itself(source) else find_root(source, config)
     known = recognise(source, config.tree.get('model', {}))
     if root is None:
         absent = _Finding(Survey(), f'{source.name} is not on disk')

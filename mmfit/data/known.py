@@ -55,9 +55,9 @@ def _known(
     return KnownDataset(name, types, paths, class_counts, train, val, class_names)
 
 
-_COCO = _both_ways((640, 640), (640, 384), (640, 160))
-_VOC = _both_ways((500, 500), (500, 300), (500, 125))
-_ADE = _both_ways((2100, 2100), (2100, 1260), (2100, 525))
+_COCO = _both_ways((640, 640), (640, 160))
+_VOC = _both_ways((500, 500), (500, 125))
+_ADE = _both_ways((2100, 2100), (2100, 525))
 _CITYSCAPES = ((2048, 1024),)
 _PHOTOS = _both_ways((500, 375), (500, 333))
 
@@ -78,7 +78,7 @@ KNOWN = (
            _CITYSCAPES, 130, (2_975, 500), (54_060, 10_415), (45, 9)),
     _known('Cityscapes', 'CityscapesDataset', r'leftimg8bit', (19,), _CITYSCAPES, 19, (2_975, 500)),
     _known('WIDER FACE', 'WIDERFaceDataset', r'wider', (1,),
-           ((1024, 5500), (1024, 1024), (1024, 614), (1024, 170)), 1968,
+           ((1024, 5500), (1024, 170)), 1968,
            (12_880, 3_226), (159_424, 39_708)),
     _known('ADE20K', 'ADE20K(Seg)?Dataset', r'adechallengedata2016', (150,),
            _ADE, 31, (20_210, 2_000)),
@@ -104,6 +104,11 @@ KNOWN = (
     _known('MNIST', '(Fashion)?MNIST', '', (), ((28, 28),), 1, (60_000, 10_000), (0, 0), (47, 8)),
 )
 # fmt: on
+
+
+def fetches_itself(source: Source) -> bool:
+    """Its folder holds archives of a fixed content, so there is nothing to read."""
+    return any(not known.paths and re.fullmatch(known.types, source.type) for known in KNOWN)
 
 
 def recognise(source: Source, model: Tree) -> tuple[str, Survey] | None:

@@ -50,7 +50,7 @@ def find_sources(config: LoadedConfig, phase: Phase) -> list[Source]:
             suffix=_text(node.get('img_suffix')),
             xml_folder=_text(node.get('ann_subdir')),
             image_subfolder=_text(node.get('img_subdir')),
-            split=_text(node.get('split')),
+            split='test' if node.get('test_mode') else _text(node.get('split')),
             classes=_declared_classes(node),
             fixed_size=classifier and _crops(node.get('pipeline')),
         )

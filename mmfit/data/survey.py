@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import Callable, Iterable, Tuple
 
 Size = Tuple[int, int]  # width, height
 Progress = Callable[[str], None]
-
-# A resize that keeps proportions gives its largest result for the file shaped most like its box.
-_USUAL_BOXES = (1, 1333 / 800, 800 / 1333, 2, 1 / 2)
 
 
 @dataclass(frozen=True)
@@ -34,13 +30,9 @@ def worst_sizes(sizes: Iterable[Size]) -> tuple[Size, ...]:
         max(ordered, key=lambda size: size[1]),
         max(ordered, key=lambda size: size[0] / size[1]),
         max(ordered, key=lambda size: size[1] / size[0]),
-        *(_shaped_like(ordered, box) for box in _USUAL_BOXES),
+        max(ordered, key=min),
     }
     return tuple(size for size in ordered if size in chosen)
-
-
-def _shaped_like(sizes: list[Size], proportion: float) -> Size:
-    return min(sizes, key=lambda size: round(abs(math.log(size[0] / size[1] / proportion)), 2))
 
 
 def as_size(width: object, height: object) -> Size | None:
