@@ -39,9 +39,9 @@ def fit_page(
         result.after,
         wording.fit_verdict(result),
         next_command,
+        bullets('Notes', result.notes, 'warnings'),
         bullets('Warnings', wording.fit_warnings(result), 'warnings'),
         *_changes(original, result),
-        bullets('Notes', result.notes),
         *_memory(result.after, curve),
         section('The child config', tag('pre', '', result.text), css='wide')
         if result.text

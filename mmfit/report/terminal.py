@@ -35,9 +35,10 @@ def print_estimate(estimate: Estimate, next_command: str) -> None:
 def print_fit(result: FitResult, next_command: str) -> None:
     out = _Printer()
     out.verdict(wording.fit_verdict(result))
+    for note in result.notes:
+        out.line(note, 'bold')
     out.items('Warnings', wording.fit_warnings(result), 'yellow')
     out.changes(result)
-    out.items('Notes', result.notes)
     out.items('Not used', [f'{each.lever}: {each.why}' for each in result.rejected])
     out.memory(result.after)
     if result.fits and result.text and not result.output:

@@ -7,7 +7,6 @@ CPU time includes the worker's. Target: `check` takes at most a third.
 
 from __future__ import annotations
 
-import json
 import resource
 import subprocess
 import sys
@@ -34,21 +33,20 @@ def write_configs(folder: Path, count: int) -> list[str]:
     return paths
 
 
-def timed(*arguments: str) -> tuple[float, object]:
+def timed(*arguments: str) -> float:
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     command = [sys.executable, '-m', 'mmfit', *arguments, '--gpu', 't4', '--json']
-    done = subprocess.run(command, stdout=subprocess.PIPE, check=True)
+    subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-    return seconds, json.loads(done.stdout)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
 def main() -> int:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         timed('estimate', *write_configs(folder, 1))  # installs whatever is missing
-        separately = sum(timed('estimate', path)[0] for path in write_configs(folder, COUNT))
-        together, _ = timed('check', *write_configs(folder, COUNT))
+        separately = sum(timed('estimate', path) for path in write_configs(folder, COUNT))
+        together = timed('check', *write_configs(folder, COUNT))
     ratio = together / separately
     print(f'{COUNT} x estimate: {separately:.1f} CPU seconds')
     print(f'1 x check: {together:.1f} CPU seconds')
