@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, Iterator
 
 from mmfit.errors import MMFitError
@@ -10,6 +11,7 @@ from mmfit.tree import Reference, Tree, lookup, type_name, walk
 
 PACKAGES = ('mmdet', 'mmseg', 'mmcls', 'mmpretrain')
 
+_MODULE_NAME = re.compile(r'[\w-]+(\.[\w-]+)*')
 _OTHER_PROJECTS = frozenset(
     {
         *('mmaction', 'mmagic', 'mmdet3d', 'mmedit', 'mmflow', 'mmgen', 'mmocr', 'mmpose'),
@@ -54,15 +56,15 @@ def detect(tree: Tree, name: str = 'This config') -> tuple[str, Generation]:
 
 
 def named_modules(tree: Tree) -> set[str]:
-    """The top-level modules that a config imports, or names as the scope of a type."""
+    """The modules that a config imports, or names as the scope of a type."""
     declared = lookup(tree, 'custom_imports', 'imports')
     names = [declared] if isinstance(declared, str) else list(_sequence(declared))
     for _, node in walk(tree):
         names.append(node.get('_scope_'))
         names.extend(value.module for value in node.values() if isinstance(value, Reference))
-        names.append(_scope_of(node))
-    tops = {name.partition('.')[0] for name in names if isinstance(name, str)}
-    return set(filter(str.isidentifier, tops))
+        if isinstance(node.get('type'), str):
+            names.append(node['type'].rpartition('.')[0])
+    return {name for name in names if isinstance(name, str) and _MODULE_NAME.fullmatch(name)}
 
 
 def _not_for_training(name: str, reason: str) -> MMFitError:

@@ -40,7 +40,8 @@ def to_native(tree: Tree, generation: Generation) -> Any:
 
 def _is_leftover(value: Any) -> bool:
     """Whether a top-level name is a by-product of the config's code, such as a closed file."""
-    return isinstance(value, Opaque) and not value.pickled
+    is_module = isinstance(value, Reference) and not value.name
+    return is_module or (isinstance(value, Opaque) and not value.pickled)
 
 
 def _plain(value: Any) -> Any:

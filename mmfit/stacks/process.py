@@ -26,9 +26,7 @@ _STACK_HEADING = '(most recent call first):'
 _TASKS = {
     'load': 'reading the config',
     'load_natively': 'reading the config',
-    'trace': 'running the model',
     'worst_batch': 'running the data pipeline',
-    'switches': 'building the model',
 }
 
 
@@ -98,7 +96,7 @@ class _Session:
         self.end = weakref.finalize(self, _end, self.child, self._log, os.getpid())
 
     def exchange(self, request: bytes, question: str) -> dict[str, Any]:
-        task = _TASKS.get(question, 'answering')
+        task = _TASKS.get(question, 'running the model')
         watchdog = Watchdog(self.child.pid, question)
         self._log.truncate(0)
         # Not from this thread: a worker that hangs before it reads would block the write.

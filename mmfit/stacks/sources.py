@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
-from typing import Iterable, Sequence
+from typing import Iterable, Iterator, Sequence
 
 from mmfit.config.detect import PACKAGES, named_modules
 from mmfit.job import Generation, LoadedConfig
@@ -55,18 +56,31 @@ def find_package(
 
 def loading_layout(provider: Provider) -> Layout:
     environment = provider.loading_python()
-    if environment.version_of('mmengine') >= pins.OLDEST_MMENGINE:
-        return Layout(environment, provider.home)
-    stack = provider.stack('mmengine', environment)
-    return Layout(environment, provider.home, modules=(stack / 'mmengine',), stacks=(stack,))
+    # Hidden, so that a config which imports one is read again beside the right generation.
+    hidden = tuple(name for name in FRAMEWORK_MODULES if name != 'mmengine')
+    return with_loader(Layout(environment, provider.home, hidden=hidden), provider)
+
+
+def with_loader(layout: Layout, provider: Provider) -> Layout:
+    """The same, with an mmengine that can read configs."""
+    modules = tuple(place for place in layout.modules if place.name != 'mmengine')
+    stacks = layout.stacks
+    if layout.environment.version_of('mmengine') < pins.OLDEST_MMENGINE:
+        stack = provider.stack('mmengine', layout.environment)
+        modules, stacks = (*modules, stack / 'mmengine'), (*stacks, stack)
+    elif 'mmengine' not in layout.hidden:
+        return layout
+    hidden = tuple(name for name in layout.hidden if name != 'mmengine')
+    return replace(layout, modules=modules, stacks=stacks, hidden=hidden)
 
 
 def find_source(config: LoadedConfig, imports: Sequence[str], provider: Provider) -> Source:
     package, generation = config.package, config.generation
     environment = provider.tracing_python(pins.COMPILED_NEEDS[package, generation])
     folders = project_folders(config.path)
-    named = named_modules(config.tree) | {module.partition('.')[0] for module in imports}
-    custom = _custom_modules(named - _NOT_THE_USERS, folders, provider.home, environment)
+    modules = {*named_modules(config.tree), *imports}
+    named = {module.partition('.')[0] for module in modules}
+    custom = _custom_modules(modules, folders, (environment, provider.home))
 
     places = _users_frameworks(package, generation, folders, provider, environment)
     own_copy = places.get(package)
@@ -142,25 +156,36 @@ def _needs_stack(
 
 
 def _custom_modules(
-    names: Iterable[str], folders: Sequence[Path], home: Environment, environment: Environment
+    modules: Iterable[str], folders: Sequence[Path], environments: Sequence[Environment]
 ) -> list[Path]:
-    """Where the modules that the config or --import names are. Missing ones are left out."""
-    found = []
-    for name in sorted(names):
-        in_project = (
-            place
-            for folder in folders
-            for place in (folder / name, folder / f'{name}.py')
-            if (os.path.isfile if place.suffix else os.path.isdir)(place)
-        )
-        place = next(in_project, None) or environment.locate(name) or home.locate(name)
-        if place and not _is_standard_library(place):
-            found.append(place)
-    return found
+    """The top-level packages of what the config or --import names. Missing ones are left out."""
+    found: dict[str, Path] = {}
+    for module in sorted(modules):
+        top, *inner = module.split('.')
+        if not top or top in _NOT_THE_USERS or top in found:
+            continue
+        # The whole path must be there: many a config lies below some other `projects` folder.
+        for folder in chain(folders, _installed_in(top, environments)):
+            path = folder.joinpath(top, *inner)
+            if os.path.isfile(f'{path}.py') or _is_package(path):
+                is_file = not inner and not os.path.isfile(path / '__init__.py')
+                is_file = is_file and os.path.isfile(f'{path}.py')
+                found[top] = folder / (f'{top}.py' if is_file else top)
+                break
+    return [place for place in found.values() if not _is_standard_library(place)]
+
+
+def _installed_in(name: str, environments: Sequence[Environment]) -> Iterator[Path]:
+    places = (environment.locate(name) for environment in environments)
+    return (place.parent for place in places if place)
+
+
+def _is_package(folder: Path) -> bool:
+    return os.path.isdir(folder) and any(folder.glob('*.py'))
 
 
 def _is_standard_library(place: Path) -> bool:
-    return (place.parent / 'os.py').is_file() or place.parent.name == 'lib-dynload'
+    return (place.parent / 'os.py').is_file()
 
 
 def _mentions_timm(tree: Tree) -> bool:

@@ -11,7 +11,7 @@ from mmfit.errors import MMFitError
 _IDLE_SECONDS = 120
 _LOADING_CPU_SECONDS = 60
 _MODEL_CPU_SECONDS = 1800
-_FIRST_LOOK_SECONDS = 2  # most answers come sooner, and then psutil is never imported
+_SECONDS_BETWEEN_LOOKS = 2  # most answers come sooner, and then psutil is never imported
 
 
 class Watchdog:
@@ -31,14 +31,14 @@ class Watchdog:
         now = time.monotonic()
         if self._timeout:
             return f'no answer in {self._timeout:g} s' if now - self._start > self._timeout else ''
-        if now - self._last_look < _FIRST_LOOK_SECONDS:
+        if now - self._last_look < _SECONDS_BETWEEN_LOOKS:
             return ''
         self._last_look = now
         cpu = self._cpu_seconds()
         if self._first_cpu is None:
             self._first_cpu = cpu
         # Counted in looks, so that a suspended laptop does not pass for a hang.
-        self._idle += _FIRST_LOOK_SECONDS
+        self._idle += _SECONDS_BETWEEN_LOOKS
         if abs(cpu - self._last_cpu) > 0.2:
             self._last_cpu, self._idle = cpu, 0
         if self._idle >= _IDLE_SECONDS:

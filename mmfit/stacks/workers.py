@@ -126,16 +126,21 @@ class Workers:
         return process.ask(question, arguments)
 
     def _ask_loader(self, question: str, file: Path, **arguments: Any) -> Any:
-        """Only reading a config shows which packages it inherits from, so the loader asks back."""
+        """Only reading a config shows which packages it needs, so the loader may ask back."""
         layout = sources.loading_layout(self._provider)
         packages: dict[str, str] = {}
         arguments.update(path=str(file), environ=dict(os.environ), packages=packages)
         while True:
             answer = self._ask(layout, question, arguments)
-            if 'needs_package' not in answer:
+            if 'needs_package' in answer:
+                name = answer['needs_package']
+                packages[name] = str(self._base_package(name, file, layout))
+            elif 'needs_framework' in answer:
+                package, generation = arguments['framework'] = answer['needs_framework']
+                worker = self.for_config(LoadedConfig({}, package, generation, file))
+                layout = sources.with_loader(worker.layout, self._provider)
+            else:
                 return answer
-            name = answer['needs_package']
-            packages[name] = str(self._base_package(name, file, layout))
 
     def _base_package(self, name: str, file: Path, layout: Layout) -> Path:
         folders = sources.project_folders(file)

@@ -25,6 +25,11 @@ class _GuestLoader(SourceFileLoader):
     bytecode_folder: str | None = None
 
     def get_code(self, fullname: str) -> CodeType | None:
+        if fullname in ('mmcls', 'mmdet', 'mmpretrain', 'mmseg'):
+            # Without its asserts, which in an old fork refuse any mmcv newer than the fork.
+            return compile(
+                self.get_data(self.path), self.path, 'exec', dont_inherit=True, optimize=1
+            )
         previous, sys.pycache_prefix = sys.pycache_prefix, self.bytecode_folder
         try:
             return super().get_code(fullname)

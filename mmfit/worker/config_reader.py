@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import glob
 import importlib
 import io
 import os
@@ -73,6 +74,36 @@ def packages_at(packages: Mapping[str, str]) -> Iterator[Any]:
         yield engine.Config
 
 
+@contextlib.contextmanager
+def true_standard_library() -> Iterator[None]:
+    """mmengine takes `os` for a third party in a venv, though not in the user's conda."""
+    engine = importlib.import_module('mmengine.config.config')
+    helpers = importlib.import_module('mmengine.config.utils')
+    mmengines_opinion = helpers._is_builtin_module
+    library = os.path.dirname(os.__file__)
+
+    def is_builtin(module: str) -> bool:
+        place = os.path.join(library, module.partition('.')[0] or '?')
+        is_python = os.path.isfile(f'{place}.py') or os.path.isfile(f'{place}/__init__.py')
+        is_compiled = glob.glob(os.path.join(library, 'lib-dynload', f'{module}.*'))
+        return is_python or bool(is_compiled) or mmengines_opinion(module)
+
+    with replaced(engine, _is_builtin_module=is_builtin):  # noqa: SIM117
+        with replaced(helpers, _is_builtin_module=is_builtin):
+            yield
+
+
+def _without_files(substitute: Callable[..., Any]) -> Callable[..., Any]:
+    """`with open(...) as file` leaves a name behind that mmengine would try to copy."""
+
+    def substitute_without_files(node: Any, *arguments: Any) -> Any:
+        if type(node) is dict:
+            node = {key: item for key, item in node.items() if not isinstance(item, io.IOBase)}
+        return substitute(node, *arguments)
+
+    return substitute_without_files
+
+
 class Reader:
     """Reads one config with all its bases."""
 
@@ -96,6 +127,7 @@ class Reader:
                 _file2dict=self._tracked(config_class._file2dict, lazy),
                 _parse_lazy_import=self._tracked(config_class._parse_lazy_import, lazy),
                 _get_base_files=self._base_files,
+                _substitute_base_vars=_without_files(config_class._substitute_base_vars),
             )
             with in_module, in_class:
                 return config_class.fromfile(path, import_custom_modules=False, lazy_import=lazy)
@@ -158,7 +190,7 @@ class Reader:
             return
         try:
             if self.is_lazy(file):
-                reason = 'has imports or a `with` block but no `_base_`, so mmengine takes it for'
+                reason = 'imports a package before any `_base_`, so mmengine takes it for'
                 self._note(file, f'{reason} a read_base() config', 'mmengine')
         except (self._engine.ConfigParsingError, AttributeError):
             self._note(file, 'has a `with` block, which mmengine refuses', 'mmengine')

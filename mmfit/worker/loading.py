@@ -7,19 +7,28 @@ import importlib
 import os
 import re
 import sys
-import traceback
 from typing import Any, Iterator, Mapping, Sequence
 
-from mmfit.config.detect import detect
+from mmfit.config.detect import PACKAGES, detect
 from mmfit.config.native import to_tree
 from mmfit.errors import MMFitError
 from mmfit.job import Generation
 from mmfit.tree import Tree
+from mmfit.worker.config_errors import explain
 from mmfit.worker.config_options import apply_options, expand_mmdet2_variables
-from mmfit.worker.config_reader import NeedsPackage, Reader, packages_at
+from mmfit.worker.config_reader import NeedsPackage, Reader, packages_at, true_standard_library
 from mmfit.worker.config_text import read_config_text
 
 _DATA_STYLES = {'.yaml': 'yaml', '.yml': 'yaml', '.json': 'json'}
+
+
+class _NeedsFramework(Exception):
+    """The config's code imports mmcv or a package, which the plain loader does not have."""
+
+    def __init__(self, framework: tuple[str, Generation], error: MMFitError) -> None:
+        super().__init__(framework)
+        self.framework = framework
+        self.error = error
 
 
 def load(
@@ -28,12 +37,18 @@ def load(
     options: Sequence[str] | Mapping[str, Any],
     environ: dict[str, str],
     packages: Mapping[str, str],
+    framework: tuple[str, Generation] | None = None,
 ) -> dict[str, Any]:
+    _import_framework(framework)
     with _as_the_user(environ):
         try:
             tree, reader, lazy = _read_in_its_style(path, packages)
         except NeedsPackage as need:
             return {'needs_package': need.args[0]}
+        except _NeedsFramework as need:
+            if framework:
+                raise need.error from None
+            return {'needs_framework': need.framework}
         if _kind(tree) == ('mmdet', 'mmcv1'):
             tree = expand_mmdet2_variables(tree)
     file_tree = tree
@@ -60,22 +75,47 @@ def load_natively(
     generation: Generation,
     environ: dict[str, str],
     packages: Mapping[str, str] | None = None,
+    framework: tuple[str, Generation] | None = None,
 ) -> dict[str, Any]:
+    _import_framework(framework)
+    # Imported first, or torch would start with the user's GPUs in sight.
+    config_class = importlib.import_module('mmcv' if generation == 'mmcv1' else 'mmengine').Config
     with _as_the_user(environ), contextlib.ExitStack() as patches:
         if generation == 'mmengine':
-            config_class = patches.enter_context(packages_at(packages or {}))
-        else:
-            config_class = importlib.import_module('mmcv').Config
+            patches.enter_context(packages_at(packages or {}))
+            patches.enter_context(true_standard_library())
         try:
             tree = to_tree(config_class.fromfile(path, import_custom_modules=False))
         except NeedsPackage as need:
             return {'needs_package': need.args[0]}
         except (Exception, SystemExit) as error:
+            if _missing_framework(error) and generation == 'mmengine' and not framework:
+                return {'needs_framework': (package, generation)}
             raise MMFitError(
                 f'{package} cannot load {path}: {type(error).__name__}: {error}'
             ) from error
         is_mmdet2 = (package, generation) == ('mmdet', 'mmcv1')
         return {'tree': expand_mmdet2_variables(tree) if is_mmdet2 else tree}
+
+
+def _import_framework(framework: tuple[str, Generation] | None) -> None:
+    if framework:
+        from mmfit.worker.framework import import_package
+
+        import_package(*framework)
+
+
+def _missing_framework(error: BaseException) -> str | None:
+    name = (error.name or '').partition('.')[0] if isinstance(error, ModuleNotFoundError) else ''
+    return name if name in (*PACKAGES, 'mmcv') else None
+
+
+def _likely_framework(module: str, files: Sequence[str]) -> tuple[str, Generation]:
+    """A guess from the text, for a config that cannot be run without one."""
+    text = ''.join(read_config_text(file)[0] for file in files)
+    if re.search(r'samples_per_gpu|lr_config|optimizer_config', text) or module == 'mmcls':
+        return (module if module in ('mmdet', 'mmseg') else 'mmcls'), 'mmcv1'
+    return (module if module in ('mmdet', 'mmseg') else 'mmpretrain'), 'mmengine'
 
 
 @contextlib.contextmanager
@@ -108,15 +148,22 @@ def _kind(tree: Tree) -> tuple[str, Generation] | None:
 
 def _read_in_its_style(path: str, packages: Mapping[str, str]) -> tuple[Tree, Reader, bool]:
     """The tree, the reader that made it, and whether it was read in the pure-Python style."""
-    if path.endswith('.py') and re.search(r'(?m)^with +read_base\(', read_config_text(path)[0]):
-        return (*_read(path, packages, lazy=True), True)
-    # mmengine also takes any file with an import and no `_base_` for that style; mmcv does not.
-    with contextlib.suppress(MMFitError, RuntimeError, SyntaxError, AttributeError, ValueError):
-        if Reader(packages).is_lazy(path):
-            tree, reader = _read(path, packages, lazy=True)
-            if detect(tree)[1] == 'mmengine':
-                return tree, reader, True
-    return (*_read(path, packages, lazy=False), False)
+    text = read_config_text(path)[0] if path.endswith('.py') else ''
+    if re.search(r'(?m)^with +read_base\(', text):
+        with true_standard_library():
+            return (*_read(path, packages, lazy=True), True)
+    # mmengine also takes a file with imports and no `_base_` for that style; mmcv does not.
+    if re.search(r'\bimport\b', text) and not re.search(r'\{\{\s*[\'"]?(\$|file)', text):
+        for rules in (contextlib.nullcontext, true_standard_library):
+            with rules(), contextlib.suppress(
+                MMFitError, RuntimeError, SyntaxError, AttributeError
+            ):
+                if Reader(packages).is_lazy(path):
+                    tree, reader = _read(path, packages, lazy=True)
+                    if detect(tree)[1] == 'mmengine':
+                        return tree, reader, True
+    with true_standard_library():
+        return (*_read(path, packages, lazy=False), False)
 
 
 def _read(path: str, packages: Mapping[str, str], lazy: bool) -> tuple[Tree, Reader]:
@@ -126,42 +173,7 @@ def _read(path: str, packages: Mapping[str, str], lazy: bool) -> tuple[Tree, Rea
     except (MMFitError, NeedsPackage):
         raise
     except (Exception, SystemExit) as error:
-        raise _explain(error, reader) from error
-
-
-def _explain(error: BaseException, reader: Reader) -> MMFitError:
-    file = reader.current_file
-    if isinstance(error, SyntaxError):
-        file = error.filename if error.filename and os.path.isfile(error.filename) else file
-        return MMFitError(
-            f'{file}, line {error.lineno}: syntax error ({error.msg}).', 'Correct that line.'
-        )
-    lines = [
-        frame.lineno
-        for frame in traceback.extract_tb(error.__traceback__)
-        if os.path.abspath(frame.filename) == file
-    ]
-    text = str(error.args[0] if len(error.args) == 1 else error).strip()
-    if lines:
-        remedy = 'A Python config is executed. Correct that line.'
-        if isinstance(error, ImportError):
-            remedy = 'Install that module, or run mmfit from the folder that holds it.'
-        return MMFitError(f'{file}, line {lines[-1]}: {type(error).__name__}: {text}', remedy)
-    return MMFitError(f'{file} cannot be loaded: {_plain_words(error, text)}', _remedy(text))
-
-
-def _plain_words(error: BaseException, text: str) -> str:
-    clash = re.match(r'(\w+)=.* in child config cannot inherit from base', text, re.DOTALL)
-    if clash:
-        return f'`{clash.group(1)}` is a dict here, but not in its base.'
-    if isinstance(error, KeyError) and ' ' not in text:
-        return f'its bases have no key `{text}`.'
-    return text or type(error).__name__
-
-
-def _remedy(text: str) -> str:
-    if 'cannot inherit from base' in text:
-        return 'Add _delete_=True to that dict to replace the inherited value.'
-    if 'Duplicate key' in text:
-        return 'Keep each top-level key in only one of the bases.'
-    return 'Correct the config. tools/train.py would stop at the same point.'
+        explained, module = explain(error, reader.current_file), _missing_framework(error)
+        if module:
+            raise _NeedsFramework(_likely_framework(module, reader.files), explained) from error
+        raise explained from error
