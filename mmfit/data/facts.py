@@ -12,7 +12,7 @@ from mmfit.data.sources import Source, find_root, find_sources
 from mmfit.data.survey import Progress, Size, Survey, worst_sizes
 from mmfit.job import DataFacts, LoadedConfig, Phase, Workload
 
-ASSUMED_SIZES = ((1800, 1200), (1200, 1800), (1600, 1200), (1200, 1600))
+ASSUMED_SIZES = ((1920, 1080), (1080, 1920), (1600, 1200), (1200, 1600))
 # For a segmentor, the "objects" are the classes in one label map.
 ASSUMED_OBJECTS = {'mmdet': 50, 'mmseg': 20}
 
@@ -89,7 +89,7 @@ def _describe_sizes(sizes: tuple[Size, ...], known: bool, workload: Workload) ->
         return f'{largest} images (--image-size)'
     if known:
         return f'images up to {largest}'
-    return f'assumed 4:3 and 3:2 photos, both ways up, up to {largest} (set --image-size)'
+    return 'assumed 4:3 to 16:9 photos of about 2 megapixels, either way up (set --image-size)'
 
 
 def _describe_objects(objects: int, counted: bool, workload: Workload) -> str:

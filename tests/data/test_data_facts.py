@@ -268,7 +268,7 @@ def test_known_figures_need_more_than_the_class(changes, classes, is_coco):
         assert (found.image_sizes[0], found.objects) == ((640, 640), 93)
         assert 'known figures of COCO' in found.source
     else:
-        assert {round(w / h, 2) for w, h in found.image_sizes} >= {1.5, 0.67}
+        assert {round(w / h, 2) for w, h in found.image_sizes} >= {1.33, 1.78, 0.56}
         assert 'assumed' in found.source
 
 
