@@ -1,0 +1,98 @@
+"""A config from a log is estimated and fitted, and nothing in it is run."""
+
+from pathlib import Path
+
+import pytest
+from sample_logs import (
+    ENGINE_CONFIG,
+    FULL_CARD,
+    SLURM_KILL,
+    diagnose,
+    engine_header,
+    engine_lines,
+    traceback,
+)
+
+from mmfit.diagnose.inert import make_inert
+from mmfit.diagnose.recovery import read_config
+from mmfit.errors import MMFitError
+
+pytestmark = pytest.mark.usefixtures('in_tmp_path')
+
+CRASH = engine_lines([1500] * 3) + traceback('train_step') + FULL_CARD
+TRIPWIRE = "open(__file__ + '.ran', 'w').close()\n"
+
+
+@pytest.fixture(autouse=True)
+def tripwire(in_tmp_path):
+    Path('tripwire.py').write_text(TRIPWIRE)
+    yield
+    assert not Path('tripwire.py.ran').exists()
+
+
+def test_a_log_becomes_a_fitted_config_that_keeps_the_runs_batch(workers):
+    config = f"custom_imports = dict(imports=['tripwire'])\n{ENGINE_CONFIG}"
+    log = engine_header(config.replace('batch_size=64', 'batch_size=1024'), gpus=2) + CRASH
+    answer = diagnose(log, '-o', 'fitted.py')
+    assert (answer['cause'], answer['status'], answer['output']) == ('cuda-train', 0, 'fitted.py')
+    assert (answer['card'], answer['gpus'], answer['torch']) == ('Tesla T4', 2, '2.1')
+    (train,) = answer['memory']
+    assert train['logged_mib'] == 1500
+    assert train['estimated_mib'] > 14_913
+    tree = workers.load('fitted.py').tree
+    steps = tree['optim_wrapper'].get('accumulative_counts', 1)
+    assert tree['train_dataloader']['batch_size'] * steps == 1024
+    assert tree['optim_wrapper']['optimizer']['lr'] == 0.1
+    assert tree['custom_imports']['imports'] == ['tripwire']
+
+
+def test_a_host_kill_is_mended_with_fewer_workers_only(workers):
+    log = engine_header(ENGINE_CONFIG, gpus=4) + engine_lines([1500] * 3) + SLURM_KILL
+    answer = diagnose(log, '-o', 'fitted.py')
+    assert (answer['cause'], answer['status']) == ('host-memory', 0)
+    tree = workers.load('fitted.py').tree
+    assert tree['train_dataloader']['num_workers'] == 4
+    assert tree['train_dataloader']['batch_size'] == 64
+    assert tree['optim_wrapper'] == {'optimizer': {'lr': 0.1, 'momentum': 0.9, 'type': 'SGD'}}
+
+
+@pytest.mark.parametrize(
+    ('old', 'new'),
+    [
+        ('depth=18', "depth=__import__('tripwire')"),
+        ('depth=18', 'depth=[x for x in range(3)]'),
+        ("type='ResNet'", "type='tripwire'"),
+        ("type='ResNet'", "type='tripwire.Net'"),
+        ("type='ResNet'", "type='ResNet', _scope_='tripwire'"),
+        ("'mmpretrain'", "'tripwire'"),
+        ('    neck', "    teacher_config='tripwire.py',\n    neck"),
+        ("type='PackInputs'", "type='torchvision/ToDtype', dtype='x or __import__(\"tripwire\")'"),
+    ],
+)  # fmt: skip
+def test_a_config_that_would_run_code_still_gets_its_cause_but_no_estimate(old, new):
+    answer = diagnose(engine_header(ENGINE_CONFIG.replace(old, new)) + CRASH)
+    assert (answer['cause'], answer['status']) == ('cuda-train', 0)
+    assert 'No estimate was made' in answer['advice'][-1]
+    assert 'execute' in answer['advice'][-1]
+
+
+def test_import_paths_become_registry_names():
+    types = ['mmdet.models.backbones.resnet.ResNet', 'mmpretrain.ConvNeXt', 'mmengine.load']
+    tree = make_inert({'parts': [{'type': name} for name in types]})
+    assert [part['type'] for part in tree['parts']] == ['ResNet', 'mmpretrain.ConvNeXt', 'load']
+
+
+def test_the_frameworks_own_dump_comes_back_equal(stock_config):
+    from mmengine import Config
+
+    config = Config.fromfile(
+        stock_config('mmdet', 'mmengine', 'rtmdet/rtmdet_s_8xb32-300e_coco.py')
+    )
+    logged = engine_header(config.pretty_text)
+    assert read_config(logged[logged.index('Config:') :].encode()) == config.to_dict()
+
+
+def test_a_config_beyond_the_limits_is_refused():
+    for config in ('a = ' + '[' * 150 + ']' * 150, f"a = '{'x' * 2**20}'"):
+        with pytest.raises(MMFitError, match='larger than|nests over|garbled'):
+            read_config(f'Config:\n{config}\n\n'.encode())
