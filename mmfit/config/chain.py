@@ -108,11 +108,21 @@ def _read_python(text: str) -> tuple[dict[KeyPath, Any], frozenset[str]]:
         if len(target) == 1:
             variables[str(target[0])] = value
         values.update(_leaves(target, value))
-    reads = set()
-    for node in ast.walk(module):
-        if isinstance(getattr(node, 'ctx', None), ast.Load):
-            reads.update(map(str, _target(node)[:1]))
-    return values, frozenset(reads)
+    return values, frozenset(_reads(module))
+
+
+def _reads(node: ast.AST) -> Iterator[str]:
+    """The variables whose value goes somewhere. Assigning into one is not a use of it."""
+    if isinstance(getattr(node, 'ctx', None), ast.Store):
+        return
+    yield from map(str, _target(node)[:1])
+    for child in ast.iter_child_nodes(node):
+        if not (_updates(node) and child is getattr(node, 'func', None)):
+            yield from _reads(child)
+
+
+def _updates(node: ast.AST) -> bool:
+    return isinstance(node, ast.Call) and getattr(node.func, 'attr', '') in ('update', 'merge')
 
 
 def _assignments(node: ast.AST, variables: dict[str, Any]) -> Iterator[tuple[KeyPath, Any]]:
@@ -125,7 +135,7 @@ def _assignments(node: ast.AST, variables: dict[str, Any]) -> Iterator[tuple[Key
     elif isinstance(node, ast.AugAssign):
         found = [(node.target, COMPUTED)]
     elif isinstance(node, ast.Call):
-        if isinstance(node.func, ast.Attribute) and node.func.attr in ('update', 'merge'):
+        if _updates(node) and isinstance(node.func, ast.Attribute):
             found = [(node.func.value, _arguments(node, variables))]
     elif not isinstance(node, (ast.FunctionDef, ast.ClassDef)):
         for child in ast.iter_child_nodes(node):

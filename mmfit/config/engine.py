@@ -26,9 +26,9 @@ class EngineDialect(Dialect):
             val_amp=bool(self._get('val_cfg', 'fp16')),
             train_workers=self._count((_TRAIN, 'num_workers'), 0, least=0),
             val_workers=self._count((_VAL, 'num_workers'), 0, least=0) if validates else 0,
-            persistent_workers=bool(self._get(_TRAIN, 'persistent_workers')),
+            persistent_workers=self._loader_flag(_TRAIN, 'persistent_workers'),
             prefetch_factor=self._get(_TRAIN, 'prefetch_factor') or 2,
-            pin_memory=bool(self._get(_TRAIN, 'pin_memory')),
+            pin_memory=self._loader_flag(_TRAIN, 'pin_memory'),
             grad_clip=self._get(*wrapper, 'clip_grad') or None,
             find_unused_parameters=not self.find_unused_parameters(),
             cudnn_benchmark=bool(self._get('env_cfg', 'cudnn_benchmark')),
@@ -113,7 +113,7 @@ class EngineDialect(Dialect):
                 continue
             edits.append(Edit((loader, 'num_workers'), count))
             # torch refuses both options in a loader that has no workers.
-            if count == 0 and self._get(loader, 'persistent_workers'):
+            if count == 0 and self._loader_flag(loader, 'persistent_workers'):
                 edits.append(Edit((loader, 'persistent_workers'), False))
             if count == 0 and self._has(loader, 'prefetch_factor'):
                 edits.append(Edit((loader, 'prefetch_factor'), REMOVE))
@@ -136,6 +136,11 @@ class EngineDialect(Dialect):
         if wrapped == self.checkpointed_modules():
             return ()
         return (Edit(('activation_checkpointing',), list(wrapped)),)
+
+    def _loader_flag(self, loader: str, flag: str) -> bool:
+        # mmpretrain's train script switches on the flags that the config leaves out.
+        default = self.config.package in ('mmpretrain', 'mmcls')
+        return bool(self._get(loader, flag, default=default))
 
     def _batch_path(self, loader: str) -> KeyPath:
         own = (loader, 'batch_sampler', 'batch_size')

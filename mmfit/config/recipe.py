@@ -17,7 +17,7 @@ from mmfit.tree import KeyPath, lookup
 __all__ = ['Recipe', 'find_recipe', 'written_values']
 
 _AUTO_SCALE: KeyPath = ('auto_scale_lr', 'base_batch_size')
-_GPUS_AND_BATCH = re.compile(r'(?<![a-z0-9])(b?)(\d{1,4})x(b?)(\d{1,4})(?![a-z0-9])')
+_GPUS_AND_BATCH = re.compile(r'(?<![a-z0-9])(bs?|)(\d{1,4})x(b?)(\d{1,4})(?![a-z0-9])')
 _SCHEDULE_BATCH = re.compile(r'_bs(\d+)(?![a-z0-9])')
 _SMALLEST_IMAGE = 28  # from here on, 32x32 in a name is a size
 _NOT_THE_DATA = ('pipeline', 'backend_args', 'file_client_args', 'samples_per_gpu', '_delete_')

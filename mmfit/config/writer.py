@@ -49,7 +49,7 @@ def render_child(
     header = replace(header, recipe=recipe, written=written_values(fitted))
     if config.overrides:
         changes = [Change('--cfg-options', config.overrides, 'as given to mmfit.'), *changes]
-    source = _relative_path(config.path, output)
+    source = config.package_path or _relative_path(config.path, output)
     obstacle = _obstacle(config, source, style)
     flat = config.path is None or bool(obstacle)
     lazy = config.style == 'lazy' and not flat
@@ -103,7 +103,7 @@ def _relative_path(path: Path | None, output: Path) -> str:
 
 
 def _dotted(source: str) -> str:
-    return source if source.startswith('../') else f'./{source}'
+    return source if source.startswith('../') or '::' in source else f'./{source}'
 
 
 def _obstacle(config: LoadedConfig, source: str, style: str) -> str:
@@ -111,6 +111,9 @@ def _obstacle(config: LoadedConfig, source: str, style: str) -> str:
         return config.not_inheritable
     if not source:
         return 'no relative path leads to it'
+    if config.package_path:
+        resolves = config.generation == 'mmengine' and config.style != 'lazy'
+        return '' if resolves else 'its framework does not resolve package::path'
     if config.style == 'lazy':
         if style != 'python':
             return 'only Python can inherit from a read_base() config'

@@ -1,0 +1,168 @@
+"""Fitted children, trained by each package's own train script in the real stacks."""
+
+import json
+import os
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from config_samples import write
+from tiny_jobs import (
+    BATCH,
+    DECAY_AT,
+    IMAGES,
+    LR,
+    RESNET,
+    SWIN,
+    UPDATES,
+    WARM_UP,
+    tiny_config,
+    write_dataset,
+)
+
+from mmfit.estimator import Estimator
+from mmfit.fitting import fit_config
+from mmfit.job import Card, Target
+from mmfit.results import FitOptions
+
+pytestmark = pytest.mark.real_stacks
+
+PACKAGES = [
+    ('mmdet', 'mmcv1'),
+    ('mmseg', 'mmcv1'),
+    ('mmcls', 'mmcv1'),
+    ('mmdet', 'mmengine'),
+    ('mmseg', 'mmengine'),
+    ('mmpretrain', 'mmengine'),
+]
+
+
+@dataclass
+class Bench:
+    package: str
+    generation: str
+    folder: Path
+    workers: object
+    python: Path
+
+    def config(self, name, **options):
+        tree = tiny_config(self.package, self.generation, self.folder, **options)
+        return write(self.folder / f'{name}.py', tree)
+
+    def fit(self, path, name, gpus=1, forced=(), forbidden=(), **options):
+        estimator = Estimator(self.workers, Target(Card('16 GiB', 16384), gpus))
+        options = FitOptions(forced=frozenset(forced), forbidden=frozenset(forbidden), **options)
+        output = self.folder / f'{name}.py'
+        return fit_config(self.workers.load(path), estimator, options, output=output).output
+
+    def train(self, jobs):
+        """{name: (config, ranks, *arguments)} -> {name: each rank's record}."""
+        listed = [
+            dict(config=str(config), work_dir=str(self.folder / name), ranks=ranks, arguments=rest)
+            for name, (config, ranks, *rest) in jobs.items()
+        ]
+        script = Path(__file__).with_name('training_runs.py')
+        done = subprocess.run(
+            [self.python, script, self.package, write(self.folder / 'jobs', json.dumps(listed))],
+            cwd=self.folder,
+            env={**os.environ, 'CUDA_VISIBLE_DEVICES': '', 'OMP_NUM_THREADS': '1'},
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, done.stderr[-4000:]
+        return {
+            name: [json.loads(p.read_text()) for p in sorted((self.folder / name).glob('rank*'))]
+            for name in jobs
+        }
+
+
+def distributed_child(bench):
+    """ResNet freezes before DDP wraps it. Swin freezes afterwards, which DDP must be told."""
+    backbone, levers = (RESNET, {'freeze', 'checkpoint'})
+    if bench.package == 'mmseg':
+        backbone, levers = (SWIN, {'freeze'})
+    init = dict(type='Pretrained', checkpoint='pretrained.pth')  # training_runs.py saves it
+    original = bench.config('pretrained', backbone={**backbone, 'init_cfg': init})
+    return bench.fit(original, 'two_ranks', gpus=2, batch=1, forced=levers)
+
+
+@pytest.fixture(scope='module', params=PACKAGES, ids='-'.join)
+def bench(request, tmp_path_factory, workers, real_python):
+    folder = tmp_path_factory.mktemp('training')
+    write_dataset(folder)
+    return Bench(*request.param, folder, workers, real_python(request.param[1]))
+
+
+@pytest.fixture(scope='module')
+def ranks(bench):
+    constant, decay = bench.config('constant'), bench.config('decay', decay=True)
+    # Only mmcv 1.x builds its fp16 hook without a GPU.
+    levers = ['checkpoint', *['amp'] * (bench.generation == 'mmcv1')]
+    auto_scale = ('--cfg-options', 'auto_scale_lr.enable=True')
+    jobs = {
+        'constant': (constant, 1),
+        'accumulated': (bench.fit(constant, 'accumulated', batch=1), 1, *auto_scale),
+        'decay': (decay, 1),
+        'stretched': (bench.fit(decay, 'stretched', batch=2, forced=levers), 1),
+        'scaled': (bench.fit(decay, 'scaled', batch=2, forbidden=['accumulate']), 1, *auto_scale),
+        'two_ranks': (distributed_child(bench), 2),
+    }
+    return bench.train(jobs)
+
+
+@pytest.fixture(scope='module')
+def runs(ranks):
+    return {name: records[0] for name, records in ranks.items()}
+
+
+def distance(first, second):
+    return max(abs(a - b) for one, other in zip(first, second) for a, b in zip(one, other))
+
+
+def test_the_accumulated_child_ends_with_the_same_weights(runs):
+    original, child = runs['constant'], runs['accumulated']
+    assert original['updates'] == [[BATCH * (n + 1), LR] for n in range(UPDATES)]
+    assert child['updates'] == original['updates']
+    assert child['initial'] == original['initial']
+    assert distance(original['initial'], original['final']) > 1e-2
+    assert distance(child['final'], original['final']) < 1e-5
+
+
+@pytest.mark.parametrize('name, factor', [('stretched', 1), ('scaled', 0.5)])
+def test_the_lr_agrees_at_equal_samples_seen(runs, name, factor):
+    original, child = dict(runs['decay']['updates']), dict(runs[name]['updates'])
+    assert original[BATCH] < LR / 2 and original[BATCH * (DECAY_AT + 1)] < LR / 2
+    assert len(child) == UPDATES / factor and max(child) == max(original)
+    for samples, lr in original.items():
+        if samples <= BATCH * WARM_UP:
+            # The ramp moves on with each micro-batch, so it leads by less than one update.
+            assert lr - 1e-9 <= child[samples] / factor <= original[samples + BATCH] + 1e-9
+        else:
+            assert child[samples] / factor == pytest.approx(lr, rel=1e-9)
+
+
+@pytest.mark.parametrize('name', ['accumulated', 'stretched', 'scaled'])
+def test_validation_and_checkpoints_keep_their_place(bench, runs, name):
+    assert runs[name]['validated_at'] == [IMAGES, 2 * IMAGES, 3 * IMAGES]
+    saved = {path.stem for path in (bench.folder / name).glob('*_*.pth')}
+    per_iteration = 1 if name == 'accumulated' else 2
+    by_iteration = {f'iter_{n * IMAGES // per_iteration}' for n in (1, 2, 3)}
+    assert saved in (by_iteration, {'epoch_1', 'epoch_2', 'epoch_3'})
+
+
+def test_checkpointing_and_fp16_take_effect(bench, runs):
+    assert runs['stretched']['recomputed'] > 0 == runs['decay']['recomputed']
+    assert all(runs['stretched']['has_gradient'])
+    assert runs['stretched']['half'] == (bench.generation == 'mmcv1')
+
+
+def test_freezing_and_checkpointing_under_ddp(bench, ranks):
+    first, second = ranks['two_ranks']
+    assert first['final'] == second['final']
+    assert first['updates'][0] == [BATCH // 2, LR]
+    assert first['has_gradient'] == first['trainable']
+    moved = [before != after for before, after in zip(first['initial'], first['final'])]
+    frozen = [changed for changed, trains in zip(moved, first['trainable']) if not trains]
+    assert frozen and not any(frozen) and sum(moved) > len(moved) / 2
+    assert (first['recomputed'] > 0) == (bench.package != 'mmseg')
