@@ -25,6 +25,7 @@ class LoadedConfig:
     not_inheritable: str = ''  # why the framework cannot use the file as a base, if so
     overrides: tuple[Edit, ...] = ()  # what --cfg-options changed; already in `tree`
     warnings: tuple[str, ...] = ()
+    package_path: str = ''  # set when the user named the config as package::folder/name.py
     file_tree: Tree | None = None  # the tree before --cfg-options; None when there were none
 
     def edited(self, edits: Iterable[Edit]) -> LoadedConfig:
