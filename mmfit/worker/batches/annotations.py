@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from mmfit.worker.batches.samples import image_shape, images, is_container, part
 from mmfit.worker.batches.task import Task
 
 LEGACY_MAP = 'gt_semantic_seg'
+MOST_PAINTED_VIEWS = 2  # test-time augmentation makes a dozen, and memory does not depend on them
 
 
 def count_objects(results: Any) -> int | None:
@@ -42,7 +44,7 @@ def cover_image(results: dict[str, Any]) -> None:
 
 def paint(sample: Any, task: Task) -> None:
     """Give a packed sample varied pixels, and semantic maps that hold every class."""
-    for image in images(sample):
+    for image in islice(images(sample), MOST_PAINTED_VIEWS):
         if isinstance(image, torch.Tensor):
             image.copy_(torch.from_numpy(layout.texture(tuple(image.shape))))
             if task.legacy and image.is_floating_point():  # normalised in the pipeline
@@ -53,8 +55,12 @@ def paint(sample: Any, task: Task) -> None:
         labels.copy_(torch.from_numpy(layout.class_map(task.map_classes, *labels.shape[-2:])))
 
 
-def populate(sample: Any, objects: int, task: Task) -> None:
-    """Replace the objects that a packed sample carried with this many of realistic sizes."""
+def populate(sample: Any, objects: int, task: Task) -> bool:
+    """Replace the objects that a packed sample carried with this many of realistic sizes.
+
+    False where the sample holds none in the fields that the packages use.
+    """
+    found = False
     for part in list(parts(sample)):
         if _holds(part, 'gt_instances') and len(part.gt_instances):
             extent = part.metainfo.get('img_shape' if task.phase == 'train' else 'ori_shape')
@@ -62,6 +68,7 @@ def populate(sample: Any, objects: int, task: Task) -> None:
             keep_labels = 'tokens_positive' in part  # the prompt was written for these labels
             fields = _fields(fields, objects, extent or image_shape(sample), task, keep_labels)
             part.gt_instances = type(part.gt_instances)(**fields)
+            found = True
     if task.legacy and count_objects(sample):
         keys = ('gt_bboxes', 'gt_labels', 'gt_masks')
         carried = {key[3:]: unwrap(sample[key]) for key in keys if key in sample}
@@ -71,6 +78,8 @@ def populate(sample: Any, objects: int, task: Task) -> None:
                 sample[f'gt_{key}']._data = value
             else:
                 sample[f'gt_{key}'] = value
+        found = True
+    return found
 
 
 def _holds(part: Any, field: str) -> bool:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import copy
 import importlib
 import math
+from dataclasses import dataclass, field
 from typing import Any
 
 from mmfit.errors import ModelError
 from mmfit.tree import type_name, walk
+from mmfit.worker.batches.missing import albu_stand_ins, may_change_sizes
 from mmfit.worker.batches.stock import edges_of
 from mmfit.worker.batches.task import Task
 
@@ -18,46 +20,62 @@ SPECIAL_READERS = (
     'LoadMultipleRSImageFromFile',
     'LoadSingleRSImageFromFile',
 )
-# Albumentations that change the image's size. Without the package they cannot be passed over.
-SIZING_WORDS = ('Crop', 'Pad', 'Resize', 'MaxSize', 'RandomScale', 'Rotate90', 'Transpose')
 
 
-def build_pipeline(configs: Any, task: Task, notes: list[str]) -> list[Any]:
+@dataclass
+class Notes:
+    assumptions: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def build_pipeline(configs: Any, task: Task, notes: Notes) -> list[Any]:
     configs = copy.deepcopy(list(configs))
     for _, node in list(walk(configs)):
         _adapt(node)
     transforms = []
     for config in configs:
         name = type_name(config)
-        if name == 'InstaBoost':  # reads the image file itself and only moves objects about
-            notes.append('InstaBoost was not run: it changes neither size nor object count.')
-            continue
-        if name == 'ConcatCDInput':  # the stand-in reader already gave both images' channels
-            continue
-        try:
-            transforms.append(_build(config, task) if isinstance(config, dict) else config)
-        except Exception as error:
-            if name.startswith('Albu') and not _resizes(config):
-                notes.append(
-                    f'{name} could not be built here and was not run: none of its transforms '
-                    'changes the image size.'
-                )
-                continue
-            raise ModelError(
-                f'The {task.phase} pipeline step {name} could not be built: {_reason(error)}',
-                'Install the package that it needs, or name the module that registers it in '
-                'custom_imports or with --import.',
-            ) from error
+        if name == 'InstaBoost':  # needs the real annotations of the real file
+            notes.assumptions.append('InstaBoost was not run: it only moves objects about.')
+        elif name != 'ConcatCDInput':  # the stand-in reader gives both images' channels
+            try:
+                transforms.append(_build(config, task) if isinstance(config, dict) else config)
+            except Exception as error:
+                transforms += _in_place_of(config, error, task, notes)
     return transforms
 
 
-def _reason(error: Exception) -> str:
-    return f'{type(error).__name__}: {str(error).strip().split(". Please check")[0]}'
+def _in_place_of(config: Any, error: Exception, task: Task, notes: Notes) -> list[Any]:
+    """Go on without a step that is only absent from this Python, if its effect can be told."""
+    name, text = type_name(config), str(error)
+    reason = f'{type(error).__name__}: {text.strip().split(". Please check")[0]}'
+    albu = name in ('Albu', 'Albumentations')
+    absent = isinstance(error, ImportError) or 'is not in the' in text or 'not installed' in text
+    stand_ins: list[Any] | None = None
+    if albu:  # its constructors differ from one release to the next, so any failure counts
+        stand_ins, outcome = albu_stand_ins(config), 'its sizes were read from its config'
+    elif absent and name.startswith('Load') and 'Annotation' not in name and _reads_images(name):
+        stand_ins = [_build({'type': 'LoadImageFromFile', 'color_type': 'unchanged'}, task)]
+        outcome = f'it is taken to load an image of {task.channels} channels'
+    elif absent and not may_change_sizes(config):
+        stand_ins, outcome = [], 'it is taken to change neither image size nor object count'
+    if stand_ins is None:
+        remedy = (
+            'Install the package that it needs, or name the module that registers it in '
+            'custom_imports or with --import.'
+        )
+        raise ModelError(
+            f'The {task.phase} pipeline step {name} could not be built: {reason}',
+            remedy if absent else 'Correct its arguments in the config.',
+        ) from error
+    notes.warnings.append(
+        f'The pipeline step {name} was not run ({reason.rstrip(".")}): {outcome}.'
+    )
+    return stand_ins
 
 
-def _resizes(albu: Any) -> bool:
-    names = [type_name(node) for _, node in walk(albu) if not type_name(node).endswith('Params')]
-    return any(word in name for name in names for word in SIZING_WORDS)
+def _reads_images(name: str) -> bool:
+    return any(word in name for word in ('Image', 'Img', 'Tif', 'FromFile'))
 
 
 def _build(config: Any, task: Task) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Iterator, Sequence
 from unittest import mock
 
 import numpy as np
@@ -121,14 +121,20 @@ class Dice:
 
 
 @contextmanager
-def loaded_dice() -> Iterator[Dice]:
-    """Steer the global generators, then put them and their states back."""
+def loaded_dice(modules: Sequence[Any] = ()) -> Iterator[Dice]:
+    """Steer the global generators, also as `modules` imported them; then put everything back."""
     dice = Dice()
     with ExitStack() as undo:
         undo.callback(random.setstate, random.getstate())
         undo.callback(np.random.set_state, np.random.get_state())
         undo.callback(torch.set_rng_state, torch.get_rng_state())
-        undo.enter_context(mock.patch.multiple(np.random, **dice.numpy_stand_ins()))
-        undo.enter_context(mock.patch.multiple(random, **dice.stdlib_stand_ins()))
+        tables = {np.random: dice.numpy_stand_ins(), random: dice.stdlib_stand_ins()}
+        for generator, stand_ins in tables.items():
+            by_real = {id(getattr(generator, name)): new for name, new in stand_ins.items()}
+            for module in modules:  # `from random import randint` keeps the real function
+                for name, value in list(vars(module).items()):
+                    if id(value) in by_real:
+                        undo.enter_context(mock.patch.object(module, name, by_real[id(value)]))
+            undo.enter_context(mock.patch.multiple(generator, **stand_ins))
         dice.load(dice.script)
         yield dice

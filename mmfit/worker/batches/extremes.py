@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
+import inspect
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Iterator, Sequence
-
-import numpy as np
 
 from mmfit.errors import ModelError
 from mmfit.job import DataFacts
 from mmfit.tree import type_name, walk
 from mmfit.worker.batches import stock
 from mmfit.worker.batches.annotations import paint
-from mmfit.worker.batches.building import build_pipeline
+from mmfit.worker.batches.building import Notes, build_pipeline
 from mmfit.worker.batches.dice import Dice, loaded_dice
 from mmfit.worker.batches.layout import texture
 from mmfit.worker.batches.records import Files, make_record, synthetic_files
-from mmfit.worker.batches.running import State
+from mmfit.worker.batches.running import Move, Partners, State
+from mmfit.worker.batches.samples import image_shape
 from mmfit.worker.batches.search import WRAP, Search
-from mmfit.worker.batches.sources import orientation_groups, source_sizes
+from mmfit.worker.batches.sources import Size, orientation_groups, source_sizes
 from mmfit.worker.batches.task import Task
 
 REMEMBERED = 6
+VIDEO_STEPS = {'PackTrackInputs', 'PackReIDInputs'}
 # The keys of a dataset that change what its pipeline is given.
 DATASET_KEYS = (
     'type',
@@ -55,7 +56,7 @@ class Candidate:
     source: tuple[int, int]  # width, height
     objects: int
     extremes: Extremes
-    trail: Any
+    trail: tuple[Move, ...]
 
     @property
     def area(self) -> int:
@@ -69,35 +70,54 @@ class Candidate:
 class Extremes:
     def __init__(self, feed: Feed, task: Task, facts: DataFacts, grouped: bool) -> None:
         self.feed, self.task, self.facts = feed, task, facts
-        self.assumptions: list[str] = []
-        self.warnings: list[str] = []
+        notes = Notes()
         self._samples: dict[Candidate, Any] = {}
-        with self._workbench() as (dice, files):
-            self._steps = self._build()
-            self._search = Search(task, dice, self.warnings)
-            sizes = source_sizes(facts, feed.pipelines, self._shrinkable())
-            groups = orientation_groups(sizes) if grouped else {'any': sizes}
-            self.groups = {name: self._candidates(some, files) for name, some in groups.items()}
+        self._names = {type_name(node) for _, node in walk(feed.pipelines)}
+        if self._names & VIDEO_STEPS:
+            raise ModelError(
+                f'The {task.phase} pipeline reads video frames or groups of images.',
+                'mmfit estimates detectors, segmentors and classifiers of single images. '
+                "For a tracker, estimate its detector's config.",
+            )
+        self._steps: list[Any] = []
+        with self._workbench():  # constructors may draw random numbers
+            for index, pipeline in enumerate(feed.pipelines):
+                self._steps += [WRAP] * bool(index)
+                self._steps += build_pipeline(pipeline, task, notes)
+        sizes = source_sizes(
+            facts, (feed.pipelines, {'scale': task.batch_scale}), self._shrinkable()
+        )
+        groups = orientation_groups(sizes) if grouped else {'any': sizes}
+        try:
+            self.groups = self._search(groups, thorough=False)
+        except ModelError:  # a step may rely on what an earlier one, which was passed over, does
+            self.groups = self._search(groups, thorough=True)
+        self.assumptions = notes.assumptions
+        self.warnings = notes.warnings + self._searcher.warnings
 
     def sample(self, candidate: Candidate) -> Any:
         """The packed sample, still with the objects that it carried. Copy it before any change."""
         if candidate not in self._samples:
-            with self._workbench() as (self._search.dice, files):
-                start = self._start(candidate.source, files)
-                end = State(None, candidate.source, candidate.objects, trail=candidate.trail)
-                sample = self._search.finish(end, start)
-                if not isinstance(sample, dict):
-                    raise ModelError(
-                        f'The {self.task.phase} pipeline ends with a {type(sample).__name__}, '
-                        'not with a dict that holds the image.',
-                        "End it with the package's own packing step.",
-                    )
-                paint(sample, self.task)
-                self._samples[candidate] = sample
+            with self._workbench() as (self._searcher.dice, files):
+                sample = self._searcher.finish(
+                    candidate.trail, self._start(candidate.source, files)
+                )
+            if not isinstance(sample, dict) or image_shape(sample) == (0, 0):
+                raise ModelError(
+                    f'The {self.task.phase} pipeline ends with no image in `img` or `inputs`.',
+                    "End it with the package's own packing step.",
+                )
+            paint(sample, self.task)
+            self._samples[candidate] = sample
         return self._samples[candidate]
+
+    @property
+    def _custom(self) -> list[Any]:
+        return [step for step in self._steps if step is not WRAP and not stock.all_stock(step)]
 
     @contextmanager
     def _workbench(self) -> Iterator[tuple[Dice, Files]]:
+        modules = filter(None, map(inspect.getmodule, stock.nested(self._custom)))
         with ExitStack() as stack:
             if not self.task.legacy:
                 from mmengine.registry import DefaultScope
@@ -105,27 +125,20 @@ class Extremes:
                 if DefaultScope.get_current_instance() is None:
                     stack.enter_context(DefaultScope.overwrite_default_scope(self.task.package))
             files = stack.enter_context(synthetic_files(self.task.channels))
-            yield stack.enter_context(loaded_dice()), files
+            files.textured = bool(self._custom)
+            yield stack.enter_context(loaded_dice(list(modules))), files
+        for step in stock.nested(self._steps):
+            if isinstance(getattr(step, 'results_cache', None), list):
+                step.results_cache.clear()
 
-    def _build(self) -> list[Any]:
-        steps: list[Any] = []
-        for index, pipeline in enumerate(self.feed.pipelines):
-            steps += [WRAP] * bool(index) + build_pipeline(pipeline, self.task, self.assumptions)
-        names = {type_name(node) for _, node in walk(self.feed.pipelines)}
-        self._custom = any(step != WRAP and not stock.all_stock(step) for step in steps)
-        self._reads_files = any(name.startswith('Load') and 'Image' in name for name in names) or (
-            bool(steps) and not stock.is_stock(steps[0]) and not self.task.classifies
-        )
-        self._reads_files |= bool(steps) and type(steps[0]).__name__.startswith('Load')
-        masks = any(
-            node.get('with_mask') or type_name(node) in ('LoadPanopticAnnotations', 'CopyPaste')
-            for _, node in walk(self.feed.pipelines)
-        )
-        # One object can stand for all unless a step may count them or write a prompt for them.
-        # Masks are too large to carry by the hundred.
-        carry_all = (self._custom or 'RandomSamplingNegPos' in names) and not masks
-        self._carried = max(1, self.facts.objects) if carry_all else 1
-        return steps
+    def _search(self, groups: dict[str, list[Size]], thorough: bool) -> dict[str, list[Candidate]]:
+        with self._workbench() as (dice, files):
+            self._searcher = Search(self.task, dice, thorough)
+            found = {}
+            for name, sizes in groups.items():
+                ends = self._searcher.extremes(self._steps, [self._start(s, files) for s in sizes])
+                found[name] = [Candidate(e.shape, e.source, e.objects, self, e.trail) for e in ends]
+            return found
 
     def _shrinkable(self) -> bool:
         """Whether a small file of the same shape gives a classifier what a huge one would."""
@@ -134,25 +147,37 @@ class Extremes:
             for step in self._steps
             if stock.stock_name(step) not in stock.LOADERS and not stock.is_neutral(step, True)
         ]
-        return (
-            self.task.classifies
-            and bool(sizing)
-            and stock.stock_name(sizing[0]) in (*stock.SIZE_SETTERS, 'ResizeEdge', 'Resize')
-            and not getattr(sizing[0], 'scale_factor', None)
+        if not (self.task.classifies and sizing) or getattr(sizing[0], 'scale_factor', None):
+            return False
+        return stock.sets_size(sizing[0]) or stock.stock_name(sizing[0]) in ('Resize', 'ResizeEdge')
+
+    def _start(self, size: Size, files: Files) -> State:
+        task, objects = self.task, max(1, self.facts.objects)
+        readers = [step for step in self._custom if _may_read_files(step, self._steps)]
+        record = make_record(task, self.feed.dataset, size, self._carried(), files, bool(readers))
+        if 'LoadImageFromFile' not in map(stock.stock_name, stock.nested(self._steps)) and not any(
+            'Load' in type(step).__name__ for step in readers
+        ):
+            # CIFAR and its kind keep their images in memory.
+            grey = task.channels == 1 or 'MNIST' in type_name(self.feed.dataset)
+            channels = () if grey else (task.channels,)
+            record['img'] = texture((size[1], size[0], *channels))
+        if any(hasattr(step, 'pre_transform') for step in self._custom):
+            # Mixing transforms in the manner of mmyolo fetch and load their own partners.
+            record['dataset'] = Partners(State(dict(record), size, objects))
+        return State(record, size, objects if task.detects else 0)
+
+    def _carried(self) -> int:
+        """One object stands for all, unless a step may count them or write a prompt for them."""
+        masks = self._names & {'LoadPanopticAnnotations', 'CopyPaste'} or any(
+            node.get('with_mask') for _, node in walk(self.feed.pipelines)
         )
+        counted = self._custom or 'RandomSamplingNegPos' in self._names
+        return max(1, self.facts.objects) if counted and not masks else 1  # masks are too large
 
-    def _start(self, size: tuple[int, int], files: Files) -> State:
-        real = self._custom and self._reads_files
-        record = make_record(self.task, self.feed.dataset, size, self._carried, files, real)
-        if not self._reads_files:  # CIFAR and its kind keep their images in memory
-            shape = (size[1], size[0], self.task.channels)
-            record['img'] = np.squeeze(texture(shape), 2) if shape[2] == 1 else texture(shape)
-        detects = not self.task.classifies and self.task.package != 'mmseg'
-        return State(record, size, max(1, self.facts.objects) if detects else 0)
 
-    def _candidates(self, sizes: Sequence[tuple[int, int]], files: Files) -> list[Candidate]:
-        ends = self._search.extremes(self._steps, [self._start(size, files) for size in sizes])
-        return [Candidate(end.shape, end.source, end.objects, self, end.trail) for end in ends]
+def _may_read_files(step: Any, steps: Sequence[Any]) -> bool:
+    return step is steps[0] or 'Load' in type(step).__name__
 
 
 _remembered: dict[str, Extremes] = {}
@@ -163,5 +188,6 @@ def extremes_of(feed: Feed, task: Task, facts: DataFacts, grouped: bool) -> Extr
     found = _remembered.pop(key, None) or Extremes(feed, task, facts, grouped)
     _remembered[key] = found
     while len(_remembered) > REMEMBERED:
-        del _remembered[next(iter(_remembered))]
+        # Its candidates refer back to it, so the pixels would wait for the garbage collector.
+        _remembered.pop(next(iter(_remembered)))._samples.clear()
     return found

@@ -61,6 +61,13 @@ def groups_by_aspect(cfg: Any, task: Task) -> bool:
     return 'AspectRatio' in names or 'Group' in names
 
 
+def mixes_leftovers(cfg: Any, task: Task) -> bool:
+    """Whether what remains of both groups at the end of an epoch is put in one batch."""
+    loader = loader_config(cfg, task)
+    endless = type_name(loader.get('sampler')) == 'InfiniteSampler'
+    return type_name(loader.get('batch_sampler')) == 'AspectRatioBatchSampler' and not endless
+
+
 def _feed(cfg: Any, route: Route, task: Task, batch_size: int) -> Feed:
     pipelines = [lookup(cfg, *path) for path in route.pipelines]
     if task.legacy and task.package == 'mmdet' and task.phase == 'val' and batch_size > 1:

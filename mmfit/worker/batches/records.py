@@ -25,6 +25,7 @@ class Files:
     def __init__(self, folder: Path, channels: int) -> None:
         self.folder = folder
         self.channels = channels
+        self.textured = False  # for transforms that may look at the pixels
 
     def write(self, kind: str, size: tuple[int, int], suffix: Any, real: bool) -> str:
         width, height = size
@@ -52,7 +53,8 @@ class Files:
         if kind == 'image' and flag == 'unchanged':
             channels = self.channels
         shape = (int(height), int(width), channels)
-        return np.zeros(shape if channels > 1 else shape[:2], np.uint8)
+        kept = shape if channels > 1 else shape[:2]
+        return texture(kept) if self.textured and kind == 'image' else np.zeros(kept, np.uint8)
 
 
 @contextmanager

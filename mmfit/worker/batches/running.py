@@ -18,6 +18,15 @@ FULL_CACHE = 5  # CachedMosaic passes samples through until it holds more than f
 
 
 @dataclass(frozen=True)
+class Move:
+    """One transform that a sample has passed, and how to repeat it."""
+
+    transform: Any
+    script: Script
+    area: int = 0  # of the result, where it must be reached again
+
+
+@dataclass(frozen=True)
 class State:
     """A sample part of the way through a pipeline."""
 
@@ -25,7 +34,7 @@ class State:
     source: tuple[int, int]  # width and height of the file
     objects: int  # in the real sample; `results` may carry fewer that stand for them
     shape: tuple[int, int] = (0, 0)  # height, width
-    trail: tuple[tuple[Any, Script], ...] = ()  # each transform so far, and how to repeat it
+    trail: tuple[Move, ...] = ()
     partner: State | None = None  # what the wrapped dataset gives to Mosaic and its kin
 
     @property
@@ -33,7 +42,7 @@ class State:
         return self.shape[0] * self.shape[1]
 
 
-class _Partners:
+class Partners:
     """The dataset that a mixing transform picks from: every item is the same worst sample."""
 
     def __init__(self, state: State) -> None:
@@ -45,6 +54,12 @@ class _Partners:
     def __getitem__(self, index: int) -> Any:
         return _fresh(self.state.results)
 
+    def __deepcopy__(self, memo: Any) -> Partners:
+        return self
+
+    def get_data_info(self, index: int) -> Any:
+        return copy.deepcopy(self.state.results)
+
     def get_ann_info(self, index: int) -> Any:
         return self.state.results.get('ann_info')
 
@@ -55,9 +70,9 @@ def advance(state: State, transform: Any, script: Script, dice: Dice, blank: boo
     partner = state.partner or state
     if isinstance(getattr(transform, 'results_cache', None), list):
         transform.results_cache[:] = [_fresh(state.results)] * FULL_CACHE
-    elif hasattr(transform, 'get_indexes'):
+    elif hasattr(transform, 'get_indexes') and not hasattr(transform, 'pre_transform'):
         dice.load(Script(rest=0.0))
-        picked = transform.get_indexes(_Partners(partner))
+        picked = transform.get_indexes(Partners(partner))
         results['mix_results'] = [_fresh(partner.results) for _ in np.atleast_1d(picked)]
     dice.load(script)
     with blank_resampling() if blank else nullcontext():
@@ -74,8 +89,9 @@ def advance(state: State, transform: Any, script: Script, dice: Dice, blank: boo
         objects += min(partner.objects, most)
     elif before and after is not None:
         objects = round(objects * after / before)
-    trail = (*state.trail, (transform, script))
-    return State(results, state.source, objects, image_shape(results), trail, state.partner)
+    shape = image_shape(results)
+    trail = (*state.trail, Move(transform, script, shape[0] * shape[1]))
+    return State(results, state.source, objects, shape, trail, state.partner)
 
 
 def _fresh(results: Any) -> Any:
@@ -97,6 +113,7 @@ def _own(value: Any) -> Any:
 def blank_resampling() -> Iterator[None]:
     """OpenCV returns untouched zeros of the right shape, for steps that never look at pixels."""
     import cv2
+    import mmcv
 
     def blank(image: np.ndarray, width: int, height: int) -> np.ndarray:
         channels = image.shape[2:] if image.shape[2:] != (1,) else ()  # as OpenCV drops it
@@ -120,8 +137,11 @@ def blank_resampling() -> Iterator[None]:
         'copyMakeBorder': pad,
     }
     real = {name: getattr(cv2, name) for name in stand_ins}
+    real_normalize = mmcv.imnormalize
     vars(cv2).update(stand_ins)
+    mmcv.imnormalize = lambda img, *args, **kwargs: np.zeros(img.shape, np.float32)
     try:
         yield
     finally:
         vars(cv2).update(real)
+        mmcv.imnormalize = real_normalize

@@ -1,4 +1,4 @@
-"""Read and copy samples in any of their forms: a pipeline's dict, or packed for either generation."""
+"""Read and copy samples in any form: a pipeline's dict, or packed for either generation."""
 
 from __future__ import annotations
 

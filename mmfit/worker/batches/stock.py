@@ -1,9 +1,9 @@
-"""What is known of the stock transforms. It only saves time: others are searched by running them."""
+"""What is known of the stock transforms. It only saves time: the rest are searched."""
 
 from __future__ import annotations
 
 from itertools import product
-from typing import Any
+from typing import Any, Iterable, Iterator, Sequence
 
 from mmfit.worker.batches.dice import Script
 
@@ -41,7 +41,16 @@ SIZE_SETTERS = _names("""
 # Their draws are at their worst for the object count in the middle, once the gate is open.
 MIXERS = _names('CachedMixUp CachedMosaic MixUp Mosaic RandomMosaic')
 
-LOADERS = _names('LoadImageFromFile LoadAnnotations LoadDepthAnnotation')
+LOADERS = _names('LoadImageFromFile LoadAnnotations')
+
+# The rest of those that read no file and whose result's size does not depend on the pixels.
+OTHERS = _names("""
+    ApplyToList AutoAugment CenterCrop Compose FixScaleResize FixShapeResize LoadEmptyAnnotations
+    LoadProposals LoadTextAnnotations MultiScaleFlipAug NumpyToPIL Pad PILToNumpy RandAugment
+    RandomApply RandomChoice RandomChoiceResize RandomCrop RandomOrder RandomRotate RandomRotFlip
+    Resize ResizeEdge ResizeShortestEdge ResizeToMultiple TestTimeAug TorchVisonTransformWrapper
+    Transpose
+""")
 
 SCRIPTS: dict[str, tuple[Script, ...]] = {
     'CopyPaste': (HIGH,),
@@ -57,8 +66,13 @@ SCRIPTS: dict[str, tuple[Script, ...]] = {
 }
 
 
+KNOWN = NEUTRAL | SIZE_SETTERS | MIXERS | LOADERS | OTHERS | frozenset(SCRIPTS)
+
+
 def is_stock(transform: Any) -> bool:
-    return type(transform).__module__.partition('.')[0] in PACKAGES
+    """A fork adds its own transforms to its copy of a package, so the name must be known too."""
+    kind = type(transform)
+    return kind.__module__.partition('.')[0] in PACKAGES and kind.__name__ in KNOWN
 
 
 def stock_name(transform: Any) -> str:
@@ -72,8 +86,14 @@ def children(transform: Any) -> list[Any]:
     return list(held) if isinstance(held, (list, tuple)) else [held]
 
 
+def nested(transforms: Iterable[Any]) -> Iterator[Any]:
+    for transform in transforms:
+        yield transform
+        yield from nested(children(transform))
+
+
 def all_stock(transform: Any) -> bool:
-    return is_stock(transform) and all(map(all_stock, children(transform)))
+    return all(map(is_stock, nested([transform])))
 
 
 def is_neutral(transform: Any, classifies: bool) -> bool:
@@ -91,7 +111,19 @@ def sets_size(transform: Any) -> bool:
     name = stock_name(transform)
     if name == 'Resize' and getattr(transform, 'keep_ratio', True) is False:
         return bool(getattr(transform, 'scale', None) or getattr(transform, 'img_scale', None))
+    if name == 'MultiView':
+        return all(any(map(sets_size, children(view))) for view in children(transform))
     return name in SIZE_SETTERS and getattr(transform, 'prob', 1) >= 1
+
+
+def only_zooms_out(steps: Sequence[Any]) -> bool:
+    """Whether the first step is an Expand whose growth, slow to run, a resize then undoes."""
+    names = [stock_name(step) for step in steps if stock_name(step) != 'MinIoURandomCrop']
+    return (
+        stock_name(steps[0]) == 'Expand'
+        and names[1:2] in (['Resize'], ['RandomResize'])
+        and not any(getattr(step, 'scale_factor', None) for step in steps)
+    )
 
 
 def known_scripts(transform: Any) -> tuple[Script, ...] | None:

@@ -19,10 +19,20 @@ class Task:
     channels: int  # of a file that is loaded unchanged
     multi_label: bool = False
     subtasks: tuple[str, ...] = ()  # heads of a multi-task classifier
+    batch_scale: tuple[int, ...] = ()  # the model resizes each padded training batch to fit this
+
+    @property
+    def detects(self) -> bool:
+        return not self.classifies and self.package != 'mmseg'
 
     @property
     def classifies(self) -> bool:
         return self.package in ('mmcls', 'mmpretrain')
+
+    @property
+    def enlarges_results(self) -> bool:
+        """Validation brings masks and maps to the size of the file."""
+        return self.phase == 'val' and not self.classifies
 
     @property
     def legacy(self) -> bool:
@@ -39,6 +49,7 @@ def read_task(model: Any, package: str, generation: Generation, phase: Phase) ->
         classes = [n for n in things if n] or _counts(model, 'num_classes', 'rpn_', 'semantic_')
         semantic = _counts(lookup(model, 'roi_head', 'semantic_head'), 'num_classes')
         map_classes = [min(things, default=0) + min(stuff)] if stuff else semantic or classes
+    resizes = [node['scale'] for _, node in walk(model) if type_name(node) == 'BatchResize']
     head = type_name(lookup(model, 'head'))
     return Task(
         package,
@@ -49,6 +60,7 @@ def read_task(model: Any, package: str, generation: Generation, phase: Phase) ->
         channels=_channels(model),
         multi_label='MultiLabel' in head or 'CSRA' in head,
         subtasks=tuple(lookup(model, 'head', 'task_heads') or ()),
+        batch_scale=tuple(resizes[-1]) if resizes and phase == 'train' else (),
     )
 
 

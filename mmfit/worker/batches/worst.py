@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from itertools import combinations
+from dataclasses import dataclass, replace
 from typing import Any, Sequence
 
 from mmfit.config.pipelines import result_cap
@@ -13,9 +12,20 @@ from mmfit.tree import lookup, type_name, walk
 from mmfit.worker.batches.annotations import populate
 from mmfit.worker.batches.collating import collate
 from mmfit.worker.batches.extremes import Candidate, Extremes, extremes_of
-from mmfit.worker.batches.loaders import Share, groups_by_aspect, loader_config, stages
+from mmfit.worker.batches.loaders import groups_by_aspect, loader_config, mixes_leftovers, stages
+from mmfit.worker.batches.plans import Plan, input_pixels, plan_batches, undominated
 from mmfit.worker.batches.samples import copies, image_shape, parts, sample_bytes
 from mmfit.worker.batches.task import Task, read_task
+
+LEFTOVERS = (
+    'Portrait and landscape images do not share a batch. AspectRatioBatchSampler can mix them in '
+    'the last batch of an epoch, with up to {ratio:.1f} times the pixels; to allow for that, add '
+    '--cfg-options train_dataloader.batch_sampler=None.'
+)
+UNFILLED = (
+    'The training pipeline packs its objects in fields that mmfit does not know, so memory that '
+    'grows with their number may be underestimated.'
+)
 
 
 @dataclass(frozen=True)
@@ -25,22 +35,10 @@ class WorstBatch:
     varying: bool  # whether the input's shape differs between iterations
     assumptions: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    leftover_ratio: float = 1.0  # pixels of an epoch's last batch over those of this one
     shape: tuple[int, int] = (0, 0)  # height and width that the samples pad each other to
     objects: tuple[int, ...] = ()  # in each sample
     original: tuple[int, int] = (0, 0)  # width and height of the largest file
-
-
-@dataclass(frozen=True)
-class _Plan:
-    """A batch before its samples are made."""
-
-    members: tuple[Candidate, ...]
-    crowd: int  # objects in the first sample
-    original: tuple[int, int]
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return _padded(self.members)
 
 
 def worst_batches(
@@ -51,20 +49,38 @@ def worst_batches(
     task = read_task(tree.get('model'), package, generation, phase)
     grouped = groups_by_aspect(tree, task)
     pads = _pads_samples(tree, task)
-    plans: list[_Plan] = []
+    plans: list[Plan] = []
     searched: list[Extremes] = []
     for shares in stages(tree, task, batch_size):
         found = [[extremes_of(f, task, facts, grouped) for f in share.feeds] for share in shares]
         searched += [extremes for some in found for extremes in some]
         for group in found[0][0].groups:
             pools = [[c for extremes in some for c in extremes.groups[group]] for some in found]
-            plans += _plans(shares, pools, task, pads)
+            plans += plan_batches([share.count for share in shares], pools, task, pads)
+    plans = undominated(plans, task)
+    assumptions = [note for extremes in searched for note in extremes.assumptions]
+    leftover = 1.0
+    if grouped and mixes_leftovers(tree, task):
+        leftover = _leftover_ratio(plans[0], searched, task)
+    if leftover > 1.1:
+        assumptions.append(LEFTOVERS.format(ratio=leftover))
+    warnings = [note for extremes in searched for note in extremes.warnings]
     varying = _varies(tree, searched, task)
-    return [_make(plan, tree, task, facts, varying, searched) for plan in _undominated(plans, task)]
+    common = WorstBatch(None, 0, varying, _unique(assumptions), _unique(warnings), leftover)
+    return [_make(plan, tree, task, facts, common) for plan in plans]
 
 
-def _padded(members: Sequence[Candidate]) -> tuple[int, int]:
-    return max(c.shape[0] for c in members), max(c.shape[1] for c in members)
+def _unique(lines: Sequence[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(lines))
+
+
+def _candidates(searched: Sequence[Extremes]) -> list[Candidate]:
+    return [c for extremes in searched for pool in extremes.groups.values() for c in pool]
+
+
+def _leftover_ratio(plan: Plan, searched: Sequence[Extremes], task: Task) -> float:
+    (mixed,) = plan_batches([len(plan.members)], [_candidates(searched)], task, pads=True)
+    return max(1.0, input_pixels(mixed.members, task) / input_pixels(plan.members, task))
 
 
 def _pads_samples(cfg: Any, task: Task) -> bool:
@@ -72,51 +88,6 @@ def _pads_samples(cfg: Any, task: Task) -> bool:
     if task.package == 'mmseg':
         return task.phase == 'train' and not lookup(cfg, 'model', 'data_preprocessor', 'size')
     return not task.classifies
-
-
-def _plans(
-    shares: Sequence[Share], pools: Sequence[Sequence[Candidate]], task: Task, pads: bool
-) -> list[_Plan]:
-    everything = [candidate for pool in pools for candidate in pool]
-    crowd = max(candidate.objects for candidate in everything)
-    members = [
-        member for share, pool in zip(shares, pools) for member in _largest(pool, share.count, pads)
-    ]
-    if task.phase == 'train' or task.classifies:
-        return [_Plan(tuple(members), crowd, max(members, key=lambda c: c.original).source)]
-    # Results are enlarged to the size of the file, so the largest file matters apart.
-    huge = max(everything, key=lambda c: (c.original, c.area))
-    if huge.original <= min(member.area for member in members):
-        # Enlarging costs less than the input here. One batch is given both extremes.
-        return [_Plan(tuple(members), crowd, huge.source)]
-    of_huge = [huge] * len(members)
-    if pads and len(members) > 2:
-        of_huge[-2:] = members[:2]
-    return [
-        _Plan(tuple(of_huge), crowd, huge.source),
-        _Plan(tuple(members), crowd, min(members, key=lambda c: c.original).source),
-    ]
-
-
-def _largest(pool: Sequence[Candidate], count: int, pads: bool) -> list[Candidate]:
-    ranked = sorted(pool, key=lambda c: (c.area, c.objects, c.original), reverse=True)
-    choices: list[tuple[Candidate, ...]] = [(ranked[0],)]
-    if pads and count > 1:
-        choices += combinations(ranked, 2)
-    best = max(choices, key=lambda members: math.prod(_padded(members)))
-    return [*best, *[best[0]] * (count - len(best))]
-
-
-def _undominated(plans: Sequence[_Plan], task: Task) -> list[_Plan]:
-    def costs(plan: _Plan) -> tuple[int, ...]:
-        enlarged = task.phase == 'val' and not task.classifies
-        return math.prod(plan.shape), plan.crowd, math.prod(plan.original) * enlarged
-
-    kept: list[_Plan] = []
-    for plan in sorted(plans, key=costs, reverse=True):
-        if not any(all(a >= b for a, b in zip(costs(other), costs(plan))) for other in kept):
-            kept.append(plan)
-    return kept
 
 
 def _varies(cfg: Any, searched: Sequence[Extremes], task: Task) -> bool:
@@ -127,8 +98,7 @@ def _varies(cfg: Any, searched: Sequence[Extremes], task: Task) -> bool:
             return True
         if 'BatchFixedSizePad' in names or lookup(model, 'data_preprocessor', 'size'):
             return False
-    pools = [pool for extremes in searched for pool in extremes.groups.values()]
-    return len({candidate.shape for pool in pools for candidate in pool}) > 1
+    return len({candidate.shape for candidate in _candidates(searched)}) > 1
 
 
 def _ordinary_share(facts: DataFacts) -> float:
@@ -142,43 +112,34 @@ def _ordinary_share(facts: DataFacts) -> float:
     return min(1.0, max(0.25, 3 * facts.annotations / facts.images / facts.objects))
 
 
-def _make(
-    plan: _Plan, cfg: Any, task: Task, facts: DataFacts, varying: bool, searched: Sequence[Extremes]
-) -> WorstBatch:
+def _make(plan: Plan, cfg: Any, task: Task, facts: DataFacts, common: WorstBatch) -> WorstBatch:
     ordinary = math.ceil(plan.crowd * _ordinary_share(facts))
     wanted = [(member, ordinary) for member in plan.members]
     wanted[0] = (plan.members[0], plan.crowd)
-    made = {}
-    for member, objects in dict.fromkeys([*wanted, (plan.members[0], ordinary)]):
-        (sample,) = copies(member.extremes.sample(member), 1)
-        if objects:
-            populate(sample, objects, task)
-        if (
-            task.phase == 'val'
-            and not task.classifies
-            and member.original < math.prod(plan.original)
-        ):
-            _claim_original(sample, plan.original)
-        made[member, objects] = sample
-    stock = {key: copies(made[key], wanted.count(key)) for key in made}
-    samples = [stock[key].pop() for key in wanted]
-    shapes = [image_shape(sample) for sample in made.values()]
-    assumptions = [note for extremes in searched for note in extremes.assumptions]
-    warnings = [note for extremes in searched for note in extremes.warnings]
-    data = collate(samples, loader_config(cfg, task), task)
-    if task.phase == 'val' and result_cap(cfg):
+    made, populated = {}, {}
+    for key in dict.fromkeys([*wanted, (plan.members[0], ordinary)]):
+        member, objects = key
+        (made[key],) = copies(member.extremes.sample(member), 1)
+        populated[key] = bool(objects) and populate(made[key], objects, task)
+        if task.enlarges_results and all(m.source != plan.original for m in plan.members):
+            _claim_original(made[key], plan.original)
+    spare = {key: copies(made[key], wanted.count(key)) for key in made}
+    data = collate([spare[key].pop() for key in wanted], loader_config(cfg, task), task)
+    cap = result_cap(cfg)
+    if cap and task.enlarges_results and not task.legacy:
         from mmfit.hooks.capped_results import capped_batch
 
-        data = capped_batch(data, result_cap(cfg) or 0)  # what the model is given by that hook
-    return WorstBatch(
-        data,
-        sample_bytes(made[plan.members[0], ordinary]),
-        varying,
-        tuple(dict.fromkeys(assumptions)),
-        tuple(dict.fromkeys(warnings)),
-        (max(h for h, _ in shapes), max(w for _, w in shapes)),
-        tuple(objects for _, objects in wanted),
-        plan.original,
+        data = capped_batch(data, cap)  # what that hook gives the model
+    shapes = [image_shape(sample) for sample in made.values()]
+    unfilled = task.phase == 'train' and plan.crowd and not any(populated.values())
+    return replace(
+        common,
+        data=data,
+        sample_bytes=sample_bytes(made[plan.members[0], ordinary]),
+        warnings=(*common.warnings, UNFILLED) if unfilled else common.warnings,
+        shape=(max(height for height, _ in shapes), max(width for _, width in shapes)),
+        objects=tuple(key[1] * populated[key] for key in wanted),
+        original=plan.original,
     )
 
 
