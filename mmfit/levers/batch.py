@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 
 from mmfit.config import dialect_for
+from mmfit.config.header import read_header
 from mmfit.config.rebatch import Rebatch, allowed_batches, rebatch
-from mmfit.config.recipe import find_recipe
+from mmfit.config.recipe import find_recipe, written_values
 from mmfit.errors import MMFitError
 from mmfit.levers.base import Option, Situation, as_sentence, cannot_force
 from mmfit.results import FitOptions, StepFacts
@@ -32,6 +33,7 @@ class Batches:
         self._accumulates = self._may_accumulate and not self._dialect.accumulation_refusal()
         self.original = self._dialect.settings().train_batch
         self.recipe = find_recipe(situation.config, self._gpus, wishes.base_batch)
+        self._settled = self._was_fitted()
         self.sizes = sorted(self._forced(self._allowed()), key=lambda it: (self.harm(it), -it))
 
     def options(self, batch: int) -> list[Option]:
@@ -39,6 +41,8 @@ class Batches:
 
     def harm(self, batch: int) -> tuple[float, ...]:
         """Lower is better. Batches that tie differ only in training time."""
+        if self._settled and batch == self.original:
+            return (-1,)
         total = self.recipe.total_batch
         remixed = not self._dialect.keeps_source_mix(batch)
         if not self._accumulates:
@@ -67,6 +71,15 @@ class Batches:
             return 'The batch is already 1.'
         refusal = '' if min(self.sizes) < self.original else self._refusal(self.original - 1)
         return as_sentence(refusal) if refusal else ''
+
+    def _was_fitted(self) -> bool:
+        """Whether an earlier fit already chose how to keep the recipe on this many GPUs."""
+        config, wishes = self._situation.config, self._wishes
+        header = read_header(config.path) if config.path else None
+        reopened = wishes.base_batch not in (None, header and header.recipe.total_batch)
+        if header is None or reopened or wishes.forced & {'accumulate', 'lr'}:
+            return False
+        return header.target.gpus == self._gpus and header.written == written_values(config)
 
     def _allowed(self) -> set[int]:
         exact = self._wishes.batch
@@ -107,6 +120,8 @@ class Batches:
         return self._dialect.batch_refusal(batch)
 
     def _rebatch(self, batch: int) -> Rebatch:
+        if self._settled and batch == self.original:
+            return Rebatch((), ())
         if batch not in self._rebatched:
             config = self._situation.config
             self._rebatched[batch] = rebatch(

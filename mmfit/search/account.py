@@ -36,6 +36,7 @@ def account(bench: Bench, plan: Plan) -> FitResult:
             gpus=bench.gpus,
             find_unused_parameters=dialect_for(applied.config).settings().find_unused_parameters,
         )
+    notes = (note for option in applied.options for note in option.notes)
     return FitResult(
         before,
         after,
@@ -43,7 +44,7 @@ def account(bench: Bench, plan: Plan) -> FitResult:
         applied.config,
         rejected=_rejections(bench, plan, after),
         recipe=str(bench.batches.recipe),
-        notes=tuple(note for option in applied.options for note in option.notes),
+        notes=tuple(notes) if after.fits else (),
         warnings=tuple(dict.fromkeys(warnings)),
     )
 
@@ -84,9 +85,9 @@ def _time_cost(seconds: float, without: float) -> str:
         return ''
     ratio = seconds / without
     if abs(ratio - 1) < _NOTICEABLE:
-        return 'about the same training time'
+        return 'about the same GPU time'
     percent = max(5, 5 * round(20 * abs(ratio - 1)))
-    return f'about {percent}% {"more" if ratio > 1 else "less"} training time'
+    return f'about {percent}% {"more" if ratio > 1 else "less"} GPU time, by the traced work'
 
 
 def _forced_warnings(bench: Bench, after: Estimate, changes: tuple[Change, ...]) -> list[str]:

@@ -16,7 +16,7 @@ _ASSIGNMENT = ('overlaps', 'assign')  # in the names of the functions that match
 _DOUBT = 0.95  # kernels choose other workspaces at other sizes
 _UNPADDED = 0.55  # share of a square batch that one landscape image fills
 
-_AMP_TIME = 0.6  # on tensor cores
+_AMP_TIME = 0.4  # on tensor cores
 _CHECKPOINT_TIME = (1.2, 1.3)  # the first grade, and any later one
 _BATCH_EFFICIENCY = 0.1  # time per sample goes with batch ** -this
 
