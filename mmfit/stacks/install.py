@@ -22,12 +22,11 @@ Notify = Callable[[str], None]
 # mmcv's reads its version back through locals(), which Python 3.13 made a snapshot.
 _BUILD_SITE = """\
 import builtins, sys
-if 'pip' not in sys.modules:
-    sys.modules['torch'] = None
+sys.modules['torch'] = None
 if sys.version_info >= (3, 13):
     def _locals():
         frame = sys._getframe(1)
-        if frame.f_code.co_name == 'get_version' and frame.f_code.co_filename == '<string>':
+        if frame.f_code.co_name == 'get_version' and 'version_file' in frame.f_locals:
             return {'__version__': '1.7.0'}
         return frame.f_locals if type(frame.f_locals) is dict else dict(frame.f_locals)
     builtins.locals = _locals
@@ -56,7 +55,7 @@ def install_stack(generation: Generation, python: str, notify: Notify) -> Path:
         (tools / 'sitecustomize.py').write_text(_BUILD_SITE, encoding='utf-8')
         _run([*pip, str(staging / 'ready'), '--no-build-isolation', *requirements], tools)
         # Some wheels ship their test suites as top-level packages.
-        for stray in ('bin', 'tests', 'yapftests'):
+        for stray in ('benchmarks', 'bin', 'tests', 'yapftests'):
             shutil.rmtree(staging / 'ready' / stray, ignore_errors=True)
 
     folder = stack_folder(generation)

@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 
 from mmfit import errors
 from mmfit.worker import protocol
+from mmfit.worker.old_names import restore_old_names
 
 QUESTIONS = {
     'freeze_depths': 'mmfit.worker.switches:freeze_depths',
@@ -26,6 +27,7 @@ QUESTIONS = {
 def serve(requests: BinaryIO, replies: BinaryIO) -> None:
     inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests, inbox), daemon=True).start()
+    restore_old_names()
     while True:
         replies.write(_reply_to(inbox.get()))
         replies.flush()

@@ -101,6 +101,11 @@ def test_imports_and_with_blocks_matter_only_to_mmengine(workers, write, text, s
     assert not {'np', 'os', 'file'} & config.tree.keys()
 
 
+def test_code_written_for_an_old_numpy_runs(workers, write):
+    text = 'import numpy as np\nsizes = np.array([1.5, 2.5]).astype(np.int).tolist()\n'
+    assert workers.load(write('config.py', text + LEGACY)).tree['sizes'] == [1, 2]
+
+
 def test_mmcv1_may_compute_its_bases(workers, write):
     write('bases/root.py', LEGACY)
     config = workers.load(write('child.py', "folder = 'bases/'\n_base_ = [folder + 'root.py']"))
