@@ -19,7 +19,24 @@ class Convolution(NamedTuple):
 
 
 def cudnn_workspace(call: Convolution, capability: tuple[int, int], torch: tuple[int, int]) -> int:
-    return 0 * math.prod(call.input)
+    taps = tuple(call.weight[2:])
+    operands = sum(map(math.prod, (call.input, call.output, call.weight))) * call.element_size
+    if call.groups > 1 and call.weight[1] == 1:
+        return 0
+    if (
+        taps == (3, 3)
+        and call.stride == call.dilation == call.groups == 1
+        and call.element_size == 4
+        and min(call.weight[:2]) >= 64
+        and min(call.output[2:]) >= 4
+    ):
+        tiles = call.output[0] * math.prod(-(-side // 4) for side in call.output[2:])
+        return 36 * 4 * (tiles * sum(call.weight[:2]) + math.prod(call.weight[:2]))
+    if (
+        call.element_size == 2 and capability >= (7, 0) or capability >= (8, 0)
+    ) and not call.channels_last:
+        return operands
+    return 0
 
 
 def cublas_workspace(capability: tuple[int, int], torch: tuple[int, int]) -> int:

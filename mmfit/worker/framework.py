@@ -57,7 +57,8 @@ def activate(
             ) from error
     warnings = tuple(filter(None, map(_try_custom_import, _custom_imports(tree))))
     if generation == 'mmengine':
-        _enter_scope(tree.get('default_scope') or package)
+        scope = tree.get('default_scope') or package
+        _enter_scope(package if scope == 'mmcls' else scope)  # mmpretrain serves mmcls 1.0rc
     return Activation(to_native(tree, generation), warnings)
 
 

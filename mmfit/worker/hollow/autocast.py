@@ -98,8 +98,6 @@ def _float_result(op: Any, args: Any, kwargs: Any) -> Any:
 def _softmax(op: Any, args: Any, kwargs: Any) -> Any:
     if len(args) > 2 or not _is_eligible(args[0]):
         return op(*args, **kwargs)
-    if args[0].dtype == torch.float16:  # one kernel reads halves and writes floats
-        return getattr(aten, f'_{op._opname}')(*args, True)
     return op(*args, torch.float32)
 
 

@@ -13,6 +13,7 @@ import torch.utils.checkpoint
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from mmfit.worker.hollow import old_torch
 from mmfit.worker.hollow.mode import META, HollowMode
 
 _LEGACY_TYPES = {
@@ -176,13 +177,12 @@ def _index_as_tensor(index: Any) -> Any:
 
 def _subscript(func: Any, tensor: Tensor, index: Any, *assigned: Any) -> Any:
     if type(index) is tuple:
-        index = tuple(map(_index_as_tensor, index))
-    else:
-        index = _index_as_tensor(index)
-    return func(tensor, index, *assigned)
+        return func(tensor, tuple(map(_index_as_tensor, index)), *assigned)
+    return func(tensor, _index_as_tensor(index), *assigned)
 
 
 _HANDLERS: dict[Any, Callable[..., Any]] = {
+    **old_torch.HANDLERS,
     Tensor.to: _to,
     Tensor.cuda: lambda func, tensor, *_, **__: tensor.to(META),
     Tensor.is_cuda.__get__: lambda func, tensor: tensor.is_meta,  # type: ignore[attr-defined]

@@ -1,4 +1,4 @@
-"""Dropout and attention, for which CUDA picks fused kernels that save less than the generic path."""
+"""Dropout, softmax and attention, where CUDA's kernels allocate less than the generic ones."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mmfit.worker.hollow import work
+from mmfit.worker.hollow import old_torch, work
 from mmfit.worker.hollow.mode import HollowMode, Platform
 
 
@@ -18,7 +18,15 @@ def register_fused_kernels() -> Any:
     library = torch.library.Library('aten', 'IMPL', 'AutogradMeta')
     library.impl('dropout', _dropout)
     library.impl('scaled_dot_product_attention', _attention)
+    library.impl('softmax.int', functools.partial(_softmax, torch.ops.aten._softmax))
+    library.impl('log_softmax.int', functools.partial(_softmax, torch.ops.aten._log_softmax))
     return library
+
+
+def _softmax(kernel: Any, logits: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
+    if logits.dtype == torch.float16 and dtype == torch.float32:  # read halves, write floats
+        return old_torch.softmax(kernel, logits, dim, True)
+    return old_torch.softmax(kernel, logits.to(dtype or logits.dtype), dim, False)
 
 
 def _dropout(activation: Tensor, probability: float, train: bool) -> Tensor:
@@ -46,7 +54,7 @@ def _attention(
         weights += mask
     # Before torch 2.0 the frameworks run attention op by op, so autocast widens the softmax.
     widened = platform.torch < (2, 0) and weights.dtype == torch.float16
-    weights = torch.ops.aten._softmax(weights, -1, widened)
+    weights = weights.softmax(-1, torch.float32 if widened else None)
     return _dropout(weights, dropout, True).to(value.dtype) @ value
 
 

@@ -156,6 +156,11 @@ def _group_norm_backward(gradient: Tensor, image: Tensor, *options: Any) -> Any:
     return tuple(_empty(image, s) if wanted else None for s, wanted in zip(shapes, options[-1]))
 
 
+@_rule(aten.grid_sampler_2d.default)
+def _grid_sample(image: Tensor, grid: Tensor, *options: Any) -> Tensor:
+    return _empty(image, (*image.shape[:2], *grid.shape[1:3]))
+
+
 @_rule(aten.native_dropout.default)
 def _dropout(activation: Tensor, *options: Any) -> Any:
     return torch.empty_like(activation), torch.empty_like(activation, dtype=torch.bool)

@@ -15,11 +15,14 @@ Kernel = Callable[..., Any]
 _KERNELS: dict[str, Kernel] = {}
 
 # These only write into tensors that their wrappers pass in.
-_ALLOCATE_NOTHING = frozenset(
-    f'{op}_{direction}'
-    for direction in ('forward', 'backward')
-    for op in ["roi_align", "roi_pool", "deform_roi_pool", "roi_align_rotated", "prroi_pool", "sigmoid_focal_loss", "softmax_focal_loss", "carafe", "carafe_naive", "psamask", "masked_im2col", "masked_col2im", "border_align", "correlation", "tin_shift"]
-) | {'ms_deform_attn_backward', 'bbox_overlaps', 'box_iou_rotated'}
+_WRITE_IN_PLACE = """
+    roi_align roi_pool deform_roi_pool roi_align_rotated prroi_pool sigmoid_focal_loss
+    softmax_focal_loss carafe carafe_naive psamask masked_im2col masked_col2im border_align
+    correlation tin_shift
+"""
+_ALLOCATE_NOTHING = {
+    f'{op}_{direction}' for op in _WRITE_IN_PLACE.split() for direction in ('forward', 'backward')
+} | {'ms_deform_attn_backward', 'bbox_overlaps', 'box_iou_rotated'}
 
 
 def run_kernel(name: str, *args: Any, **kwargs: Any) -> Any:

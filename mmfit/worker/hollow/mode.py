@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any, Callable, Sequence
+from typing import Any, Callable
 
 import torch
 from torch import Tensor
@@ -11,13 +10,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from mmfit.worker.hollow import host, readers, work
 from mmfit.worker.hollow.ledger import Ledger
-from mmfit.worker.hollow.plans import Plan, is_affordable, make_plan, signature
-from mmfit.worker.hollow.values import Call, Noise, Result, Value, View
+from mmfit.worker.hollow.plans import SHAPE_ONLY, Plan, Platform, effort_of, make_plan, signature
+from mmfit.worker.hollow.values import Call, Noise, Result, Value, View, on_cpu
 
 aten = torch.ops.aten
 META = torch.device('meta')
 _PLANS: dict[tuple[Any, ...], Plan] = {}
 _MOST_PLANS = 200_000
+_LARGE_UNKNOWN = 1 << 16
 _COPIED_WHEN_CAPTURED = 1 << 16  # small CPU operands, which the code may write to later
 _UNINITIALISED = frozenset({aten.empty, aten.empty_like, aten.empty_strided, aten.new_empty})
 _SAME_TYPE_OPERANDS = {  # CUDA refuses these when their floats differ in type
@@ -29,15 +29,6 @@ _SAME_TYPE_OPERANDS = {  # CUDA refuses these when their floats differ in type
 }
 
 
-@dataclass(frozen=True)
-class Platform:
-    """What the job will really run on."""
-
-    torch: tuple[int, int]
-    capability: tuple[int, int]
-    generation: str = 'mmengine'
-
-
 class HollowMode(TorchDispatchMode):
     current: HollowMode  # for the stand-ins that torch and mmcv call without a context
 
@@ -46,13 +37,13 @@ class HollowMode(TorchDispatchMode):
         self.platform = platform
         self.ledger = Ledger()
         self.seconds = 0.0
+        self.effort_limit: float = 1 << 21  # values that take milliseconds to compute
         self.values_matter = True  # off after the forward pass, which saves time
         self.score_thresholds: frozenset[float] = frozenset()
         self.amp_hazards: dict[str, None] = {}
         self.warnings: dict[str, None] = {}
         self.nested_backward_calls = 0
         self.used_blas = False
-        self._tensor_cores = platform.capability >= (7, 0)
         self._handlers: dict[Any, Callable[..., Any]] = {}
         HollowMode.current = self
 
@@ -81,7 +72,7 @@ class HollowMode(TorchDispatchMode):
         """A device tensor with known contents."""
         tensor = torch.empty_like(contents, device=META, dtype=dtype)
         dense = contents.stride() == tensor.stride()
-        if dense or is_affordable(contents, contents.numel()):
+        if dense or self._affords(contents):
             small = contents.numel() <= _COPIED_WHEN_CAPTURED
             value = Value(contents.detach() if dense and not small else contents.clone())
         else:
@@ -94,12 +85,12 @@ class HollowMode(TorchDispatchMode):
         self.amp_hazards[f'{what} in {function or module or "backward"}'] = None
 
     def plan(self, op: Any, args: Any, kwargs: Any, key: list[Any], inputs: list[Tensor]) -> Plan:
-        frozen = (op, self._tensor_cores, *key)
+        frozen = (op, self.platform, *key)
         plan = _PLANS.get(frozen)
         if plan is None:
             if len(_PLANS) > _MOST_PLANS:
                 _PLANS.clear()
-            plan = _PLANS[frozen] = make_plan(op, args, kwargs, inputs, self._tensor_cores)
+            plan = _PLANS[frozen] = make_plan(op, args, kwargs, inputs, self.platform)
         return plan
 
     def functional(self, op: Any, args: Any, kwargs: Any, shaped_like: Any = None) -> Any:
@@ -119,8 +110,12 @@ class HollowMode(TorchDispatchMode):
         if plan.aliases_input:
             return op(*args, **kwargs)
         call = None
-        if plan.affordable and self._follows_values() and op.overloadpacket not in _UNINITIALISED:
-            call = self._capture(op, args, kwargs, in_place=False)
+        if plan.effort <= self.effort_limit and self._follows_values():
+            if op.overloadpacket in SHAPE_ONLY:
+                shell = torch.zeros((), dtype=on_cpu(args[0].dtype)).expand(args[0].shape)
+                call = Call(op, [shell, *args[1:]], kwargs, [], in_place=False)
+            elif not (op.overloadpacket in _UNINITIALISED or self._is_blind(plan, inputs)):
+                call = self._capture(op, args, kwargs, in_place=False)
         outputs: list[Tensor | None] = []
         for position, layout in enumerate(plan.layouts):
             output = None
@@ -142,14 +137,27 @@ class HollowMode(TorchDispatchMode):
         if self._follows_values():
             entry = self.ledger.record(target, op._opname, self.noise())
             elements = target.untyped_storage().nbytes() // target.element_size()
-            if is_affordable(target, elements) and _operands_affordable(args[1:]):
+            if effort_of(target, elements) <= self.effort_limit and self._affords(*args[1:]):
                 entry.value = Result(self._capture(op, args, kwargs, in_place=True))
             elif not isinstance(entry.value, Noise):
                 entry.value = self.noise()
         return target
 
+    def _affords(self, *items: Any) -> bool:
+        tensors = (item for item in items if isinstance(item, Tensor))
+        return all(effort_of(tensor, tensor.numel()) <= self.effort_limit for tensor in tensors)
+
     def _follows_values(self) -> bool:
         return self.values_matter or torch.is_grad_enabled()  # checkpoints replay the forward
+
+    def _is_blind(self, plan: Plan, inputs: list[Tensor]) -> bool:
+        """Arithmetic on a large unknown is unknown: half of a formula could give any range."""
+        first = plan.layouts[0] if plan.largest >= _LARGE_UNKNOWN else None
+        if first is None or not first.dtype.is_floating_point:
+            return False
+        large = (t for t in inputs if t.is_meta and t.numel() >= _LARGE_UNKNOWN)
+        values = (self.view_of(t).value for t in large if t.is_floating_point())
+        return any(isinstance(value, Noise) and not value.normal for value in values)
 
     def _unfollowed(self, op: Any, plan: Plan) -> Noise:
         if op.overloadpacket in _UNINITIALISED:
@@ -170,10 +178,6 @@ class HollowMode(TorchDispatchMode):
         if isinstance(item, (list, tuple)):
             return [self.captured(part, views) for part in item]
         return item
-
-
-def _operands_affordable(items: Sequence[Any]) -> bool:
-    return all(is_affordable(item, item.numel()) for item in items if isinstance(item, Tensor))
 
 
 def _choose_handler(op: Any) -> Callable[..., Any]:

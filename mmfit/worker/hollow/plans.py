@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
-from typing import Any, Sequence
+from typing import Any, NamedTuple, Sequence
 
 import torch
 from torch import Tensor
@@ -15,11 +16,20 @@ from mmfit.worker.hollow.values import Layout
 
 aten = torch.ops.aten
 
-# Values are followed through an op only while computing them would take milliseconds.
-_MOST_FLOATS = 1 << 21
-_MOST_INTEGERS = 1 << 23
-_MOST_BYTES = 1 << 24
-_MOST_FLOPS = 1 << 25
+_MOST_FLOPS = 1 << 25  # a larger matrix product is a layer, and its output is noise
+SHAPE_ONLY = frozenset(  # these never read their first argument
+    {
+        aten.new_zeros,
+        aten.new_ones,
+        aten.new_full,
+        aten.zeros_like,
+        aten.ones_like,
+        aten.full_like,
+        aten.rand_like,
+        aten.randn_like,
+        aten.randint_like,
+    }
+)
 
 _LAYERS = work.MATRIX_PRODUCTS | {
     aten.convolution,
@@ -37,13 +47,21 @@ _INDEX_ALONG_ARGUMENT = {  # op -> position of its `dim`
 }
 
 
+class Platform(NamedTuple):
+    """What the job will really run on."""
+
+    torch: tuple[int, int]
+    capability: tuple[int, int]
+    generation: str = 'mmengine'
+
+
 @dataclass(frozen=True)
 class Plan:
     layouts: tuple[Layout | None, ...]
     container: type | None  # tuple or list, when the op returns several tensors
     aliases_input: bool  # a view in all but name, so the op must really run
     largest: int  # elements in the largest input or output
-    affordable: bool
+    effort: float  # of computing the values; see `effort_of`
     noise: tuple[bool, int, int]  # `Noise` arguments for outputs that are not followed
     scratch: tuple[int, ...]
     convolutions: tuple[tuple[Any, ...], ...]
@@ -63,14 +81,15 @@ def signature(items: Any, key: list[Any], tensors: list[Tensor]) -> None:
             key += (type(item), item)
 
 
-def is_affordable(tensor: Tensor, elements: int) -> bool:
+def effort_of(tensor: Tensor, elements: int) -> float:
+    """In float elements. Masks and indices count less: they decide shapes, and are cheap."""
     if tensor.dtype.is_floating_point:
-        return elements <= _MOST_FLOATS
-    return elements <= (_MOST_BYTES if tensor.element_size() == 1 else _MOST_INTEGERS)
+        return elements
+    return elements / (8 if tensor.element_size() == 1 else 4)
 
 
 def make_plan(
-    op: Any, args: Sequence[Any], kwargs: dict[str, Any], inputs: list[Tensor], tensor_cores: bool
+    op: Any, args: Sequence[Any], kwargs: dict[str, Any], inputs: list[Tensor], platform: Platform
 ) -> Plan:
     result = run_meta(op, args, kwargs)
     container = type(result) if isinstance(result, (tuple, list)) else None
@@ -80,7 +99,8 @@ def make_plan(
     operations = work.flops(op, args, outputs)
     is_layer = op.overloadpacket in _LAYERS
     is_small_product = op.overloadpacket in work.MATRIX_PRODUCTS and operations <= _MOST_FLOPS
-    touched = made + inputs
+    touched = made if op.overloadpacket in SHAPE_ONLY else made + inputs
+    effort = max((effort_of(tensor, tensor.numel()) for tensor in touched), default=0)
     return Plan(
         layouts=tuple(
             None if output is None else Layout(output.shape, output.stride(), output.dtype)
@@ -89,12 +109,11 @@ def make_plan(
         container=container and (list if container is list else tuple),
         aliases_input=any(output.untyped_storage()._cdata in storages for output in made),
         largest=max((tensor.numel() for tensor in touched), default=0),
-        affordable=(is_small_product or not is_layer)
-        and all(is_affordable(tensor, tensor.numel()) for tensor in touched),
+        effort=math.inf if is_layer and not is_small_product else effort,
         noise=(is_layer, _index_range(op, args, kwargs), _fill(op, args, made)),
-        scratch=scratch_sizes(op, args),
+        scratch=scratch_sizes(op, args, platform.torch),
         convolutions=tuple(cudnn_calls(op, args, result)),
-        seconds=work.seconds(operations, touched, tensor_cores),
+        seconds=work.seconds(operations, touched, platform.capability >= (7, 0)),
     )
 
 

@@ -132,6 +132,14 @@ def _masked_select(mode: HollowMode, op: Any, args: Any, kwargs: Any) -> Tensor:
     return _index(mode, aten.index.Tensor, (source, [mask]), {})
 
 
+@_handles(aten.isnan.default, aten.isinf.default)
+def _never(mode: HollowMode, op: Any, args: Any, kwargs: Any) -> Tensor:
+    """Noise can make a NaN that a healthy run never has, and some heads assert on it."""
+    if not args[0].is_meta:
+        return op(*args)
+    return mode.functional(aten.zeros_like.default, args, {'dtype': torch.bool})
+
+
 @_handles(aten.gt.Scalar, aten.ge.Scalar)
 def _exceeds(mode: HollowMode, op: Any, args: Any, kwargs: Any) -> Tensor:
     scores, threshold = args

@@ -15,7 +15,10 @@ Rule = Callable[..., Sequence[int]]
 _RULES: dict[Any, Rule] = {}
 
 
-def scratch_sizes(op: Any, args: Sequence[Any]) -> tuple[int, ...]:
+def scratch_sizes(op: Any, args: Sequence[Any], torch_version: tuple[int, int]) -> tuple[int, ...]:
+    if op.overloadpacket is aten.binary_cross_entropy_with_logits:
+        # Composed of pointwise ops, and of fewer since it is written with log_sigmoid.
+        return (size_of(args[0]),) * (4 if torch_version < (2, 3) else 1)
     rule = _RULES.get(op.overloadpacket)
     return tuple(size for size in rule(*args) if size) if rule else ()
 
@@ -124,8 +127,3 @@ def _matrix_product(*operands: Tensor) -> list[int]:
 def _sort(keys: Tensor, *options: Any) -> list[int]:
     indices = keys.numel() * 8
     return [indices, indices + size_of(keys)]  # the initial order, and radix sort's second buffer
-
-
-@_rule(aten.binary_cross_entropy_with_logits)
-def _logit_loss(logits: Tensor, *options: Any) -> list[int]:
-    return [size_of(logits)] * 2  # composed of pointwise ops

@@ -58,7 +58,7 @@ class Noise(Value):
             return self.sample((), dtype, offset).expand(shape)
         start = (self.seed * 7919 + offset * 31) % (POOL_ELEMENTS - count + 1)
         numbers = _pool(self.normal)[start : start + count].view(tuple(shape))
-        return (numbers * self.high if self.high else numbers).to(_computed_as(dtype))
+        return (numbers if dtype.is_floating_point else numbers * self.high).to(_computed_as(dtype))
 
 
 @functools.lru_cache(maxsize=None)

@@ -21,6 +21,12 @@ def crowd(model: nn.Module) -> None:
             _assign_at_threshold(helper)
 
 
+def has_mask_per_positive(model: nn.Module, tree: Tree) -> bool:
+    """With masks and no sampler, how many priors get assigned decides the memory."""
+    loads_masks = any(node.get('with_mask') for _, node in walk(tree))
+    return loads_masks and not any(name.endswith('bbox_sampler') for name, _ in _helpers(model))
+
+
 def score_thresholds(tree: Tree) -> frozenset[float]:
     nodes = [node for _, node in walk([tree.get('model'), tree.get('test_cfg')])]
     found = (node.get(key) for node in nodes for key in _SCORE_KEYS)

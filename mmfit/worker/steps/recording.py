@@ -17,10 +17,11 @@ from mmfit.worker.hollow.ledger import Ledger
 from mmfit.worker.hollow.mode import HollowMode, Platform
 from mmfit.worker.hollow.scratch import size_of
 from mmfit.worker.steps import engine, mmcv1
-from mmfit.worker.steps.crowding import crowd, score_thresholds
+from mmfit.worker.steps.crowding import crowd, has_mask_per_positive, score_thresholds
 from mmfit.worker.steps.observer import Observer
 
 _DDP_BUCKET_BYTES = 25 << 20
+_EXACT_ASSIGNMENT = 8  # times the usual effort: enough to assign every prior to real objects
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ def record_training(job: Job, model: nn.Module, data: Any) -> dict[str, Any]:
     with hollow_device(job.platform, amp=job.settings.amp is not None) as mode:
         shapes = _set_up(job, model, mode)
         crowd(model)
+        if has_mask_per_positive(model, job.tree):
+            mode.effort_limit *= _EXACT_ASSIGNMENT
         optimizer = job.steps.build_optimizer(model, job.cfg, job.package)
         observer = Observer(model, mode)
         if job.distributed:

@@ -1,0 +1,51 @@
+"""What older versions of torch keep for backward, where it differs from the worker's torch."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from mmfit.worker.hollow.mode import HollowMode
+
+
+def _is_before(major: int, minor: int) -> bool:
+    return HollowMode.current.platform.torch < (major, minor)
+
+
+def _keep_for_backward(output: Tensor, kept: Tensor) -> Tensor:
+    if output.grad_fn is not None:
+        holder = [kept.detach()]
+        output.grad_fn.register_hook(lambda *_: holder.clear())
+    return output
+
+
+def softmax(kernel: Any, logits: Tensor, dim: int, half_to_float: bool) -> Tensor:
+    """Before torch 1.11 backward was handed the input, only to read its type."""
+    output = kernel(logits, dim, half_to_float)
+    return _keep_for_backward(output, logits) if _is_before(1, 11) else output
+
+
+def _relu(func: Any, activation: Tensor, **options: Any) -> Tensor:
+    """Before torch 1.10 an out-of-place ReLU kept its input, not its output."""
+    if activation.is_meta and _is_before(1, 10) and not options.get('inplace'):
+        return torch.threshold(activation, 0, 0)
+    return func(activation, **options)
+
+
+def _clipped_relu(func: Any, activation: Tensor, *limits: float, **options: Any) -> Tensor:
+    """Before torch 1.11 an in-place ReLU6 kept its output, and not a copy of its input."""
+    if activation.is_meta and _is_before(1, 11) and options.get('inplace'):
+        return torch.relu_(activation)
+    return func(activation, *limits, **options)
+
+
+HANDLERS: dict[Any, Callable[..., Any]] = {
+    functional.relu: _relu,
+    torch.relu: _relu,
+    Tensor.relu: _relu,
+    functional.relu6: _clipped_relu,
+    functional.hardtanh: _clipped_relu,
+}
