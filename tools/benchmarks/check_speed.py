@@ -7,6 +7,7 @@ CPU time includes the worker's. Target: `check` takes at most a third.
 
 from __future__ import annotations
 
+import random
 import resource
 import subprocess
 import sys
@@ -24,10 +25,11 @@ def write_configs(folder: Path, count: int) -> list[str]:
     paths = []
     for number in range(1, count + 1):
         path = folder / f'job_{uuid.uuid4().hex}.py'
+        loss = {'type': 'CrossEntropyLoss', 'loss_weight': 1 + random.random()}
         path.write_text(
             f'_base_ = [{str(BASE)!r}]\n'
             f'train_dataloader = dict(batch_size={2 * number})\n'
-            f'model = dict(head=dict(loss=dict(loss_weight=1.{uuid.uuid4().int % 10**12})))\n'
+            f'model = dict(head=dict(loss={loss!r}))\n'
         )
         paths.append(str(path))
     return paths
