@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from mmfit.config.pipelines import CAP_HOOK
 from mmfit.job import LoadedConfig, Phase
 from mmfit.tree import Tree, type_name
 
@@ -25,6 +26,9 @@ def step_tree(config: LoadedConfig, phase: Phase) -> Tree:
     """The tree without what cannot change this phase's trace, so that more traces are shared."""
     keys = (*_ALWAYS, *_KEYS[config.generation, phase])
     tree = {key: config.tree[key] for key in keys if key in config.tree}
+    hooks = config.tree.get('custom_hooks') or ()
+    if phase == 'val' and config.generation == 'mmengine':
+        tree['custom_hooks'] = [hook for hook in hooks if type_name(hook) == CAP_HOOK]
     loader = f'{phase}_dataloader'
     if 'data' in tree:
         tree['data'] = {key: item for key, item in tree['data'].items() if key in (phase, loader)}

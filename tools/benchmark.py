@@ -1,0 +1,130 @@
+"""Score mmfit against measured memory, across the model zoos, and for speed.
+
+Every suite appends to a file in --results and skips what is there, so it can be interrupted.
+docs/accuracy.md describes the method.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Any, Callable, Iterable, Iterator
+
+import click
+
+sys.path[:0] = [str(Path(__file__).resolve().parents[1]), str(Path(__file__).parent / 'benchmarks')]
+
+import cases  # noqa: E402
+import scoring  # noqa: E402
+import speed  # noqa: E402
+from fits import fit_to_half  # noqa: E402
+
+from mmfit.api import make_target  # noqa: E402
+from mmfit.errors import MMFitError  # noqa: E402
+from mmfit.estimator import Estimator  # noqa: E402
+from mmfit.stacks import Workers  # noqa: E402
+
+Record = scoring.Record
+
+
+class Sweep:
+    def __init__(self, results: Path, only: str, retry: bool, workers: Workers) -> None:
+        self.results, self.only, self.retry, self.workers = results, only, retry, workers
+
+    def run(self, suite: str, jobs: Iterable[cases.Case], measure: Callable[..., Record]) -> None:
+        self.results.mkdir(parents=True, exist_ok=True)
+        records = scoring.read(self.results, suite)
+        done = {record['name'] for record in records if not (self.retry and 'error' in record)}
+        for case in jobs:
+            if case.name not in done and re.search(self.only, case.name):
+                line = json.dumps({'name': case.name, 'group': case.group, **measure(case)})
+                click.echo(line)
+                with open(self.results / f'{suite}.jsonl', 'a', encoding='utf-8') as file:
+                    file.write(line + '\n')
+
+    def folders(self) -> Iterator[cases.Case]:
+        for label in cases.PACKAGES:
+            configs = cases.stock_configs(label, self.workers)
+            for folder in cases.folders(configs):
+                if re.search(self.only, f'{label}/{folder.name}'):
+                    yield from cases.first_in_folder(label, folder, self.workers)
+
+    def estimate(self, case: cases.Case) -> Record:
+        record: Record = {
+            'measured_mib': case.measured_mib,
+            'measured_val_mib': case.measured_val_mib,
+        }
+        try:
+            target = make_target(gpu=case.gpu, gpus=case.gpus, torch=case.torch)
+            config = self.workers.load(case.config, case.options)
+            estimate = Estimator(self.workers, target).estimate(config)
+        except MMFitError as error:
+            return {**record, 'error': error.cause}
+        return {
+            **record,
+            'allocated_mib': estimate.train.allocated_mib,
+            'required_mib': estimate.train.required_mib,
+            'val_mib': estimate.val and estimate.val.allocated_mib,
+            'parameters_mib': estimate.train.breakdown.get('parameters', 0),
+        }
+
+
+@click.group(help=__doc__)
+@click.option('--results', type=Path, default='benchmark-results', show_default=True)
+@click.option('--only', default='', help='A regular expression that case names must contain.')
+@click.option('--retry', is_flag=True, help='Run the cases that failed again.')
+@click.pass_context
+def main(context: click.Context, results: Path, only: str, retry: bool) -> None:
+    workers = context.with_resource(Workers(notify=partial(click.echo, err=True)))
+    context.obj = Sweep(results, only, retry, workers)
+
+
+@main.command()
+@click.argument('folder', type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.pass_obj
+def runs(sweep: Sweep, folder: Path) -> None:
+    """Estimate the logged runs in FOLDER."""
+    sweep.run('runs', cases.logged_runs(folder), sweep.estimate)
+
+
+@main.command()
+@click.pass_obj
+def zoo(sweep: Sweep) -> None:
+    """Estimate one config from every folder of the six packages, and the DINO table."""
+    sweep.run('zoo', cases.dino_table(cases.stock_configs('mmdet3', sweep.workers)), sweep.estimate)
+    sweep.run('zoo', sweep.folders(), sweep.estimate)
+
+
+@main.command()
+@click.pass_obj
+def fits(sweep: Sweep) -> None:
+    """Fit one config from every folder to half of its required memory."""
+
+    def fit(case: cases.Case) -> Any:
+        return fit_to_half(case.config, sweep.workers, sweep.results / 'children')
+
+    sweep.run('fits', sweep.folders(), fit)
+
+
+@main.command('speed')
+@click.pass_obj
+def time_commands(sweep: Sweep) -> None:
+    """Time whole commands against importing the package. Needs an idle machine."""
+    sweep.run('speed', speed.jobs(sweep.workers), partial(speed.measure, sweep.workers))
+
+
+@main.command()
+@click.option('--plot', type=Path, help='Also draw predicted against measured memory.')
+@click.pass_obj
+def report(sweep: Sweep, plot: Path | None) -> None:
+    """Print the scores of whatever has been run."""
+    click.echo('\n'.join(scoring.report(sweep.results)))
+    if plot:
+        scoring.draw(sweep.results, plot)
+
+
+if __name__ == '__main__':
+    main()
