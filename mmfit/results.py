@@ -107,6 +107,7 @@ class Change:
     changes_results: bool = False
     saves_mib: int | None = None  # what dropping this lever from the plan would add
     cost: str = ''
+    parts: tuple[Change, ...] = ()  # the same edits, where the child explains them separately
 
     @property
     def keys(self) -> tuple[str, ...]:
