@@ -19,6 +19,7 @@ from mmfit.tree import Edit, lookup, type_name, walk
 
 LEVERS = ('batch', 'accumulate', 'lr')
 _FEW_UPDATES = 20
+_CONTRASTIVE = ('BarlowTwins', 'MoCoV3', 'SimCLR', 'SwAV')
 _LOSS_TIMES_BATCH = ('YOLOv5Head', 'YOLOv7Head', 'YOLOv8Head')
 
 
@@ -100,12 +101,13 @@ def rebatch(
     stretch = Fraction(recipe.iteration_batch, per_iteration)
     counts = dialect_for(edited).rescale_iterations(stretch, (before.accumulation, steps))
     guard = _auto_scale(config, recipe, before.accumulation, steps, lr_factor)
-    why = changes[-1].why
-    if counts and stretch != 1:
-        why += f' Iteration counts are x{float(stretch):.4g}, to cover the same samples.'
-    if guard:
-        why += ' auto_scale_lr is told, so that it does not scale again.'
-    changes[-1] = replace(changes[-1], edits=(*changes[-1].edits, *counts, *guard), why=why)
+    stretched = f'Iteration counts x{float(stretch):.4g}, to cover the same samples.'
+    changes[-1] = _joined(
+        changes[-1],
+        Change('schedule', counts, stretched if stretch != 1 else 'Counts now fall on updates.'),
+        Change('lr', guard, 'auto_scale_lr follows, so that it never scales a second time.'),
+    )
+    warnings += _batch_effects(config, batch, steps)
     warnings += _side_effects(config, recipe, total, steps, stretch, images)
     return Rebatch(tuple(changes), tuple(warnings))
 
@@ -126,6 +128,12 @@ def recipe_after(
 
 def _with(config: LoadedConfig, changes: list[Change]) -> LoadedConfig:
     return config.edited(edit for change in changes for edit in change.edits)
+
+
+def _joined(change: Change, *consequences: Change) -> Change:
+    parts = (change, *(part for part in consequences if part.edits))
+    edits = tuple(edit for part in parts for edit in part.edits)
+    return replace(change, edits=edits, why=' '.join(part.why for part in parts), parts=parts)
 
 
 def _nearest_steps(total: int, per_iteration: int) -> int:
@@ -159,6 +167,29 @@ def _auto_scale(
     return (Edit(path, value),) if value != old else ()
 
 
+def _batch_effects(config: LoadedConfig, batch: int, steps: int) -> list[str]:
+    """What accumulation cannot make up for, because the model looks across one micro-batch."""
+    warnings = []
+    model = config.tree.get('model')
+    shrunk = batch < dialect_for(config).settings().train_batch
+    if shrunk and batch == 1 and lookup(model, 'train_cfg', 'augments'):
+        warnings.append('At batch 1, Mixup and CutMix have no second image and do nothing.')
+    kinds = {type_name(part) for _, part in walk(model)}
+    if shrunk and kinds.intersection(_CONTRASTIVE):
+        warnings.append(
+            f'{type_name(model)} compares the samples of one batch with each other, so a smaller '
+            'batch changes its loss even with accumulation.'
+        )
+    for head in sorted(kinds.intersection(_LOSS_TIMES_BATCH)):
+        warnings.append(
+            f'{head} multiplies its loss by the batch, so the usual rules for lr and '
+            'accumulation do not keep its recipe. Check the lr yourself.'
+        )
+    if steps > 1 and config.generation == 'mmcv1' and dialect_for(config).resumes():
+        warnings.append('Before mmcv 1.6.2, a resumed run divides the accumulated loss wrongly.')
+    return warnings
+
+
 def _side_effects(
     config: LoadedConfig,
     recipe: Recipe,
@@ -184,11 +215,5 @@ def _side_effects(
         warnings.append(
             f'Left as they are: {", ".join(unknown)}. '
             f'Multiply those that count iterations by {float(stretch):.4g}.'
-        )
-    heads = {type_name(part) for _, part in walk(config.tree.get('model'))}
-    for head in sorted(heads.intersection(_LOSS_TIMES_BATCH)):
-        warnings.append(
-            f'{head} multiplies its loss by the batch, so the usual rules for lr and '
-            'accumulation do not keep its recipe. Check the lr yourself.'
         )
     return [*warnings, *resume_warning(config)]

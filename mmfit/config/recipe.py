@@ -19,6 +19,7 @@ __all__ = ['Recipe', 'find_recipe', 'written_values']
 _AUTO_SCALE: KeyPath = ('auto_scale_lr', 'base_batch_size')
 _GPUS_AND_BATCH = re.compile(r'(?<![a-z0-9])(bs?|)(\d{1,4})x(b?)(\d{1,4})(?![a-z0-9])')
 _SCHEDULE_BATCH = re.compile(r'_bs(\d+)(?![a-z0-9])')
+_FITTED_NAME = re.compile(r'_fit(ted)?[_.]')
 _SMALLEST_IMAGE = 28  # from here on, 32x32 in a name is a size
 _NOT_THE_DATA = ('pipeline', 'backend_args', 'file_client_args', 'samples_per_gpu', '_delete_')
 
@@ -62,8 +63,8 @@ def _search(config: LoadedConfig, gpus: int) -> Recipe:
         named = _named(link, now.batch)
         # A child that only copies its base's name says nothing new with it.
         copied = departure and any(_named(base, now.batch) == named for base in bases)
-        if named and not copied:
-            return _from_name(config, now, link, named)
+        if named and not copied and not _is_adapted_dump(link, bases, now):
+            return _recipe(now, named, f'the name {link.name}')
         if departure:
             return _own(now, gpus, f'{link.name} sets its own {departure}')
         if _states_auto_scale(link, bases) and _auto_scale_gpus(config, now):
@@ -81,9 +82,9 @@ def _doubts(
     """Other totals that could be meant, where no name along the chain settled it."""
     for link in chain:
         match = _GPUS_AND_BATCH.search(link.name.lower())
-        if match and match.group(3):
+        if match and match.group(3) and now.accumulation == 1:
             total = int(match.group(2)) * int(match.group(4))
-            if total != recipe.total_batch and now.accumulation == 1:
+            if total != recipe.total_batch and int(match.group(4)) != now.batch:
                 yield (
                     f'{link.name} is named {match.group()}, but its batch is {now.batch}. A total '
                     f'of {recipe.total_batch} was assumed; --base-batch {total} follows the name.'
@@ -118,12 +119,10 @@ def _own(now: Written, gpus: int, reason: str) -> Recipe:
     return replace(recipe, source=f'{recipe.source}, as {reason}')
 
 
-def _from_name(config: LoadedConfig, now: Written, link: Link, gpus: int) -> Recipe:
-    lr_gpus = _auto_scale_gpus(config, now)
-    if now.accumulation > 1 and lr_gpus and lr_gpus * now.accumulation == gpus:
-        # The accumulation already stands in for the GPUs in the name, as in a fitted run's dump.
-        return _from_auto_scale(config, now)
-    return _recipe(now, gpus, f'the name {link.name}')
+def _is_adapted_dump(link: Link, bases: Sequence[Link], now: Written) -> bool:
+    """A work dir's copy of a run that was fitted, whose name still gives the original GPUs."""
+    dump = not link.stock and not bases and link.sets('work_dir')
+    return dump and (now.accumulation > 1 or bool(_FITTED_NAME.search(link.name)))
 
 
 def _from_auto_scale(config: LoadedConfig, now: Written) -> Recipe:

@@ -49,6 +49,7 @@ def render_child(
     header = replace(header, recipe=recipe, written=written_values(fitted))
     if config.overrides:
         changes = [Change('--cfg-options', config.overrides, 'as given to mmfit.'), *changes]
+    changes = [part for change in changes for part in change.parts or (change,)]
     source = config.package_path or _relative_path(config.path, output)
     obstacle = _obstacle(config, source, style)
     flat = config.path is None or bool(obstacle)
@@ -181,7 +182,8 @@ def _read_base(module: str, python: PythonSource) -> list[str]:
 
 
 def _reason(change: Change) -> str:
-    return f'{change.lever}{" (changes results)" * change.changes_results}: {change.why}'
+    why = change.why[:1].lower() + change.why[1:] if change.lever == 'schedule' else change.why
+    return f'{change.lever}{" (changes results)" * change.changes_results}: {why}'
 
 
 def _commented(

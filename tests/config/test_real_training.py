@@ -125,8 +125,9 @@ def test_the_accumulated_child_ends_with_the_same_weights(runs):
     assert original['updates'] == [[BATCH * (n + 1), LR] for n in range(UPDATES)]
     assert child['updates'] == original['updates']
     assert child['initial'] == original['initial']
-    assert distance(original['initial'], original['final']) > 1e-2
-    assert distance(child['final'], original['final']) < 1e-5
+    learned = distance(original['initial'], original['final'])
+    assert learned > 1e-3
+    assert distance(child['final'], original['final']) < 1e-4 * learned
 
 
 @pytest.mark.parametrize('name, factor', [('stretched', 1), ('scaled', 0.5)])

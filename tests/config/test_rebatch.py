@@ -283,7 +283,7 @@ def test_few_updates_per_epoch_are_pointed_out():
     ],
 )
 def test_resuming_would_undo_the_patch(config, key):
-    assert warnings_of(config).startswith(f'{key} is set')
+    assert f'{key} is set' in warnings_of(config)
     assert warnings_of(config, batch=4) == ''
 
 
@@ -294,6 +294,10 @@ def test_what_cannot_be_kept_is_said():
     )
     yolo = {**MODELS['mmdet'], 'bbox_head': dict(type='YOLOv8Head')}
     assert 'multiplies its loss' in warnings_of(engine(model=yolo))
+    mixed = engine(model=dict(train_cfg=dict(augments=[dict(type='Mixup')])))
+    assert 'Mixup' in warnings_of(mixed, batch=1) and not warnings_of(mixed)
+    assert 'changes its loss' in warnings_of(engine(model=dict(type='SimCLR')))
+    assert 'mmcv 1.6.2' in warnings_of(mmcv1(resume_from='latest.pth'))
     custom = mmcv1(optimizer_config=dict(type='SharpnessHook'))
     assert 'SharpnessHook' in warnings_of(custom)
     assert halved(custom)['optimizer']['lr'] == 0.01

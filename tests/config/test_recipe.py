@@ -179,7 +179,11 @@ def test_a_fitted_config_that_was_changed_since_is_its_own_recipe(workers, origi
     assert find_recipe(workers.load(child), 2).total_batch == 2 * 2 * 3
 
 
-def test_the_dump_of_a_fitted_run_keeps_the_recipe_without_the_header(workers, original):
-    first, _ = fit(workers, original, 'net_8xb4_fitted.py', 1, 4)
-    dump = write(original.parent / 'work_dir' / first.name, workers.load(first).tree)
-    assert find_recipe(workers.load(dump), 1).total_batch == 32
+@pytest.mark.parametrize('config', [engine(**AUTO_SCALE), mmcv1('mmcls')])
+@pytest.mark.parametrize('accumulate, total', [(True, 32), (False, 4)])
+def test_the_dump_of_a_fitted_run_is_not_fitted_twice(workers, tmp_path, config, accumulate, total):
+    original = write(tmp_path / 'net_8xb4.py', {**config.tree, 'work_dir': 'runs'})
+    assert find_recipe(workers.load(original), 1).total_batch == 32
+    first, _ = fit(workers, original, 'net_8xb4_fit.py', 1, 4, accumulate=accumulate)
+    dump = write(tmp_path / 'runs' / first.name, workers.load(first).tree)
+    assert find_recipe(workers.load(dump), 1).total_batch == total

@@ -179,6 +179,16 @@ def test_cfg_options_are_carried(workers, round_trip, tmp_path, make):
     assert '# --cfg-options' in text and '权重.pth' in text
 
 
+def test_the_schedule_gets_a_comment_of_its_own(workers, round_trip, tmp_path):
+    loop = dict(by_epoch=False, max_iters=10, val_interval=5)
+    config = workers.load(write(tmp_path / 'base.py', engine(train_cfg=loop).tree))
+    text, _ = round_trip(config, usual_changes(config), tmp_path / 'fitted.py')
+    assert (
+        '\n\n# schedule: iteration counts x2, to cover the same samples.\n'
+        'train_cfg = dict(max_iters=20, val_interval=10)\n\n'
+    ) in text
+
+
 def test_a_package_base_keeps_its_scope(workers, round_trip, tmp_path):
     body = '_base_ = "mmdet::retinanet/retinanet_r50_fpn_1x_coco.py"\n'
     config = workers.load(write(tmp_path / 'mine.py', body))
