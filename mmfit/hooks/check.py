@@ -7,11 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from mmfit.config import dialect_for
+from mmfit.config.step_keys import unmodelled_features
 from mmfit.estimator import Estimator
-from mmfit.fitting import fit_config
 from mmfit.hooks import ranks, source
 from mmfit.hooks.device import CudaMemory
 from mmfit.hooks.measure import Measurement, measure_config
@@ -21,7 +19,7 @@ from mmfit.hooks.run import Room, Run, attempt
 from mmfit.hooks.state import StateLostError, kept_rng
 from mmfit.hooks.verdict import Verdict
 from mmfit.hooks.watcher import NEARLY_FULL, PHASE_NAMES
-from mmfit.job import Card, Phase, Target
+from mmfit.job import Card, Phase
 from mmfit.levers import RESULT_CHANGING
 from mmfit.results import Estimate, FitOptions, FitResult, PhaseEstimate
 from mmfit.stacks import Workers
@@ -55,15 +53,12 @@ class _Examination:
         self._workers, self._log = workers, log
         self._config = source.running_config(workers, run)
         self._workload = source.with_fork_modules(options.workload, self._config, run)
-        major, minor = torch.__version__.split('.')[:2]
-        self._target = Target(
-            room.card, ranks.world_size(), (int(major), int(minor)), room.host_mib
-        )
+        self._target = room.target(ranks.world_size())
 
     def verdict(self, memory: CudaMemory | None, not_live: frozenset[str] | None) -> Verdict:
+        self._log.info('mmfit: checking that this run fits.')
         attempt(self._log, "read the config's header", self._compare_gpu_count)
         estimate = attempt(self._log, 'estimate this run', self._estimate)
-        self._target = replace(self._target, card=self._usable_card(estimate))
         trial = self._trial(memory) if memory and self._room.capacity_mib else {}
         verdict = self._describe(estimate)
         reasons = self._reasons(estimate, trial)
@@ -78,6 +73,11 @@ class _Examination:
             result = self._fit(verdict, short, self._live_options(not_live))
             if result is not None:
                 return self._with_plan(verdict, result)
+        doubt = self._doubt(estimate, trial)
+        if doubt:
+            return replace(
+                verdict, doubtful=True, remedy=f'{doubt} {self._by_hand(verdict, short)}'
+            )
         result = self._fit(verdict, short, FitOptions(forbidden=self._options.forbidden))
         if result is None:
             return replace(verdict, remedy=self._by_hand(verdict, short, tried=True))
@@ -97,17 +97,6 @@ class _Examination:
         for warning in estimate.warnings:
             self._log.warning(f'mmfit: {warning}')
         return estimate if self._run.validates else replace(estimate, val=None)
-
-    def _usable_card(self, estimate: Estimate | None) -> Card | None:
-        """The real card less what other processes hold. Estimates count the context themselves."""
-        card, capacity = self._room.card, self._room.capacity_mib
-        if card is None or capacity is None:
-            return card
-        overheads = estimate.train.overheads if estimate else {}
-        mib = min(
-            card.memory_mib, capacity + overheads.get('context', 0) + overheads.get('nccl', 0)
-        )
-        return Card(f'{format_mib(mib)} of {card.name}', mib, card.capability)
 
     def _trial(self, memory: CudaMemory) -> dict[Phase, Measurement]:
         if not self._run.measurable:
@@ -151,16 +140,22 @@ class _Examination:
         card, host_mib = self._target.card, self._target.host_memory_mib
         for phase, each in _phases(estimate).items():
             if card and phase not in trial and each.required_mib > card.memory_mib:
-                reasons.append(
-                    f'{PHASE_NAMES[phase]} needs {format_mib(each.required_mib)}, and {where} '
-                    f'{format_mib(card.memory_mib)}'
-                )
+                need, room = _apart(each.required_mib, card.memory_mib)
+                reasons.append(f'{PHASE_NAMES[phase]} needs {need}, and {where} {room}')
         if estimate and host_mib and estimate.host.required_mib > host_mib:
-            reasons.append(
-                f'it needs {format_mib(estimate.host.required_mib)} of host RAM, and the limit '
-                f'is {format_mib(host_mib)}'
-            )
+            need, room = _apart(estimate.host.required_mib, host_mib)
+            reasons.append(f'it needs {need} of host RAM, and the limit is {room}')
         return reasons
+
+    def _doubt(self, estimate: Estimate, trial: dict[Phase, Measurement]) -> str:
+        """Why a shortage of GPU memory is too uncertain to stop the run for, or ''."""
+        if 'host' in estimate.overflows:
+            return ''
+        if unmodelled_features(self._config):
+            return 'Training goes on, since it uses features that the check does not follow.'
+        if self._room.capacity_mib and not trial:
+            return 'Training goes on, since no measurement bears the estimate out.'
+        return ''
 
     def _report_fit(self, estimate: Estimate | None, trial: dict[Phase, Measurement]) -> None:
         card, capacity = self._target.card, self._room.capacity_mib or 0
@@ -205,11 +200,13 @@ class _Examination:
             card = Card(format_mib(mib), mib, card.capability)
         estimator = Estimator(self._workers, replace(self._target, card=card), self._workload)
         options = replace(options, forced=forced, forbidden=forbidden)
-        result = attempt(
-            self._log,
-            'fit the config',
-            lambda: fit_config(self._config, estimator, options, output=self._free_path()),
-        )
+
+        def fit() -> FitResult:
+            from mmfit.fitting import fit_config
+
+            return fit_config(self._config, estimator, options, output=self._free_path())
+
+        result = attempt(self._log, 'fit the config', fit)
         return result if result and result.fits and result.changes and result.output else None
 
     def _free_path(self) -> Path:
@@ -248,6 +245,11 @@ def _phases(estimate: Estimate | None) -> dict[Phase, PhaseEstimate]:
     if estimate is None:
         return {}
     return {'train': estimate.train, **({'val': estimate.val} if estimate.val else {})}
+
+
+def _apart(need: int, room: int) -> tuple[str, str]:
+    rounded = format_mib(need), format_mib(room)
+    return (f'{need} MiB', f'{room} MiB') if rounded[0] == rounded[1] else rounded
 
 
 def _lines(result: FitResult) -> list[str]:

@@ -51,7 +51,7 @@ class Guard:
         if verdict is None:
             return Verdict()
         self.verdict = verdict
-        if verdict.misfit and on_misfit == 'warn' and not verdict.broken:
+        if verdict.misfit and (on_misfit == 'warn' or verdict.doubtful) and not verdict.broken:
             self._log.warning(f'{verdict.misfit}\n{verdict.remedy}')
         elif verdict.misfit and verdict.plan is None:
             self.stop(verdict.misfit, verdict.remedy)

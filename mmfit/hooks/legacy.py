@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Callable
 
 from mmcv import Config
 from mmcv.parallel import is_module_wrapper
-from mmcv.runner import HOOKS, Hook
+from mmcv.runner import HOOKS, DistEvalHook, Hook
 
 from mmfit.errors import MMFitError
 from mmfit.job import Phase
@@ -53,7 +53,8 @@ class MMFitHook(Hook):
         for mode in ('train', 'val'):
             setattr(runner, mode, self._guard.reporting(getattr(runner, mode), _locate))
         for hook in _evaluators(runner):
-            hook._do_evaluate = functools.partial(self._evaluate, hook._do_evaluate)
+            on_all_ranks = runner.world_size == 1 or isinstance(hook, DistEvalHook)
+            hook._do_evaluate = functools.partial(self._evaluate, hook._do_evaluate, on_all_ranks)
 
     def before_train_iter(self, runner: Any) -> None:
         # Only now have all hooks, fp16 and EMA among them, set the model up.
@@ -76,11 +77,12 @@ class MMFitHook(Hook):
     def after_run(self, runner: Any) -> None:
         self._guard.finish()
 
-    def _evaluate(self, evaluate: Callable[[Any], Any], runner: Any) -> Any:
+    def _evaluate(self, evaluate: Callable[[Any], Any], on_all_ranks: bool, runner: Any) -> Any:
         self._guard.begin()
         result = evaluate(runner)
         self._guard.end('val')
-        runner.log_buffer.output.update(self._guard.exchange('val'))
+        if on_all_ranks:
+            runner.log_buffer.output.update(self._guard.exchange('val'))
         return result
 
     def _describe(self, runner: Any) -> Run:

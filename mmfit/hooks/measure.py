@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Callable, Mapping, Sequence
 
 from mmfit.config import dialect_for
+from mmfit.config.native import to_native
 from mmfit.data import data_facts
 from mmfit.hooks import ranks
 from mmfit.hooks.device import CudaMemory
@@ -14,6 +15,9 @@ from mmfit.hooks.oom import exhausted
 from mmfit.hooks.state import kept_rng, sandbox
 from mmfit.hooks.steps import Steps
 from mmfit.job import LoadedConfig, Phase, Settings, Workload
+from mmfit.tree import walk
+from mmfit.worker.batches import largest_augments, worst_batches
+from mmfit.worker.steps.crowding import crowd
 
 
 @dataclass(frozen=True)
@@ -32,9 +36,6 @@ def measure_config(
     withhold_mib: int = 0,
 ) -> dict[Phase, Measurement]:
     """Each phase's peak on the worst batches of `config`, which `steps` was built from."""
-    from mmfit.config.native import to_native
-    from mmfit.worker.batches import worst_batches
-
     settings = dialect_for(config).settings()
     sizes: dict[Phase, int] = {'train': settings.train_batch}
     if validates and settings.val_batch:
@@ -57,11 +58,10 @@ def measure(
     withhold_mib: int = 0,
 ) -> dict[Phase, Measurement]:
     """Model, optimizer and RNG end as they began. The steps must do without `withhold_mib`."""
-    from mmfit.worker.batches import largest_augments
-
     found = {}
     try:
         with sandbox(*steps.state), ranks.alone(), largest_augments(steps.model):
+            _as_if_trained(steps.model)
             # Validation follows training in the same sandbox, so it meets the optimizer's state.
             for phase, worst in batches.items():
                 step = steps.train if phase == 'train' else steps.val
@@ -71,6 +71,15 @@ def measure(
         gc.collect()
         memory.start_afresh()  # mmcv's logger never resets the peak, so ours would stay in its log
     return found
+
+
+def _as_if_trained(model: Any) -> None:
+    """An untrained detector samples few positives and keeps few boxes, so it would read low."""
+    crowd(model)
+    for module in model.modules():
+        for _, node in walk(getattr(module, 'test_cfg', None)):
+            if node.get('score_thr'):
+                node['score_thr'] = 0.0
 
 
 def _try(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import gc
 import importlib
 from typing import Any, Sequence
@@ -17,7 +18,7 @@ from mmfit.config.native import to_native, to_tree
 from mmfit.errors import MMFitError
 from mmfit.hooks.state import kept_rng
 from mmfit.levers import LEVER_NAMES
-from mmfit.tree import Edit, Tree, apply_edits, lookup
+from mmfit.tree import Edit, Reference, Tree, apply_edits, lookup
 
 # Acted on when the Runner was constructed, for good. Any other key is either rebuilt here, read
 # from `runner.cfg` later or a variable that the Runner never reads.
@@ -65,7 +66,7 @@ class Rebuild:
             raise MMFitError(f'{keys} cannot be changed once the runner is built.')
         with kept_rng():
             self._import_new_modules()
-            self._cfg = to_native(self._new, 'mmengine')
+            self._cfg = to_native(_lazily(self._new), 'mmengine')
             self._model = self._new_model() if self._changed & _MODEL else None
             self._hooks = self._new_hooks()
             self._replace_loops()
@@ -168,8 +169,11 @@ class Rebuild:
         return [(hook, self._build_hook(slot)) for slot, hook in live.items()]
 
     def _hook_class(self, slot: tuple[str, Any]) -> Any:
-        kind = self._cfg[slot[0]][slot[1]]['type']
-        return HOOKS.get(kind) if isinstance(kind, str) else kind
+        cfg = self._cfg[slot[0]][slot[1]]
+        if not isinstance(cfg['type'], str):
+            return cfg['type']
+        with HOOKS.switch_scope_and_registry(cfg.get('_scope_')) as registry:
+            return registry.get(cfg['type'])
 
     def _live_hook(self, slot: tuple[str, Any], entries: dict[tuple[str, Any], Tree]) -> Any:
         """The runner keeps no link from config to hook, but it keeps hooks of a class in order."""
@@ -210,6 +214,20 @@ class _SharesDataset(dict):
         if not isinstance(self['dataset'], dict):
             memo[id(self['dataset'])] = self['dataset']
         return copy.deepcopy(dict(self), memo)
+
+
+def _lazily(value: Any) -> Any:
+    """Classes as a `read_base()` config holds them. A Config with real ones cannot be dumped."""
+    if isinstance(value, dict):
+        return {key: _lazily(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return type(value)(map(_lazily, value))
+    if not isinstance(value, Reference):
+        return value
+    from mmengine.config.lazy import LazyObject
+
+    first, *rest = value.name.split('.')
+    return functools.reduce(getattr, rest, LazyObject(value.module, first or None))
 
 
 def _hook_configs(tree: Tree) -> dict[tuple[str, Any], Tree]:

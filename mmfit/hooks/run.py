@@ -7,13 +7,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Callable, Sequence
 
+import torch
+
 from mmfit.errors import MMFitError
 from mmfit.hooks import host
 from mmfit.hooks.device import CudaMemory
 from mmfit.hooks.options import HookOptions
 from mmfit.hooks.steps import Steps
-from mmfit.job import Card
+from mmfit.job import Card, Target
 from mmfit.memory.host import GPUS_PER_MACHINE
+from mmfit.memory.overheads import context_mib, nccl_mib
+from mmfit.units import format_mib
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,17 @@ class Room:
             machine=socket.gethostname(),
             rank=rank,
         )
+
+    def target(self, gpus: int) -> Target:
+        """A real card counts without what other processes hold on it."""
+        card = self.card
+        major, minor = map(int, torch.__version__.split('.')[:2])
+        if card and card.capability and self.capacity_mib is not None:
+            # Already taken out of the capacity, and counted again by every estimate.
+            own = context_mib(card.capability, (major, minor)) + nccl_mib(card.capability, gpus)
+            mib = min(card.memory_mib, self.capacity_mib + own)
+            card = Card(format_mib(mib), mib, card.capability)
+        return Target(card, gpus, (major, minor), self.host_mib)
 
 
 def tightest(rooms: Sequence[Room]) -> Room:

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from mmengine.logging import MessageHub
-from mmengine.runner import CheckpointLoader, find_latest_checkpoint
+from mmengine.runner import CheckpointLoader, Runner, find_latest_checkpoint
+from torch.nn.parallel import DistributedDataParallel
 
 from mmfit.config.native import to_tree
 from mmfit.errors import MMFitError
@@ -124,6 +125,18 @@ class Start:
             steps=EngineSteps(model, runner.optim_wrapper, MessageHub.get_current_instance()),
             validates=runner._val_loop is not None,
             resumes=bool(self._checkpoint) or runner.iter > 0,
-            measurable=not (early and any(runner.cfg.get(key) for key in _APPLIED_LATE)),
+            measurable=_is_plain(runner)
+            and not (early and any(map(runner.cfg.get, _APPLIED_LATE))),
             still_to_come_mib=averages * weights // MIB,
         )
+
+
+def _is_plain(runner: Any) -> bool:
+    """Sharded models, DeepSpeed, Apex and DDP around parts keep state that no sandbox restores."""
+    model = unwrapped(runner.model)
+    return (
+        isinstance(runner, Runner)
+        and (model is runner.model or isinstance(runner.model, DistributedDataParallel))
+        and not any(isinstance(module, DistributedDataParallel) for module in model.modules())
+        and 'Apex' not in type(runner.optim_wrapper).__name__
+    )

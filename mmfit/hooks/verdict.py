@@ -23,6 +23,7 @@ class MisfitError(MMFitError):
 class Verdict:
     misfit: str = ''  # why the run does not fit, or ''
     remedy: str = ''
+    doubtful: bool = False  # only warn, whatever `on_misfit` says
     broken: bool = False  # the run cannot go on, whatever `on_misfit` says
     plan: Plan | None = None  # to apply now
     predicted: Mapping[Phase, int] = field(default_factory=dict)  # allocated

@@ -1,0 +1,196 @@
+"""Runs the `case_*` functions of a script in one process, and holds what they share.
+
+Importing a package costs more than all the tiny runs together, so each script is one process,
+and test_hook_runs.py reports each of its cases as a test.
+"""
+
+import contextlib
+import copy
+import datetime
+import gc
+import json
+import logging
+import multiprocessing
+import os
+import pickle
+import sys
+import time
+import traceback
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import torch
+from PIL import Image
+
+from mmfit.job import Card
+from mmfit.stacks import Workers
+
+os.environ['TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD'] = '1'  # mmengine's checkpoints hold objects
+torch.set_num_threads(1)
+
+WORKERS = Workers(install=False)
+HANG_SECONDS = 180
+
+
+def main(namespace):
+    """`script FOLDER [CASE...]` writes each case's traceback, or '', to FOLDER/results.json."""
+    folder, chosen = Path(sys.argv[1]).absolute(), sys.argv[2:]
+    for place in ('mmfit.hooks.check.Workers', 'mmfit.stacks.Workers'):
+        mock.patch(place, lambda *_, **__: contextlib.nullcontext(WORKERS)).start()
+    mock.patch('mmfit.hooks.host.cgroup_limit', lambda: None).start()
+    results = {}
+    with WORKERS:
+        for name, case in list(namespace.items()):
+            if name.startswith('case_') and (name in chosen or not chosen):
+                (folder / name).mkdir(parents=True)
+                os.chdir(folder / name)
+                gc.freeze()  # or each collection walks through all that has been imported
+                started = time.process_time()
+                try:
+                    case()
+                    results[name] = ''
+                except (Exception, SystemExit):
+                    results[name] = traceback.format_exc()
+                print(
+                    f'{name} took {time.process_time() - started:.1f} s\n{results[name]}',
+                    flush=True,
+                )
+    (folder / 'results.json').write_text(json.dumps(results))
+
+
+def write_images(folder, count, size):
+    """A folder per class, each with noise images."""
+    noise = np.random.RandomState(0)
+    for index in range(count):
+        path = Path(folder) / f'class{index % 2}' / f'{index}.png'
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(noise.randint(256, size=(size, size, 3), dtype=np.uint8)).save(path)
+    return str(Path(folder).absolute())
+
+
+def weights(model):
+    return copy.deepcopy(getattr(model, 'module', model).state_dict())
+
+
+def assert_identical(first, second):
+    assert first.keys() == second.keys()
+    differing = [name for name in first if not torch.equal(first[name], second[name])]
+    assert not differing, differing
+
+
+def assert_in(words, text):
+    assert words in str(text), f'{words!r} is not in:\n{text}'
+
+
+@contextlib.contextmanager
+def raises(kind, words):
+    caught = []
+    try:
+        yield caught
+    except kind as error:
+        assert_in(words, error)
+        caught.append(error)
+    assert caught, f'{kind.__name__} was not raised'
+
+
+class Log(logging.Handler):
+    def __init__(self, logger):
+        super().__init__()
+        self.lines = []
+        logger.handlers = [self]
+
+    def emit(self, record):
+        self.lines.append(self.format(record))
+
+    def __str__(self):
+        return '\n'.join(self.lines)
+
+    def assert_no_fault(self):
+        assert 'mmfit could not' not in str(self) and 'Traceback' not in str(self), str(self)
+
+
+class ScriptedGpu:
+    """Stands in for CUDA's counters: each image that passes the backbone takes a set amount."""
+
+    def __init__(self, free, train=100, val=10, floor=50):
+        self.free, self.train, self.val, self.floor = free, train, val, floor
+        self.peak = floor
+        self.passes = []
+        self._ballast = 0
+
+    def card(self):
+        return Card('Scripted', 100_000, (7, 5))
+
+    def capacity(self):
+        return self.free
+
+    def read(self):
+        return self.floor, self.peak
+
+    def start_afresh(self):
+        self.peak = self.floor
+
+    def occupy(self, mib):
+        self._ballast = mib
+        return Ballast(self)
+
+    def _passed(self, module, inputs, output):
+        if type(module).__name__ != 'ResNet':
+            return
+        self.passes.append((module.training, tuple(inputs[0].shape)))
+        each = self.train if module.training else self.val
+        need = self.floor + self._ballast + len(inputs[0]) * each
+        if need > self.free:
+            raise RuntimeError('CUDA out of memory. Tried to allocate 20.00 MiB')
+        self.peak = max(self.peak, need)
+
+    @contextlib.contextmanager
+    def installed(self):
+        handle = torch.nn.modules.module.register_module_forward_hook(self._passed)
+        with handle, mock.patch('mmfit.hooks.device.memory_of', lambda model: self):
+            yield self
+
+
+class Ballast:
+    def __init__(self, gpu):
+        self._gpu = gpu
+
+    def __del__(self):
+        self._gpu._ballast = 0
+
+
+def on_two_ranks(work):
+    """What `work(rank)` returned or raised on each. Rank 0 is this process, for its warm worker."""
+    store = Path(f'store{time.monotonic_ns()}').absolute()
+    context = multiprocessing.get_context('fork')
+    receiver, sender = context.Pipe(duplex=False)
+
+    def run(rank):
+        timeout = datetime.timedelta(seconds=HANG_SECONDS)
+        with mock.patch.dict(os.environ, LOCAL_RANK=str(rank)):
+            torch.distributed.init_process_group(
+                'gloo', init_method=store.as_uri(), rank=rank, world_size=2, timeout=timeout
+            )
+            try:
+                return work(rank)
+            except Exception as error:
+                return f'{type(error).__name__}: {error}'
+            finally:
+                torch.distributed.destroy_process_group()
+
+    def other_rank():
+        # Pickled by hand: send() would share tensors through a process that is about to end.
+        sender.send_bytes(pickle.dumps(run(1)))
+
+    # An earlier process group, if collected in the child, would wait for threads it lacks.
+    gc.freeze()
+    other = context.Process(target=other_rank)
+    other.start()
+    try:
+        mine = run(0)
+        assert receiver.poll(HANG_SECONDS), 'rank 1 hangs'
+        return mine, receiver.recv()
+    finally:
+        other.kill()
+        other.join()
