@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import importlib
+import signal
 import sys
-from typing import Any, Sequence
+from contextlib import contextmanager
+from typing import Any, Iterator, Sequence
 
 import click
 
@@ -44,17 +46,26 @@ class Program(click.Group):
     def main(self, args: Sequence[str] | None = None, *_: Any, **__: Any) -> Any:
         arguments = list(sys.argv[1:] if args is None else args)
         try:
-            status = super().main(arguments or ['--help'], 'mmfit', standalone_mode=False)
-        except click.Abort:
-            click.echo('Interrupted.', err=True)
-            status = INTERRUPTED
+            with _stopped_cleanly():
+                status = super().main(arguments or ['--help'], 'mmfit', standalone_mode=False)
         except Exception as failure:
-            error = as_error(failure)
+            interrupted = isinstance(failure, click.Abort)
+            error = MMFitError('Interrupted.') if interrupted else as_error(failure)
             print_error(error)
             if '--json' in arguments:
                 print_json({'schema': SCHEMA, 'error': str(error)})
-            status = 2
+            status = INTERRUPTED if interrupted else 2
         sys.exit(status or 0)
+
+
+@contextmanager
+def _stopped_cleanly() -> Iterator[None]:
+    """Treat the SIGTERM of a CI timeout or slurm as Ctrl-C, so no draft or worker is left."""
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
 
 
 @click.group(cls=Program, context_settings={'help_option_names': ['-h', '--help']})

@@ -7,10 +7,12 @@ import shlex
 import shutil
 import subprocess
 import sys
+import time
 from contextlib import nullcontext, redirect_stderr, redirect_stdout
 from pathlib import Path
 from types import SimpleNamespace
 
+import psutil
 import pytest
 from ruamel.yaml import YAML
 
@@ -243,6 +245,22 @@ def test_the_api_takes_a_path_or_a_config_and_leaves_the_config_alone(folder, wo
     assert mmfit.fit('job.py', memory='2GiB', batch=32).output == folder / 'job_fit.py'
     with pytest.raises(mmfit.MMFitError, match='ambiguous'):
         mmfit.estimate('job.py', gpu='v100')
+
+
+def test_a_terminated_run_still_prints_its_document_and_stops_its_worker(folder):
+    pid_file = folder / 'pid'
+    pid_file.touch()
+    (folder / 'slow.py').write_text(
+        f'import os, time\nopen({str(pid_file)!r}, "w").write(str(os.getpid()))\ntime.sleep(600)\n'
+    )
+    command = [sys.executable, '-m', 'mmfit', 'estimate', str(folder / 'slow.py'), '--json']
+    with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=ROOT) as front:
+        while front.poll() is None and not pid_file.read_text():
+            time.sleep(0.05)
+        front.terminate()
+        assert json.load(front.stdout)['error'] == 'Interrupted.'
+    assert front.returncode == 130
+    assert not psutil.pid_exists(int(pid_file.read_text()))
 
 
 def imported_by(*arguments):
