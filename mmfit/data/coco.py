@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import json
 import os
+import re
 from collections import Counter
 from itertools import compress, tee
 from operator import itemgetter
@@ -24,6 +25,7 @@ _OWNER = 'annotations.item.image_id'
 _OBJECT_LISTS = ('annotations.item.segments_info', 'data_list.item.instances')
 _LISTED_OBJECTS = tuple(f'{objects}.item' for objects in _OBJECT_LISTS)
 _WANTED = frozenset((*_IMAGES, *_WIDTHS, *_HEIGHTS, _OWNER, *_OBJECT_LISTS, *_LISTED_OBJECTS))
+_NUMBER_LIST = re.compile(rb'\[[-\d.,\s]+\]')
 _WANTED_KEYS = frozenset(key for prefix in _WANTED for key in prefix.split('.'))
 
 
@@ -35,7 +37,7 @@ def survey_json(file: str, progress: Progress) -> Survey:
         with open(file, 'rb') as stream:
             if stream.read(3) != codecs.BOM_UTF8:
                 stream.seek(0)
-            reader = _ReportingReader(stream, file, size, progress)
+            reader = _SkimmingReader(stream, file, size, progress)
             return _tally(_only_wanted(ijson.parse(reader, use_float=True)), size)
     except (ijson.JSONError, UnicodeDecodeError):
         # Python's own parser, which training uses, also takes NaN and other encodings.
@@ -65,8 +67,7 @@ def survey_json_lines(file: str, progress: Progress) -> Survey:
 
 
 def _only_wanted(events: Iterator[Event]) -> Iterator[Event]:
-    # Nearly every event is a polygon's coordinate. These iterators drop them without running
-    # any bytecode, which halves the time.
+    # These iterators drop the other events without running any bytecode.
     kept, tested = tee(events)
     return compress(kept, map(_WANTED.__contains__, map(itemgetter(0), tested)))
 
@@ -132,7 +133,9 @@ def _not_json(what: str, error: Exception) -> MMFitError:
     )
 
 
-class _ReportingReader:
+class _SkimmingReader:
+    """Reports progress, and empties the polygons and boxes that are most of a file's values."""
+
     def __init__(self, stream: BinaryIO, name: str, size: int, progress: Progress) -> None:
         self._stream, self._name, self._size, self._progress = stream, name, size, progress
         self._shown = ''
@@ -142,4 +145,4 @@ class _ReportingReader:
         if line != self._shown:
             self._shown = line
             self._progress(line)
-        return self._stream.read(count)
+        return _NUMBER_LIST.sub(b'[]', self._stream.read(count))

@@ -59,6 +59,9 @@ def _read_headers(
     source: Source, lines: list[str] | None, watch: Watch, progress: Progress
 ) -> Survey:
     folder = source.images
+    if lines and all(map(os.path.isfile, match_names(lines[:20], folder, ()))):
+        # The list spells out its files, so a folder of millions need not be walked.
+        return survey_files(match_names(lines, folder, ()), source.fixed_size, watch, progress)
     files = list_folder(folder, source.suffix, watch, progress) if watch.add(folder) else []
     if lines is not None:
         named = match_names(lines, folder, files)

@@ -16,6 +16,8 @@ _USE_THE_FILE = 'Pass the config file itself to `mmfit estimate` or `mmfit fit`.
 _TIMESTAMP = r'(?:\d{4}[-/])?\d\d[-/]\d\d \d\d:\d\d:\d\d'
 _LOGGER_LINE = re.compile(rf'{_TIMESTAMP}.* - ')
 _ASSIGNMENT = re.compile(r'[^\W\d]\w* ?= ?\S')
+# Pasting often loses the indentation, so a continued line is also known by how it starts.
+_CONTINUATION = re.compile(r"""\t|    |\s*(dict\(|range\(|None|True|False|[-\d'"()\[\]{}]|\w+=)""")
 _NAMED_NUMBERS = {'inf': float('inf'), 'nan': float('nan')}
 _LONGEST_RANGE = 100_000
 
@@ -96,7 +98,7 @@ def _config_lines(lines: Iterator[str]) -> Iterator[str]:
         if not line.strip() or _LOGGER_LINE.match(line):
             if started:
                 return
-        elif _ASSIGNMENT.match(line) or line.startswith(('    ', ')', ']', '}')):
+        elif _ASSIGNMENT.match(line) or _CONTINUATION.match(line):
             # Anything else is a warning that another process printed meanwhile.
             size, started = size + len(line), True
             yield line

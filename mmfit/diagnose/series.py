@@ -57,7 +57,7 @@ class Series:
 
     def _read_validation(self, lines: list[bytes]) -> None:
         # One validation is much like the next, so the ends of a long stretch are enough.
-        for line in lines if len(lines) < 2000 else lines[:1000] + lines[-1000:]:
+        for line in lines if len(lines) < 400 else lines[:200] + lines[-200:]:
             reading, iteration = _READING.search(line + b'\n'), _ITERATION.search(line)
             if reading and iteration and len(self._val_by_iteration) < _MOST_KEPT:
                 at = int(iteration[1])

@@ -87,8 +87,11 @@ class Sign:
 
 def find_signs(block: bytes, previous: bytes, offset: int) -> Iterator[Sign]:
     """The signs in `block`, in order. `previous` is the text that came before it."""
-    lowered = block.lower()
-    starts = {_line_start(block, at) for word in _WORDS for at in _places(lowered, word)}
+    # Without their figures, the lines of a long log are the same few over and over.
+    kinds_of_line = b'\n'.join(set(block.translate(None, b'0123456789').split(b'\n'))).lower()
+    words = [word for word in _WORDS if word in kinds_of_line]
+    lowered = block.lower() if words else b''
+    starts = {_line_start(block, at) for word in words for at in _places(lowered, word)}
     for start in sorted(starts):
         after = block[start : start + 2 * _AFTER_BYTES]
         line = decode(after.partition(b'\n')[0]).strip()

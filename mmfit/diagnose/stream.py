@@ -12,10 +12,12 @@ from typing import IO, Iterable, Iterator
 
 from mmfit.errors import MMFitError
 
-BLOCK_BYTES = 4 * 2**20
+BLOCK_BYTES = 2 * 2**20
 LONGEST_LINE = 2**20  # a longer one is read in pieces
 
-_ESCAPES = re.compile(rb'\x1b(?:\[[0-9;?]{0,32}[A-Za-z]|\][^\x07\n]{0,256}\x07|\(B)')
+_ESCAPES = re.compile(
+    rb'\x1b(?:(?:\[[0-9;]{0,32}m\x1b){0,4}\[[0-9;?]{0,32}[A-Za-z]|\][^\x07\n]{0,256}\x07|\(B)'
+)
 _CONTROLS = bytes(set(range(1, 32)) - set(b'\a\b\t\n\f\r\x1b'))
 _ARCHIVES = (b'PK\x03\x04', b'\xfd7zXZ', b'\x28\xb5\x2f\xfd', b'7z\xbc\xaf', b'Rar!', b'BZh9')
 
@@ -108,11 +110,23 @@ def _plain(block: bytes) -> bytes:
     # Network file systems leave runs of zeros, and PowerShell's >> appends UTF-16 to any file.
     if b'\0' in block:
         block = block.replace(b'\0', b'')
+    if b'\r\r\n' in block[:65536]:  # CRLF that Windows has translated once more
+        block = block.replace(b'\r\r\n', b'\n')
     if b'\r' in block:
         block = block.replace(b'\r\n', b'\n').replace(b'\r', b'\n')
     if b'\x1b' in block:
-        block = _ESCAPES.sub(b'', block)
+        block = _without_escapes(block)
     return block[3:] if block.startswith(codecs.BOM_UTF8) else block
+
+
+def _without_escapes(block: bytes) -> bytes:
+    # A logger repeats a few codes, which plain replacement removes much faster than a pattern.
+    for _ in range(4):
+        code = _ESCAPES.search(block)
+        if code is None:
+            return block
+        block = block.replace(code[0], b'')
+    return _ESCAPES.sub(b'', block)
 
 
 def _refuse_binary(block: bytes, name: str) -> None:

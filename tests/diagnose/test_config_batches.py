@@ -1,8 +1,10 @@
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from sample_logs import ENGINE_CONFIG, diagnose
 
+from mmfit.cli import main
 from mmfit.diagnose.limits import MOST_CONFIG_BYTES
 
 pytestmark = pytest.mark.usefixtures('in_tmp_path')
@@ -89,6 +91,14 @@ def test_an_inherited_batch_that_beats_the_one_that_was_cut(workers):
     )  # fmt: skip
     loader = workers.load('child.py').tree['train_dataloader']
     assert (loader['batch_size'], loader['num_workers']) == (16, 8)
+
+
+@pytest.mark.parametrize('command', ['estimate', 'fit'])
+def test_the_other_commands_point_here(command):
+    Path('pretrain.yaml').write_text(TWO_STREAMS, encoding='utf-8')
+    result = CliRunner().invoke(main, [command, 'pretrain.yaml', '--gpu', 't4'])
+    assert result.exit_code == 2
+    assert 'mmfit diagnose' in result.output
 
 
 def test_no_file_is_overwritten_unasked_and_the_input_never():

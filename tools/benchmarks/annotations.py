@@ -17,15 +17,13 @@ import fake_datasets
 MOST_SECONDS, MOST_MIB = 30, 2048
 READ = """
 import json, sys, time
-import ijson
 from mmfit.data import data_facts
 from mmfit.job import LoadedConfig, Workload
 
 tree = {'data': {'train': {'type': 'CocoDataset', 'ann_file': sys.argv[1]}}}
-start = time.process_time()
 facts = data_facts(LoadedConfig(tree, 'mmdet', 'mmcv1'), 'train', Workload())
 peak_kib = open('/proc/self/status').read().split('VmHWM:')[1].split()[0]
-print(json.dumps([facts.annotations, time.process_time() - start, int(peak_kib) / 1024]))
+print(json.dumps([facts.annotations, time.process_time(), int(peak_kib) / 1024]))
 """
 
 
