@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import base64
 import contextlib
+import functools
 import importlib
 import inspect
 import pickle
-from typing import Any
+from typing import Any, Callable
 
 from mmfit.errors import MMFitError
 from mmfit.job import Generation
@@ -32,10 +33,15 @@ def to_tree(config: Any) -> Tree:
     }
 
 
-def to_native(tree: Tree, generation: Generation) -> Any:
-    """The generation's own Config, with references imported and opaque values restored."""
+def to_native(tree: Tree, generation: Generation, *, lazy: bool = False) -> Any:
+    """The generation's own Config, with references imported and opaque values restored.
+
+    With `lazy`, mmengine's references stay as in a read_base() config. A Runner needs that,
+    because it dumps its config and real classes cannot be dumped.
+    """
     library = importlib.import_module('mmcv' if generation == 'mmcv1' else 'mmengine')
-    return library.Config(_restore(tree))
+    resolve = _lazy_object if lazy and generation == 'mmengine' else _import_reference
+    return library.Config(_restore(tree, resolve))
 
 
 def _is_leftover(value: Any) -> bool:
@@ -80,16 +86,25 @@ def _lazy_reference(value: Any) -> Reference:
     return Reference(source.module, f'{source.name}.{fields["name"]}'.lstrip('.'))
 
 
-def _restore(value: Any, key: Any = None) -> Any:
+def _restore(value: Any, resolve: Callable[[Reference, Any], Any], key: Any = None) -> Any:
     if isinstance(value, dict):
-        return {_restore(name): _restore(item, name) for name, item in value.items()}
+        return {
+            _restore(name, resolve): _restore(item, resolve, name) for name, item in value.items()
+        }
     if isinstance(value, (list, tuple)):
-        return type(value)(_restore(item, key) for item in value)
+        return type(value)(_restore(item, resolve, key) for item in value)
     if isinstance(value, Reference):
-        return _import_reference(value, key)
+        return resolve(value, key)
     if isinstance(value, Opaque):
         return _unpickle(value, key)
     return value
+
+
+def _lazy_object(reference: Reference, key: Any) -> Any:
+    from mmengine.config.lazy import LazyObject
+
+    first, *attributes = reference.name.split('.')
+    return functools.reduce(getattr, attributes, LazyObject(reference.module, first or None))
 
 
 def _import_reference(reference: Reference, key: Any) -> Any:

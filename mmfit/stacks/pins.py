@@ -50,6 +50,13 @@ STACKS: dict[Generation, tuple[str, ...]] = {
         'mmcls==0.25.0',
         'mmdet==2.28.2',
         'mmsegmentation==0.30.0',
+        # The ViT backbones in forks of this generation import fvcore.
+        'fvcore==0.1.5.post20221221',
+        'iopath==0.1.10',
+        'portalocker==2.10.1',
+        'tabulate==0.9.0',
+        'termcolor==2.4.0',
+        'yacs==0.1.8',
         *_COMMON,
     ),
     'mmengine': (

@@ -76,7 +76,8 @@ class Workers:
         name = os.fspath(path)
         file = Path(os.path.abspath(os.path.expanduser(name)))
         package, in_package, relative = name.partition('::')
-        if in_package and package in PACKAGES and not os.path.exists(file):
+        is_stock = bool(in_package) and package in PACKAGES and not os.path.exists(file)
+        if is_stock:
             folder = self._base_package(package, Path(name), sources.loading_layout(self._provider))
             file = stock_configs(folder) / relative
         check_config_file(file, name)
@@ -89,6 +90,7 @@ class Workers:
             package=answer['package'],
             generation=answer['generation'],
             path=file,
+            package_path=name if is_stock else '',
             files=tuple(map(Path, answer['files'])),
             style=answer['style'],
             not_inheritable=answer['not_inheritable'],

@@ -1,6 +1,7 @@
 """Telling the package and generation, and moving between Config objects and trees."""
 
 import collections
+import os
 import pathlib
 
 import pytest
@@ -85,6 +86,14 @@ def test_a_config_object_makes_the_round_trip(workers):
     assert type(adopted.tree['model']) is dict
     assert adopted.tree['extras']['kind'] == Reference('collections', 'OrderedDict')
     assert to_native(adopted.tree, 'mmengine').extras == extras
+
+
+def test_lazy_references_can_be_dumped_and_built():
+    tree = {'a': {'type': Reference('os', 'path.join')}}
+    config = to_native(tree, 'mmengine', lazy=True)
+    assert "type='os.path.join'" in config.pretty_text
+    assert config.a.type is os.path.join
+    assert to_tree(config) == tree
 
 
 def test_only_a_type_may_stay_unimported():

@@ -55,7 +55,8 @@ def test_a_package_path_works_as_a_base_and_as_the_config(workers, write):
     stock = 'mmdet::retinanet/retinanet_r18_fpn_1x_coco.py'
     child = workers.load(write('child.py', f'_base_ = {stock!r}'))
     assert child.tree['model']['_scope_'] == 'mmdet'
-    assert child.files[1] == workers.load(stock).path
+    direct = workers.load(stock)
+    assert (direct.path, direct.package_path) == (child.files[1], stock)
     assert workers.load_natively(child.path, child) == child.tree
 
 
