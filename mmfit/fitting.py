@@ -88,6 +88,8 @@ def _differences(wanted: Any, found: Any, path: KeyPath = ()) -> Iterator[KeyPat
         # At the top, a file also holds imports, helper objects and variables of its own.
         keys = {**wanted, **found} if path else filter(lambda key: _is_data(wanted[key]), wanted)
         for key in keys:
+            if key == '_scope_' and key not in wanted:
+                continue  # mmengine adds it to whatever comes from a `package::` base
             yield from _differences(wanted.get(key, REMOVE), found.get(key, REMOVE), (*path, key))
     elif isinstance(wanted, (list, tuple)) and type(wanted) is type(found):
         if len(wanted) != len(found):

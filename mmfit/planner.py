@@ -8,7 +8,7 @@ from mmfit.config import dialect_for
 from mmfit.errors import MMFitError
 from mmfit.job import LoadedConfig
 from mmfit.levers import RESULT_CHANGING
-from mmfit.levers.base import Situation, cannot_force
+from mmfit.levers.base import AlreadyApplied, Situation, cannot_force
 from mmfit.levers.batch import Batches
 from mmfit.levers.catalogue import LEVERS
 from mmfit.results import FitOptions, FitResult
@@ -31,10 +31,7 @@ def plan(config: LoadedConfig, estimator: Estimator, options: FitOptions) -> Fit
     situation = Situation(config, before, estimator)
     bench = Bench(situation, options, Batches(situation, options))
 
-    start = Plan(bench.batches.sizes[0])
-    for lever in LEVERS:
-        if lever in options.forced:
-            start = start.using(lever, bench.grades(start, lever)[0])
+    start = _forced_plan(bench)
     chosen = _solve(bench, start)
     if _amp_would_spare_validation(bench, chosen):
         try:
@@ -54,6 +51,18 @@ def _check(options: FitOptions) -> None:
             f'--with {contradicted[0]} changes results, which --keep-recipe forbids.',
             'Drop one of them.',
         )
+
+
+def _forced_plan(bench: Bench) -> Plan:
+    """The least that the user's wishes and the recipe call for."""
+    plan = Plan(bench.batches.sizes[0])
+    forced = [lever for lever in LEVERS if lever in bench.wishes.forced]
+    for lever in sorted(forced, key=lambda name: bool(LEVERS[name].depends_on)):
+        if bench.options(plan, lever):
+            plan = plan.using(lever, 0)
+        elif not isinstance(bench.refusal(plan, lever), AlreadyApplied):
+            raise cannot_force(lever, str(bench.refusal(plan, lever)))
+    return plan
 
 
 def _solve(bench: Bench, start: Plan) -> Plan:

@@ -45,4 +45,4 @@ def _option(assigners: list[KeyPath], threshold: int, grade: int) -> Option:
     return Option(change, slowdown=_SLOWDOWN**grade)
 
 
-LEVER = Lever('assign-on-cpu', 'train', options, once=True)
+LEVER = Lever('assign-on-cpu', 'train', options, depends_on=())

@@ -53,6 +53,7 @@ class Option:
     warnings: tuple[str, ...] = ()  # shown only if the plan uses this option
     notes: tuple[str, ...] = ()
     slowdown: float = 1.0  # factor on training time for work that a trace does not time
+    modules: tuple[str, ...] = ()  # the model's top-level parts that it acts on, where known
     doubtful: bool = False  # not known to train well: used only where nothing else will do
 
 
@@ -64,7 +65,9 @@ class Lever:
     # bisect. A lever that is forced but not needed gets its first option. Raises Unavailable
     # rather than return nothing. It is called often: keep it cheap and deterministic.
     options: Callable[[Situation], Sequence[Option]]
-    once: bool = False  # no other lever bears on the options: ask once, on the user's own config
+    # Where `options` is costly: the only levers that bear on it. It then sees the config
+    # without the others, so its edits must not overlap any other lever's.
+    depends_on: tuple[str, ...] | None = None
 
 
 def as_sentence(clause: str) -> str:

@@ -63,7 +63,9 @@ def _option(situation: Situation, switches: list[dict[str, Any]], blocks: list[s
         )
     where = _listed(list(dict.fromkeys(parts)))
     why = f'recompute the activations of the {where} in the backward pass.{needs}'
-    return Option(Change('checkpoint', edits, why), tuple(warnings))
+    roots = [str((*switch['path'], '')[0]) for switch in switches]
+    roots += [block.partition('.')[0] for block in blocks]
+    return Option(Change('checkpoint', edits, why), tuple(warnings), modules=tuple(roots))
 
 
 def _part(path: list[str | int]) -> str:
@@ -75,4 +77,4 @@ def _listed(names: list[str]) -> str:
     return ' and '.join(filter(None, (', '.join(names[:-1]), names[-1])))
 
 
-LEVER = Lever('checkpoint', 'train', options, once=True)
+LEVER = Lever('checkpoint', 'train', options, depends_on=('freeze',))

@@ -63,4 +63,4 @@ def _loads_weights(node: Any) -> bool:
     )
 
 
-LEVER = Lever('freeze', 'train', options, once=True)
+LEVER = Lever('freeze', 'train', options, depends_on=())

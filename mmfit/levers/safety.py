@@ -32,13 +32,13 @@ def find_hazard(
     if batch == 1 and after.pooled_batch_norms and not before.pooled_batch_norms:
         why = f'{after.pooled_batch_norms[0]} would normalise a single value.'
         return Hazard(('train-size',) if 'train-size' in levers else (), why, at_this_batch=True)
-    if 'checkpoint' in levers and not after.checkpointed_calls:
-        return blame('checkpoint', 'freeze', why='The trace shows that nothing is recomputed.')
     lost = after.without_gradient - before.without_gradient
     if 'freeze' not in levers:
         lost |= before.trainable - after.trainable
     if lost:
         return blame('checkpoint', 'freeze', why=f'{_some(lost)} would get no gradient.')
+    if 'checkpoint' in levers and not after.checkpointed_calls:
+        return blame('checkpoint', 'freeze', why='The trace shows that nothing is recomputed.')
     if gpus == 1:
         return None
 

@@ -27,7 +27,7 @@ def account(bench: Bench, plan: Plan) -> FitResult:
     warnings = [
         *bench.batches.warnings(plan.batch, after.train.facts),
         *(warning for option in applied.options for warning in option.warnings),
-        *_forced_warnings(bench, after, changes),
+        *_forced_warnings(bench, plan, after, changes),
     ]
     if changes:
         warnings += ddp_warnings(
@@ -90,10 +90,12 @@ def _time_cost(seconds: float, without: float) -> str:
     return f'about {percent}% {"more" if ratio > 1 else "less"} GPU time, by the traced work'
 
 
-def _forced_warnings(bench: Bench, after: Estimate, changes: tuple[Change, ...]) -> list[str]:
+def _forced_warnings(
+    bench: Bench, plan: Plan, after: Estimate, changes: tuple[Change, ...]
+) -> list[str]:
     forced = bench.wishes.forced
     warnings = [
-        f'--with {lever} changes nothing. {bench.unavailable.get(lever, "")}'.strip()
+        f'--with {lever} changes nothing. {_refusal(bench, plan, lever)}'.strip()
         for lever in sorted(forced - {change.lever for change in changes})
     ]
     warnings += [
@@ -123,11 +125,15 @@ def _rejections(bench: Bench, plan: Plan, after: Estimate) -> tuple[Rejection, .
     return tuple(rejections)
 
 
+def _refusal(bench: Bench, plan: Plan, lever: str) -> str:
+    return str(bench.refusal(plan, lever) or '') if lever in LEVERS else ''
+
+
 def _why_unused(bench: Bench, plan: Plan, lever: str, after: Estimate) -> str:
     if lever in bench.wishes.forbidden:
         return f'Forbidden by --without {lever}.'
-    if lever in bench.unavailable:
-        return bench.unavailable[lever]
+    if _refusal(bench, plan, lever):
+        return _refusal(bench, plan, lever)
     ban = next((ban for ban in bench.bans if ban.lever == lever), None)
     if ban:
         return ban.why

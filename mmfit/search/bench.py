@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from typing import Sequence
 
 from mmfit.config import dialect_for
 from mmfit.errors import ModelError
 from mmfit.job import LoadedConfig
 from mmfit.levers import RESULT_CHANGING
-from mmfit.levers.base import AlreadyApplied, Option, Situation, Unavailable, cannot_force
+from mmfit.levers.base import Option, Situation, Unavailable
 from mmfit.levers.batch import Batches
 from mmfit.levers.catalogue import LEVERS
 from mmfit.levers.hook import hook_options
@@ -48,8 +49,7 @@ class Bench:
     batches: Batches
     traces: dict[Plan, PhaseEstimate] = field(default_factory=dict)  # the safe ones
     bans: list[Ban] = field(default_factory=list)
-    unavailable: dict[str, str] = field(default_factory=dict)  # lever -> why
-    _options: dict[tuple[str, Plan | None], list[Option]] = field(default_factory=dict)
+    _offers: dict[tuple[str, Plan], Sequence[Option] | Unavailable] = field(default_factory=dict)
     _applied: dict[Plan, Applied] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -63,13 +63,17 @@ class Bench:
         grades = list(range(len(self.options(plan, lever))))
         return grades if grades and lever in self.wishes.forced else [OFF, *grades]
 
-    def options(self, plan: Plan, lever: str) -> list[Option]:
-        order = list(LEVERS)
-        earlier = None if LEVERS[lever].once else plan.without(*order[order.index(lever) :])
-        if (lever, earlier) not in self._options:
-            config = self.original.config if earlier is None else self._apply(earlier).config
-            self._options[lever, earlier] = self._ask(lever, config)
-        return self._options[lever, earlier]
+    def options(self, plan: Plan, lever: str) -> Sequence[Option]:
+        context = self._context(plan, lever)
+        if (lever, context) not in self._offers:
+            self._offers[lever, context] = self._ask(lever, context)
+        offer = self._offers[lever, context]
+        return () if isinstance(offer, Unavailable) else offer
+
+    def refusal(self, plan: Plan, lever: str) -> Unavailable | None:
+        """Why `lever` has no options, if it has been asked."""
+        offer = self._offers.get((lever, self._context(plan, lever)))
+        return offer if isinstance(offer, Unavailable) else None
 
     def option(self, plan: Plan, lever: str) -> Option | None:
         """What `plan` takes of `lever`. Earlier levers may have left it fewer options, or none."""
@@ -119,20 +123,23 @@ class Bench:
     def is_banned(self, plan: Plan) -> bool:
         return any(ban.covers(plan) for ban in self.bans)
 
-    def _ask(self, lever: str, config: LoadedConfig) -> list[Option]:
-        forced = lever in self.wishes.forced
+    def _context(self, plan: Plan, lever: str) -> Plan:
+        """The part of `plan` that the options of `lever` depend on."""
+        order, depends_on = list(LEVERS), LEVERS[lever].depends_on
+        if depends_on is None:
+            return plan.without(*order[order.index(lever) :])
+        return plan.without(*plan.levers.difference(depends_on)).at(self.batches.sizes[0])
+
+    def _ask(self, lever: str, context: Plan) -> Sequence[Option] | Unavailable:
+        if lever in self.wishes.forbidden:
+            return Unavailable(f'Forbidden by --without {lever}.')
+        if lever in RESULT_CHANGING and self.wishes.keep_recipe:
+            return Unavailable('It changes results, which --keep-recipe forbids.')
+        config, forced = self._apply(context).config, lever in self.wishes.forced
         try:
-            if lever in self.wishes.forbidden:
-                raise Unavailable(f'Forbidden by --without {lever}.')
-            if lever in RESULT_CHANGING and self.wishes.keep_recipe:
-                raise Unavailable('It changes results, which --keep-recipe forbids.')
-            situation = replace(self.original, config=config, forced=forced)
-            return list(LEVERS[lever].options(situation))
+            return LEVERS[lever].options(replace(self.original, config=config, forced=forced))
         except Unavailable as reason:
-            if forced and not isinstance(reason, AlreadyApplied):
-                raise cannot_force(lever, str(reason)) from None
-            self.unavailable[lever] = str(reason)
-            return []
+            return reason
 
     def _apply(self, plan: Plan) -> Applied:
         if plan not in self._applied:

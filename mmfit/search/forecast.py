@@ -6,6 +6,7 @@ Forecasts only choose what to trace next. A plan is never said to fit without it
 from __future__ import annotations
 
 import math
+from typing import Sequence
 
 from mmfit.results import PhaseEstimate
 from mmfit.search.plans import Plan
@@ -21,11 +22,12 @@ _CHECKPOINT_TIME = (1.2, 1.3)  # the first grade, and any later one
 _BATCH_EFFICIENCY = 0.1  # time per sample goes with batch ** -this
 
 
-def least_mib(plan: Plan, traced: Plan, step: PhaseEstimate) -> float:
+def least_mib(plan: Plan, traced: Plan, step: PhaseEstimate, recomputed: Sequence[str]) -> float:
     """A lower bound on what `plan` requires, given the `step` of `traced`.
 
     The moment of the traced peak also occurs under `plan`, so the bound is what would be left
-    of that moment if each further lever saved the most that it can.
+    of that moment if each further lever saved the most that it can. `recomputed` names the
+    parts of the model that `plan` checkpoints.
     """
 
     def adds(lever: str) -> bool:
@@ -33,6 +35,11 @@ def least_mib(plan: Plan, traced: Plan, step: PhaseEstimate) -> float:
 
     if adds('freeze') or adds('train-size'):
         return 0
+    drops_amp = traced.grade('amp') > plan.grade('amp')
+    half_weights = step.breakdown.get('parameters', 0) / 2 if drops_amp else 0
+    if plan.is_milder_than(traced):
+        return step.required_mib - half_weights
+
     static = sum(step.breakdown.get(category, 0) for category in _STATIC)
     assignment = sum(
         tensor.mib
@@ -40,22 +47,27 @@ def least_mib(plan: Plan, traced: Plan, step: PhaseEstimate) -> float:
         if any(word in tensor.function.lower() for word in _ASSIGNMENT)
     )
     rest = max(0, step.allocated_mib - static - assignment)
-    if traced.grade('amp') > plan.grade('amp'):
-        rest = max(0, rest - step.breakdown.get('parameters', 0) / 2)  # the weights' fp16 copies
+    if adds('checkpoint'):
+        rest = min(rest, max(0, _held_outside(recomputed, step) - assignment))
+    rest = max(0, rest - half_weights)
     if adds('amp'):
         rest, assignment = rest / 2, assignment / 2
     if adds('assign-on-cpu'):
         assignment = 0
-    if adds('checkpoint'):
-        rest = 0
     rest *= min(1, plan.batch / traced.batch)
     if plan.batch == 1 < traced.batch and step.input_shape[-1] == step.input_shape[-2]:
         rest *= _UNPADDED
 
-    allocated = static + assignment + rest
+    # Fragmentation is left out: it comes and goes from one plan to the next.
     fixed = sum(step.overheads.get(name, 0) for name in _FIXED_OVERHEADS)
-    slack = step.required_mib - step.allocated_mib - fixed
-    return fixed + _DOUBT * allocated * (1 + slack / max(step.allocated_mib, 1) / 2)
+    margin = step.overheads.get('margin', 0) / max(step.allocated_mib, 1)
+    return fixed + (static + assignment + _DOUBT * rest) * (1 + margin)
+
+
+def _held_outside(parts: Sequence[str], step: PhaseEstimate) -> int:
+    outside = [mib for module, mib in step.modules if module.partition('.')[0] not in parts]
+    # With none inside, the config's names for the parts may not be the model's.
+    return sum(outside) if len(outside) < len(step.modules) else 0
 
 
 def sample_seconds(plan: Plan, traced: Plan, step: PhaseEstimate, tensor_cores: bool) -> float:

@@ -111,7 +111,9 @@ class TrainingSearch:
             return False
         if plan in self.bench.traces:
             return self._fits(plan)
-        bounds = (forecast.least_mib(plan, *evidence) for evidence in self._evidence().items())
+        checkpoint = self.bench.option(plan, 'checkpoint')
+        parts = checkpoint.modules if checkpoint else ()
+        bounds = (forecast.least_mib(plan, *each, parts) for each in self._evidence().items())
         return max(bounds) <= self.bench.limit_mib
 
     def _replaces(self, other: Plan, plan: Plan) -> bool:

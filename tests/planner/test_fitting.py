@@ -1,0 +1,163 @@
+"""What `fit` writes, and what it leaves alone."""
+
+from pathlib import Path
+
+import pytest
+from small_configs import classifier, save
+
+from mmfit import fitting
+from mmfit.destination import default_output, drafted, publish
+from mmfit.errors import MMFitError
+from mmfit.estimator import Estimator
+from mmfit.job import Card, Target
+from mmfit.results import FitOptions
+
+ROOMY = 10**6
+
+
+@pytest.fixture
+def original(tmp_path):
+    return save(classifier(), tmp_path / 'my net.py')
+
+
+@pytest.fixture
+def fit(workers):
+    def run(path, memory=ROOMY, gpus=1, output=None, force=False, dry_run=False, **options):
+        estimator = Estimator(workers, Target(Card('card', memory), gpus))
+        return fitting.fit_config(
+            workers.load(path) if isinstance(path, Path) else workers.adopt(path),
+            estimator,
+            FitOptions(**options),
+            output=output,
+            force=force,
+            dry_run=dry_run,
+        )
+
+    return run
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+
+
+def test_the_child_lands_beside_the_original_and_fitting_it_changes_nothing(fit, original):
+    tight = fit(original).before.required_mib - 20
+    before = contents(original.parent)
+    result = fit(original, tight)
+    assert result.fits and result.output == original.with_name('my net_fit.py')
+    assert contents(original.parent) == {**before, 'my net_fit.py': result.text.encode()}
+
+    again = fit(result.output, tight)
+    assert (again.changes, again.output) == ((), None)
+    assert again.after.required_mib == result.after.required_mib
+
+
+def test_a_child_that_scaled_its_lr_is_not_given_accumulation_later(fit, original):
+    child = fit(original, batch=16, forbidden=frozenset({'accumulate'})).output
+    assert fit(child).changes == ()
+
+
+def test_the_launch_command_and_a_note_state_the_gpu_count(fit, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    path = save(classifier(), tmp_path / 'my net_8xb64.py')
+    assert fit(path).launch == "python tools/train.py 'my net_8xb64_fit.py'"
+    two = fit(path, gpus=2, force=True)
+    assert two.launch == "bash tools/dist_train.sh 'my net_8xb64_fit.py' 2"
+    assert 'written for 8 GPUs, and this plan is for 2 GPUs' in two.notes[0]
+
+
+@pytest.mark.parametrize(
+    'options, fits',
+    [(dict(), True), (dict(batch=16, dry_run=True), True), (dict(memory=100), False)],
+    ids=['needs nothing', 'dry run', 'nothing fits'],
+)
+def test_no_file_is_written(fit, original, options, fits):
+    before = contents(original.parent)
+    result = fit(original, **options)
+    assert (result.fits, result.output, contents(original.parent)) == (fits, None, before)
+
+
+def test_a_config_object_gets_a_file_only_on_request(fit, workers, tmp_path):
+    assert fit(classifier(), batch=16).output is None
+    written = fit(classifier(), batch=16, output=tmp_path / 'flat.py').output
+    assert workers.load(written).tree['optim_wrapper']['accumulative_counts'] == 4
+
+
+def test_an_existing_file_is_replaced_only_by_force(fit, original):
+    output = original.with_name('mine.py')
+    output.write_text('mine')
+    with pytest.raises(MMFitError, match='--force'):
+        fit(original, batch=16, output=output)
+    assert output.read_text() == 'mine'
+    assert fit(original, batch=16, output=output, force=True).text == output.read_text()
+
+
+def test_a_file_that_appears_during_the_search_is_kept(tmp_path):
+    output = tmp_path / 'child.py'
+    with drafted(output, 'fitted') as draft, pytest.raises(MMFitError, match='already exists'):
+        output.write_text('mine')
+        publish(draft, output, force=False)
+    assert contents(tmp_path) == {'child.py': b'mine'}
+
+
+@pytest.mark.parametrize(
+    'name, cause',
+    [
+        ('child.py', 'itself or one of its bases'),
+        ('my net.py', 'itself or one of its bases'),
+        ('link.py', 'itself or one of its bases'),
+        ('missing/out.py', 'no folder'),
+        ('child.py/out.py', 'no folder'),
+        ('out.txt', 'cannot load'),
+        ('.', 'is a folder'),
+        ('x' * 300 + '.py', 'Cannot write'),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_outputs_that_even_force_refuses(fit, original, name, cause):
+    child = save(dict(_base_=[original.name]), original.with_name('child.py'))
+    original.with_name('link.py').symlink_to(original)
+    before = contents(original.parent)
+    with pytest.raises(MMFitError, match=cause):
+        fit(child, batch=16, output=original.parent / name, force=True)
+    assert contents(original.parent) == before
+
+
+@pytest.mark.parametrize(
+    'damage, cause',
+    [
+        (('accumulative_counts', 'accumulation'), 'accumulative_counts is'),
+        (('batch_size=16', 'batch_size=16, drop_last=True'), 'drop_last is True'),
+        (('batch_size=16', 'batch_size=('), 'does not load'),
+    ],
+)
+def test_a_child_that_does_not_read_back_as_planned_is_not_kept(
+    fit, original, monkeypatch, damage, cause
+):
+    render = fitting.render_child
+
+    def render_damaged(*arguments):
+        child = render(*arguments)
+        return child._replace(text=child.text.replace(*damage))
+
+    monkeypatch.setattr(fitting, 'render_child', render_damaged)
+    original.with_name('my net_fit.py').write_text('an earlier fit')
+    before = contents(original.parent)
+    with pytest.raises(MMFitError, match=cause):
+        fit(original, batch=16, force=True)
+    assert contents(original.parent) == before
+
+
+def test_the_hook_joins_the_inherited_hooks_and_imports(fit, workers, tmp_path):
+    inherited = dict(custom_hooks=[dict(type='EMAHook')], custom_imports=dict(imports=['json']))
+    child = fit(save(classifier(**inherited), tmp_path / 'net.py'), hook=True).output
+    tree = workers.load(child).tree
+    assert tree['custom_imports']['imports'] == ['json', 'mmfit.hooks']
+    assert tree['custom_hooks'] == inherited['custom_hooks']
+    assert tree['default_hooks']['mmfit'] == dict(type='MMFitHook')
+    assert fit(child, hook=True).changes == ()
+
+
+def test_a_stock_config_gets_its_child_in_the_current_folder():
+    assert default_output(Path('site/mmdet/.mim/configs/a.py')) == Path('a_fit.py')
+    assert default_output(Path('mine/a.yaml')) == Path('mine/a_fit.yaml')

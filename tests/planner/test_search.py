@@ -1,0 +1,240 @@
+"""The planner's choices, on jobs whose every plan can be worked out by hand."""
+
+import itertools
+import random
+import statistics
+from dataclasses import replace
+
+import pytest
+from arithmetic_jobs import Arithmetic, crash_with, job
+
+from mmfit.config import dialect_for
+from mmfit.errors import MMFitError
+from mmfit.planner import plan
+from mmfit.results import FitOptions, StepFacts
+from mmfit.tree import lookup
+
+LIVE_NORM = StepFacts(trainable=frozenset({'backbone', 'head'}), live_batch_norms=1)
+POOLED_NORM = replace(LIVE_NORM, pooled_batch_norms=('head.pool.bn',))
+
+
+def fit(config, estimator, forced=(), forbidden=(), **options):
+    wishes = FitOptions(forced=frozenset(forced), forbidden=frozenset(forbidden), **options)
+    return plan(config, estimator, wishes)
+
+
+def levers(result):
+    return [change.lever for change in result.changes]
+
+
+def batch(result):
+    return dialect_for(result.fitted).settings().train_batch
+
+
+def why_not(result, lever):
+    return next(each.why for each in result.rejected if each.lever == lever)
+
+
+def best_by_enumeration(estimator, size, doubtful):
+    def fits(*point):
+        return estimator.cost(*point)[0] <= estimator.limit
+
+    def needed(batch, amp, checkpoint):
+        less = [(size, amp, checkpoint), (batch, False, checkpoint), (batch, amp, False)]
+        return not any(fits(*point) for point in less if point != (batch, amp, checkpoint))
+
+    def harm(point):
+        norm_batch = point[0] if estimator.facts.live_batch_norms else 0
+        return -norm_batch, doubtful and point[1], estimator.cost(*point)[1] / point[0]
+
+    sizes = [each for each in range(1, size + 1) if size % each == 0]
+    points = itertools.product(sizes, (False, True), (False, True))
+    return min(
+        (point for point in points if fits(*point) and needed(*point)), key=harm, default=None
+    )
+
+
+def test_the_plan_is_the_one_that_enumeration_finds_in_a_few_traces():
+    dice, traces = random.Random(0), []
+    for _ in range(100):
+        size, doubtful = dice.choice((1, 2, 8, 32, 48, 256)), dice.random() < 0.5
+        estimator = Arithmetic(
+            0,
+            weights=dice.randint(100, 3000),
+            per_sample=dice.randint(4000, 30000) // size,
+            per_val_sample=0,
+            amp_share=dice.uniform(0.5, 0.9),
+            checkpoint_share=dice.uniform(0.1, 0.9),
+            **(dict(facts=LIVE_NORM) if dice.random() < 0.5 else {}),
+        )
+        estimator.limit = round(estimator.cost(size, False, False)[0] * dice.uniform(0.1, 1.1))
+        config = job(size, 'NovelHead' if doubtful else 'RetinaHead')
+        result = fit(config, estimator, keep_recipe=True)
+
+        found = (batch(result), 'amp' in levers(result), 'checkpoint' in levers(result))
+        assert (found if result.fits else None) == best_by_enumeration(estimator, size, doubtful)
+        assert batch(result) * dialect_for(result.fitted).settings().accumulation == size
+        traces.append(len(estimator.traced))
+    assert statistics.median(traces) <= 5
+
+
+def test_a_config_that_fits_costs_no_further_trace():
+    estimator = Arithmetic(20000)
+    result = fit(job(), estimator)
+    assert (result.changes, result.rejected, len(estimator.traced)) == ((), (), 1)
+
+
+def test_each_lever_is_priced_against_the_plan_without_it():
+    result = fit(job(), Arithmetic(5500, facts=LIVE_NORM))
+    assert {change.lever: change.saves_mib for change in result.changes} == {
+        'amp': 16000 * 0.4 - 3840,
+        'checkpoint': 16000 * 0.6 - 3840,
+    }
+    assert '20% more' in result.changes[1].cost
+    assert 'BatchNorm keeps its batch of 16' in why_not(result, 'batch')
+
+
+def test_checkpointing_comes_before_amp_that_is_not_known_to_be_safe():
+    estimator = Arithmetic(11500, facts=LIVE_NORM)
+    assert levers(fit(job(head='RetinaHead'), estimator)) == ['amp']
+    assert levers(fit(job(head='NovelHead'), estimator)) == ['checkpoint']
+
+
+def test_amp_known_to_break_is_used_only_when_forced_and_then_with_a_warning():
+    config, estimator = job(1, 'TOODHead'), Arithmetic(1800)
+    refused = fit(config, estimator, keep_recipe=True)
+    assert not refused.fits and 'binary cross entropy' in why_not(refused, 'amp')
+    forced = fit(config, estimator, forced=['amp'])
+    assert levers(forced) == ['amp', 'checkpoint']
+    assert any('binary cross entropy' in warning for warning in forced.warnings)
+
+
+def test_amp_is_dropped_when_its_trace_shows_a_hazard():
+    def spoil(config, facts):
+        in_half = dialect_for(config).settings().amp
+        return replace(facts, amp_hazards=('nms in fp16',)) if in_half else facts
+
+    result = fit(job(), Arithmetic(11500, facts=LIVE_NORM, spoil=spoil))
+    assert levers(result) == ['checkpoint'] and 'nms in fp16' in why_not(result, 'amp')
+
+
+def test_a_lever_that_crashes_the_model_is_rejected_or_if_forced_refused():
+    estimator = Arithmetic(8000, facts=LIVE_NORM, spoil=crash_with('with_cp'))
+    result = fit(job(), estimator)
+    assert levers(result) == ['batch', 'accumulate', 'amp']
+    assert 'not welcome' in why_not(result, 'checkpoint')
+    with pytest.raises(MMFitError, match='--with checkpoint cannot be applied.*not welcome'):
+        fit(job(), estimator, forced=['checkpoint'])
+
+
+def test_checkpointing_that_recomputes_nothing_is_refused():
+    estimator = Arithmetic(20000, spoil=lambda _, facts: replace(facts, checkpointed_calls=0))
+    with pytest.raises(MMFitError, match='nothing is recomputed'):
+        fit(job(), estimator, forced=['checkpoint'])
+
+
+def test_a_block_that_is_checkpointed_and_called_twice_is_for_one_gpu_only():
+    def spoil(config, facts):
+        twice = frozenset({'backbone'} if facts.checkpointed_calls else ())
+        return replace(facts, reduced_twice=twice)
+
+    alone = fit(job(), Arithmetic(8000, facts=LIVE_NORM, spoil=spoil))
+    assert levers(alone) == ['checkpoint'] and 'one GPU only' in alone.warnings[-1]
+    together = fit(job(), Arithmetic(8000, facts=LIVE_NORM, spoil=spoil, gpus=2))
+    assert 'checkpoint' not in levers(together) and 'twice' in why_not(together, 'checkpoint')
+
+
+def test_ddp_never_gets_checkpointing_together_with_find_unused_parameters():
+    result = fit(job(find_unused_parameters=True), Arithmetic(8000, facts=LIVE_NORM, gpus=2))
+    assert 'find_unused_parameters' in why_not(result, 'checkpoint')
+
+    late = Arithmetic(1900, gpus=2, freezes_late=True)
+    assert fit(job(1), replace(late, limit=1700), forbidden=['train-size']).fits is False
+    frozen = fit(job(1), late, forced=['freeze'])
+    assert levers(frozen) == ['amp', 'freeze'] and frozen.fitted.tree['find_unused_parameters']
+
+
+def test_batch_norm_after_pooling_keeps_two_samples():
+    estimator = Arithmetic(1800, facts=POOLED_NORM)
+    assert batch(fit(job(), estimator, keep_recipe=True)) == 2
+    with pytest.raises(MMFitError, match='head.pool.bn follows global pooling'):
+        fit(job(), estimator, batch=1)
+
+
+@pytest.mark.parametrize(
+    'limit, frozen, shrunk', [(1740, 0, False), (1700, 2, False), (1600, 0, True), (1545, 3, True)]
+)
+def test_results_change_last_and_no_more_than_needed(limit, frozen, shrunk):
+    result = fit(job(1), Arithmetic(limit, per_val_sample=0))
+    assert result.fits
+    assert lookup(result.fitted.tree, 'model', 'backbone', 'frozen_stages', default=0) == frozen
+    assert ('train-size' in levers(result)) == shrunk
+    marked = {change.lever for change in result.changes if change.changes_results}
+    assert marked == {'freeze', 'train-size'} & set(levers(result))
+
+
+def test_a_backbone_without_pretrained_weights_is_never_frozen():
+    result = fit(job(1, pretrained=False), Arithmetic(1700))
+    assert 'freeze' not in levers(result) and 'pretrained' in why_not(result, 'freeze')
+    assert 'freeze' in levers(fit(job(1, pretrained=False, load_from='a.pth'), Arithmetic(1700)))
+    with pytest.raises(MMFitError, match='pretrained'):
+        fit(job(1, pretrained=False), Arithmetic(20000), forced=['freeze'])
+
+
+def test_when_nothing_fits_the_closest_plan_is_found_quickly():
+    estimator = Arithmetic(1400)
+    result = fit(job(256), estimator, keep_recipe=True)
+    assert not result.fits and result.after.train.required_mib == 1500 + 1000 * 0.6 * 0.4
+    assert '--keep-recipe' in why_not(result, 'freeze') and len(estimator.traced) == 2
+
+
+def test_validation_gives_up_its_batch_before_its_resolution():
+    config = job(1, val_batch=32)
+    smaller = fit(config, Arithmetic(4000, per_val_sample=500))
+    assert levers(smaller) == ['val-batch']
+    assert dialect_for(smaller.fitted).settings().val_batch == 4
+    assert levers(fit(config, Arithmetic(4000, per_val_sample=3000))) == ['val-batch', 'val-cap']
+
+
+def test_in_mmcv1_amp_spares_validation_a_cap():
+    estimator = Arithmetic(4000, per_val_sample=3000)
+    assert levers(fit(job(1, generation='mmcv1'), estimator)) == ['amp']
+
+
+def test_host_ram_gets_fewer_workers_and_nothing_else():
+    result = fit(job(1), Arithmetic(20000, host_limit=2700))
+    assert levers(result) == ['workers'] and result.changes[0].saves_mib == 5 * 500
+
+
+@pytest.mark.parametrize(
+    'options, expected, size',
+    [
+        (dict(forced=['batch']), ['batch', 'accumulate'], 8),
+        (dict(forced=['accumulate']), ['batch', 'accumulate'], 8),
+        (dict(forced=['lr'], batch=4), ['batch', 'lr'], 4),
+        (dict(forbidden=['accumulate'], batch=4), ['batch', 'lr'], 4),
+        (dict(batch=3), ['batch', 'accumulate', 'lr'], 3),
+        (dict(forced=['checkpoint', 'amp']), ['amp', 'checkpoint'], 16),
+        (dict(base_batch=64), ['accumulate'], 16),
+        (dict(hook=True), ['hook'], 16),
+    ],
+)
+def test_wishes_hold_on_a_card_with_room(options, expected, size):
+    result = fit(job(), Arithmetic(20000), **options)
+    assert (levers(result), batch(result)) == (expected, size)
+
+
+def test_forcing_what_is_already_on_is_a_warning():
+    fitted = fit(job(), Arithmetic(20000), forced=['amp', 'checkpoint'], hook=True).fitted
+    again = fit(fitted, Arithmetic(20000), forced=['amp', 'checkpoint'], hook=True)
+    assert again.changes == () and len(again.warnings) == 2
+
+
+@pytest.mark.parametrize(
+    'options', [dict(batch=2, forbidden=['batch']), dict(forced=['freeze'], keep_recipe=True)]
+)
+def test_contradictions_are_refused_before_any_trace(options):
+    estimator = Arithmetic(20000)
+    with pytest.raises(MMFitError, match='Drop one'):
+        fit(job(), estimator, **options)
+    assert not estimator.traced
