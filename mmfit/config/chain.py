@@ -6,12 +6,15 @@ import ast
 import json
 import re
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Iterator, Sequence
 
+from mmfit.errors import MMFitError
 from mmfit.job import LoadedConfig
 from mmfit.tree import KeyPath
+from mmfit.worker.config_text import read_config_text
 
 COMPUTED: Any = object()  # a value that only running the file would reveal
 
@@ -28,10 +31,11 @@ class Link:
     reads: frozenset[str] = frozenset()  # top-level variables that it uses
     stock: bool = False  # published with the framework, as opposed to written by the user
     environment: tuple[tuple[str, str], ...] = ()  # variables that it substitutes, with defaults
+    label: str = ''  # what to call a link that is not a file
 
     @property
     def name(self) -> str:
-        return self.path.name if self.path else '--cfg-options'
+        return self.path.name if self.path else self.label
 
     def sets(self, variable: str) -> bool:
         return any(path[0] == variable for path in self.values)
@@ -41,7 +45,8 @@ def read_chain(config: LoadedConfig) -> list[Link]:
     """Nearest first."""
     links = [_read_file(path) for path in config.files]
     options = dict(leaf for edit in config.overrides for leaf in _leaves(edit.path, edit.value))
-    return [Link(None, options), *links] if options else links
+    label = '--cfg-options' if config.path else 'the Config object'
+    return [Link(None, options, label=label), *links] if options else links
 
 
 def restates(path: KeyPath, value: Any, bases: Sequence[Link]) -> bool:
@@ -52,10 +57,10 @@ def restates(path: KeyPath, value: Any, bases: Sequence[Link]) -> bool:
 
 def _read_file(path: Path) -> Link:
     try:
-        raw = path.read_text(encoding='utf-8-sig', errors='replace')
+        raw = read_config_text(str(path))[0]
         text = _ENVIRONMENT_VARIABLE.sub('_environment_', raw)
         values, reads = _read_python(text) if path.suffix == '.py' else _read_data(path, text)
-    except (OSError, SyntaxError, ValueError, RecursionError):
+    except (MMFitError, SyntaxError, ValueError, RecursionError):
         # The worker has loaded it, perhaps with a newer Python than this one.
         return Link(path, {}, stock=_is_stock(path))
     return Link(path, values, reads, _is_stock(path), tuple(_ENVIRONMENT_VARIABLE.findall(raw)))
@@ -69,8 +74,9 @@ def _is_stock(path: Path) -> bool:
     folder = path.parent
     for index in (*folder.glob('metafile.y*ml'), folder / f'{folder.name}.yml'):
         for listing in (index, folder / 'README.md') if index.is_file() else ():
-            if listing.is_file() and f'/{path.name}' in listing.read_text('utf-8', 'replace'):
-                return True
+            with suppress(OSError):
+                if f'/{path.name}' in listing.read_text('utf-8', 'replace'):
+                    return True
     return False
 
 

@@ -14,6 +14,7 @@ from typing import Any
 from mmfit.errors import MMFitError
 from mmfit.job import Card, Target, Workload
 from mmfit.results import FitOptions
+from mmfit.worker.config_text import read_config_text
 
 FORMAT = 1
 COMMENT_PREFIX = '# mmfit: '
@@ -80,8 +81,8 @@ def read_header(path: Path | str) -> Header | None:
     """The header of a file that mmfit wrote, or None for any other file."""
     path = Path(path)
     try:
-        text = path.read_text(encoding='utf-8-sig', errors='replace')
-    except OSError:
+        text = read_config_text(str(path))[0]
+    except MMFitError:
         return None
     try:
         fields = _stored_fields(path, text)

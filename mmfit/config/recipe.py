@@ -21,7 +21,18 @@ _GPUS_AND_BATCH = re.compile(r'(?<![a-z0-9])(bs?|)(\d{1,4})x(b?)(\d{1,4})(?![a-z
 _SCHEDULE_BATCH = re.compile(r'_bs(\d+)(?![a-z0-9])')
 _FITTED_NAME = re.compile(r'_fit(ted)?[_.]')
 _SMALLEST_IMAGE = 28  # from here on, 32x32 in a name is a size
-_NOT_THE_DATA = ('pipeline', 'backend_args', 'file_client_args', 'samples_per_gpu', '_delete_')
+_NOT_THE_DATA = (
+    'pipeline',
+    'backend_args',
+    'file_client_args',
+    'samples_per_gpu',
+    '_delete_',
+    'filter_cfg',
+    'filter_empty_gt',
+    'serialize_data',
+    'lazy_init',
+    'max_refetch',
+)
 
 
 def find_recipe(config: LoadedConfig, gpus: int, base_batch: int | None = None) -> Recipe:

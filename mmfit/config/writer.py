@@ -47,7 +47,7 @@ def render_child(
     fitted = config.edited(edit for change in changes for edit in change.edits)
     recipe = recipe_after(header.recipe, config, tuple(changes), header.target.gpus)
     header = replace(header, recipe=recipe, written=written_values(fitted))
-    if config.overrides:
+    if config.overrides and config.path:
         changes = [Change('--cfg-options', config.overrides, 'as given to mmfit.'), *changes]
     changes = [part for change in changes for part in change.parts or (change,)]
     source = config.package_path or _relative_path(config.path, output)

@@ -2,6 +2,7 @@ import pytest
 from config_samples import engine, mmcv1, write
 
 from mmfit.config.header import Header
+from mmfit.config.origin import adopt_with_origin
 from mmfit.config.rebatch import rebatch
 from mmfit.config.recipe import find_recipe
 from mmfit.config.writer import render_child
@@ -85,7 +86,7 @@ def test_a_schedule_that_is_named_after_its_batch(workers, tmp_path):
     [
         ('work_dir = "mine"', 32, '8xb4'),
         ('train_dataloader = dict(batch_size=4, num_workers=1)', 32, '8xb4'),
-        ('train_dataloader = dict(dataset=dict(pipeline=[]))', 32, '8xb4'),
+        ('train_dataloader = dict(dataset=dict(pipeline=[], filter_cfg=None))', 32, '8xb4'),
         ('train_dataloader = dict(batch_size=3)', 6, 'its own batch'),
         ('_base_.train_dataloader.batch_size = 3', 6, 'its own batch'),
         ('optim_wrapper = dict(optimizer=dict(lr=0.001))', 8, 'its own lr'),
@@ -132,6 +133,19 @@ def test_a_checkouts_model_index_tells_its_configs_from_the_users(workers, tmp_p
     for name, total in (('listed.py', 16), ('mine.py', 4)):
         path = write(tmp_path / 'net' / name, body)
         assert find_recipe(workers.load(path), 1).total_batch == total
+
+
+def test_a_config_object_has_the_recipe_of_its_file_until_it_is_changed(workers, tmp_path):
+    import mmengine
+
+    path = write(tmp_path / 'net_8xb4.py', engine(**AUTO_SCALE).tree)
+    cfg = mmengine.Config.fromfile(path)
+    assert find_recipe(adopt_with_origin(workers, cfg), 1).total_batch == 32
+    cfg.train_dataloader.dataset.data_root = 'balloons'
+    recipe = find_recipe(adopt_with_origin(workers, cfg), 1)
+    assert recipe.total_batch == 4 and 'the Config object sets its own dataset' in recipe.source
+    path.unlink()
+    assert adopt_with_origin(workers, cfg).files == ()
 
 
 def test_base_batch_overrides_the_rest():

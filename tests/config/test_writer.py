@@ -189,6 +189,16 @@ def test_the_schedule_gets_a_comment_of_its_own(workers, round_trip, tmp_path):
     ) in text
 
 
+def test_a_config_named_by_its_package_is_inherited_that_way(workers, tmp_path):
+    name = 'mmpretrain::resnet/resnet18_8xb32_in1k.py'
+    config = workers.load(name)
+    output = tmp_path / 'fitted.py'
+    text, _ = render(config, usual_changes(config), output)
+    assert f"_base_ = ['{name}']" in text and '.mim' not in text
+    loaded = workers.load_natively(write(output, text), config)
+    assert loaded['optim_wrapper']['accumulative_counts'] == 4
+
+
 def test_a_package_base_keeps_its_scope(workers, round_trip, tmp_path):
     body = '_base_ = "mmdet::retinanet/retinanet_r50_fpn_1x_coco.py"\n'
     config = workers.load(write(tmp_path / 'mine.py', body))
@@ -292,8 +302,9 @@ def test_the_header_is_read_back(tmp_path, suffix):
     workload = Workload(image_size=(4000, 3000), objects=0, imports=('projects',))
     output = tmp_path / f'fitted{suffix}'
     text, _ = render(engine(), [], output, target, workload=workload)
-    for saved in (text, '\ufeff' + text.replace('\n', '\r\n')):
-        header = read_header(write(output, saved))
+    for encoding in ('utf-8', 'utf-8-sig', 'utf-16'):
+        output.write_bytes(text.replace('\n', '\r\n').encode(encoding))
+        header = read_header(output)
         assert (header.target, header.workload) == (target, workload)
         assert header.recipe == replace(find_recipe(engine(), 2), warnings=())
 
