@@ -76,7 +76,9 @@ def _cast(item: Any, dtype: torch.dtype) -> Any:
 
 
 def _lower_precision(op: Any, args: Any, kwargs: Any) -> Any:
-    return op(*_cast(args, torch.get_autocast_gpu_dtype()), **kwargs)
+    recent = hasattr(torch, 'get_autocast_dtype')
+    dtype = torch.get_autocast_dtype('cuda') if recent else torch.get_autocast_gpu_dtype()
+    return op(*_cast(args, dtype), **kwargs)
 
 
 def _full_precision(op: Any, args: Any, kwargs: Any) -> Any:

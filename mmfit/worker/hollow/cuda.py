@@ -181,6 +181,12 @@ def _subscript(func: Any, tensor: Tensor, index: Any, *assigned: Any) -> Any:
     return func(tensor, _index_as_tensor(index), *assigned)
 
 
+def _sparse(func: Any, *args: Any, **kwargs: Any) -> Any:
+    if any(isinstance(item, Tensor) and item.is_meta for item in args):
+        raise NotImplementedError('a sparse tensor is as large as trained weights make it')
+    return func(*args, **kwargs)
+
+
 _HANDLERS: dict[Any, Callable[..., Any]] = {
     **old_torch.HANDLERS,
     Tensor.to: _to,
@@ -190,6 +196,7 @@ _HANDLERS: dict[Any, Callable[..., Any]] = {
     Tensor.type: _type,
     Tensor.new: _new,
     Tensor.new_tensor: _new_tensor,
+    torch.sparse_coo_tensor: _sparse,
     torch.tensor: _from_data,
     torch.as_tensor: _from_data,
     Tensor.__getitem__: _subscript,

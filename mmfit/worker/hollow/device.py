@@ -9,6 +9,7 @@ from typing import Iterator
 
 import numpy as np
 import torch
+import torch._dynamo  # torch imports it on first use, which fails once `torch.cuda` is patched
 from torch import Tensor, nn
 
 from mmfit.worker.hollow.autocast import emulate_autocast

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import copy
 import importlib
+import inspect
 import logging
+import sys
 from contextlib import ExitStack, contextmanager
 from typing import Any, Callable, Iterator
 from unittest import mock
@@ -65,6 +67,9 @@ def _without_weights(generation: Generation) -> Iterator[None]:
         mock.patch.object(Tensor, 'cuda', lambda tensor, *_, **__: tensor),
         mock.patch.object(nn.Module, 'cuda', lambda module, *_, **__: module),
     ]
+    if 'transformers' in sys.modules:
+        pretrained = sys.modules['transformers'].PreTrainedModel
+        patches.append(mock.patch.object(pretrained, 'from_pretrained', classmethod(_untrained)))
     for owner, name in (
         (Tensor, 'uniform_'),
         (Tensor, 'normal_'),
@@ -76,6 +81,13 @@ def _without_weights(generation: Generation) -> Iterator[None]:
         for patch in patches:
             stack.enter_context(patch)
         yield
+
+
+def _untrained(model_class: Any, name: str, config: Any = None, **options: Any) -> nn.Module:
+    """A Hugging Face model from its small config file alone."""
+    accepted = inspect.signature(model_class.__init__).parameters
+    config = config or model_class.config_class.from_pretrained(name)
+    return model_class(config, **{key: options[key] for key in options if key in accepted}).eval()
 
 
 def _skipping_large(fill: Callable[..., Tensor]) -> Callable[..., Tensor]:

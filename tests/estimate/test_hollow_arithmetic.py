@@ -1,0 +1,206 @@
+"""Tiny nets whose memory can be worked out by hand."""
+
+from contextlib import contextmanager
+from itertools import accumulate
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
+
+from mmfit.worker.hollow.device import hollow_device, move_to_device
+from mmfit.worker.hollow.mmcv_ops import run_kernel
+from mmfit.worker.hollow.plans import Platform
+
+ROWS, WIDTH = 4096, 256
+ACTIVATION = ROWS * WIDTH * 4
+WEIGHT = WIDTH * WIDTH * 4
+
+
+class Meter:
+    def __init__(self, mode):
+        self.mode = mode
+
+    def levels(self):
+        ledger = self.mode.ledger
+        ledger.settle()
+        changes = (ledger.sizes[abs(e) - 1] * (1 if e > 0 else -1) for e in ledger.events)
+        return [0, *accumulate(changes)]
+
+    now = property(lambda self: self.levels()[-1])
+    peak = property(lambda self: max(self.levels()))
+
+
+@contextmanager
+def device(model=None, version=(2, 1), amp=False):
+    with hollow_device(Platform(version, (8, 0)), amp) as mode:
+        if model is not None:
+            move_to_device(model, mode)
+        yield Meter(mode)
+
+
+def layers(count):
+    pairs = ((nn.Linear(WIDTH, WIDTH, bias=False), nn.Tanh()) for _ in range(count))
+    return nn.Sequential(*(layer for pair in pairs for layer in pair))
+
+
+def rows(**options):
+    return torch.randn(ROWS, WIDTH, device='cuda', **options)
+
+
+def test_forward_keeps_one_activation_per_layer_and_backward_frees_them():
+    model = layers(3)
+    with device(model) as meter:
+        loss = model(rows()).sum()
+        assert meter.now == 3 * WEIGHT + 4 * ACTIVATION + 4
+        loss.backward()
+        assert meter.now == 6 * WEIGHT + 4
+        # The last tanh's gradient is made before its saved output goes.
+        assert meter.peak == pytest.approx(3 * WEIGHT + 5 * ACTIVATION, abs=WEIGHT + 16)
+
+
+def test_frozen_layers_keep_nothing():
+    model = layers(3)
+    model[:4].requires_grad_(False)
+    with device(model) as meter:
+        output = model(rows())
+        assert meter.now == 3 * WEIGHT + 2 * ACTIVATION
+        assert output.requires_grad
+
+
+@pytest.mark.parametrize('reentrant', [True, False])
+def test_a_checkpoint_keeps_only_its_ends(reentrant):
+    model = layers(4)
+    with device(model) as meter:
+        output = checkpoint(model, rows(requires_grad=True), use_reentrant=reentrant)
+        assert meter.now == 4 * WEIGHT + 2 * ACTIVATION
+        output.sum().backward()
+        assert meter.peak >= 4 * WEIGHT + 5 * ACTIVATION
+        assert all(weight.grad is not None for weight in model.parameters())
+
+
+def test_autocast_halves_activations_and_casts_a_reused_weight_once():
+    model = layers(1)
+    with device(model, amp=True) as meter:
+        with torch.autocast('cuda'):
+            output = model(model(rows()))
+            assert output.softmax(-1).dtype == output.sum().dtype == torch.float32
+        assert output.dtype == torch.float16
+        assert meter.now == WEIGHT + WEIGHT // 2 + 3 * ACTIVATION // 2
+        assert model(rows()).dtype == torch.float32
+
+
+def test_autocast_is_restored_when_a_checkpoint_recomputes():
+    model, seen = layers(1), []
+    model.register_forward_hook(lambda module, inputs, output: seen.append(output.dtype))
+    with device(model, amp=True):
+        with torch.autocast('cuda'):
+            output = checkpoint(model, rows(requires_grad=True), use_reentrant=True)
+        output.sum().backward()
+    assert seen == [torch.float16, torch.float16]
+
+
+def test_what_autocast_refuses_is_reported():
+    with device(amp=True) as meter:
+        functional.binary_cross_entropy(rows().sigmoid(), rows())
+        assert not meter.mode.amp_hazards
+        with torch.autocast('cuda'):
+            functional.binary_cross_entropy(rows().sigmoid(), rows())
+        assert 'binary cross entropy' in next(iter(meter.mode.amp_hazards))
+
+
+def test_dropout_keeps_a_byte_per_element():
+    with device() as meter:
+        output = functional.dropout(rows(requires_grad=True), 0.1)
+        assert meter.now == 2 * ACTIVATION + output.numel()
+
+
+@pytest.mark.parametrize(('version', 'kept'), [((1, 10), 3), ((1, 11), 2)])
+def test_old_softmax_keeps_its_input(version, kept):
+    with device(version=version) as meter:
+        leaf = rows(requires_grad=True)
+        output = (leaf + 1).softmax(-1)
+        assert meter.now == kept * ACTIVATION
+        output.sum().backward()
+        assert meter.now == 3 * ACTIVATION  # the leaf, its gradient and the output
+
+
+def test_attention_weights_are_stored_only_before_torch_2():
+    held = {}
+    for version in ((1, 13), (2, 1)):
+        with device(version=version) as meter:
+            tokens = torch.randn(1, 2, 1024, 32, device='cuda', requires_grad=True)
+            output = functional.scaled_dot_product_attention(tokens, tokens, tokens)
+            held[version] = meter.now - 2 * output.numel() * 4
+    assert held == {(1, 13): 2 * 1024 * 1024 * 4, (2, 1): 2 * 1024 * 4}
+
+
+def test_tensors_leave_the_card_with_cpu_and_come_back_with_cuda():
+    with device() as meter:
+        on_host = rows().cpu()
+        assert (meter.now, on_host.is_cuda) == (0, False)
+        copies = [on_host.cuda(), on_host.to('cuda:0'), on_host.to(torch.cuda.current_device())]
+        assert meter.now == 3 * ACTIVATION
+        assert all(copy.is_cuda for copy in copies)
+
+
+def test_tied_weights_count_once():
+    model = layers(2)
+    model[2].weight = model[0].weight
+    with device(model) as meter:
+        assert meter.now == WEIGHT
+
+
+def test_a_terabyte_costs_no_memory():
+    with device() as meter:
+        image = torch.zeros(1 << 12, 64, 1 << 10, 1 << 10, device='cuda')
+        assert (image + 1).cpu().shape == image.shape
+        assert meter.peak == 2 << 40
+
+
+def test_values_follow_views_masks_and_writes():
+    def compute(where):
+        boxes = torch.tensor([[0.0, 0, 4, 4], [1, 1, 2, 9], [5, 5, 6, 6]], device=where)
+        areas = (boxes[:, 2:] - boxes[:, :2]).prod(dim=1)
+        labels = boxes.new_zeros(3, dtype=torch.long)
+        before = labels + 1
+        labels[areas > 2] = 7
+        labels[[0]] += 1
+        boxes.t()[0].add_(labels)
+        picked = boxes[labels.bool()]
+        return [
+            item.tolist() for item in (before, labels, picked, labels.nonzero(), labels.unique())
+        ]
+
+    with device():
+        hollow = compute('cuda')
+    assert hollow == compute('cpu')
+
+
+def test_a_long_chain_of_writes_does_not_overflow_the_stack():
+    with device():
+        counter = torch.zeros(2, device='cuda')
+        for _ in range(3000):
+            counter += 1
+        assert counter.tolist() == [3000, 3000]
+
+
+def test_a_layers_output_is_the_same_noise_every_time():
+    def read():
+        model = layers(1)
+        with device(model):
+            output = model(rows())
+            assert torch.equal(output.cpu(), output.cpu())
+            return output.cpu()
+
+    assert torch.equal(read(), read())
+    assert 0.1 < read().std() < 1
+
+
+def test_an_mmcv_op_without_a_rule_is_reported():
+    with device() as meter:
+        run_kernel('roi_align_forward')
+        assert not meter.mode.warnings
+        run_kernel('ball_query_forward')
+        assert 'ball_query_forward has no memory rule' in next(iter(meter.mode.warnings))
