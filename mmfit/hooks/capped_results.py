@@ -39,24 +39,25 @@ def _capped(sample: Any, max_edge: int) -> Any:
 def restore_size(outputs: Any, data: dict[str, Any], max_edge: int) -> Any:
     """Enlarge the results for `capped_batch(data)` on the CPU, in place."""
     originals = data['data_samples']
-    if isinstance(originals[0], (list, tuple)):  # test-time augmentation: one list for each view
-        originals = originals[0]
-    for output, original in zip(outputs, originals):
+    merged = isinstance(originals[0], (list, tuple))  # test-time augmentation: a list for each view
+    for output, original in zip(outputs, originals[0] if merged else originals):
         if 'ori_shape' in original and max(original.ori_shape[:2]) > max_edge:
             shape = (original.ori_shape[0], original.ori_shape[1])
-            _restore(output, capped_shape(shape, max_edge), shape)
+            # A merged result carries the logits of one view only.
+            logits = None if merged else output.get('seg_logits')
+            _restore(output, logits, capped_shape(shape, max_edge), shape)
             kept = [key for key in ('ori_shape', 'scale_factor') if key in original]
             output.set_metainfo({key: original.get(key) for key in kept})
     return outputs
 
 
-def _restore(output: Any, capped: Shape, shape: Shape) -> None:
+def _restore(output: Any, logits: Any, capped: Shape, shape: Shape) -> None:
     for name, result in list(output.items()):
-        if not name.startswith('pred_'):
+        if not (name.startswith('pred_') and hasattr(result, 'metainfo')):
             continue
         if hasattr(result, 'shape'):  # PixelData
-            logits = output.get('seg_logits') if name == 'pred_sem_seg' else None
-            fields = {key: _enlarge_map(plane, logits, shape) for key, plane in result.items()}
+            scores = logits if name == 'pred_sem_seg' else None
+            fields = {key: _enlarge_map(plane, scores, shape) for key, plane in result.items()}
         else:
             fields = dict(result.cpu().items())
             if 'bboxes' in fields:

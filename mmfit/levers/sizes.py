@@ -21,6 +21,7 @@ SIZE_KEYS = (
 )
 # The same keys also hold ratios, counts and -1 for "any". No image edge is this short.
 SHORTEST_EDGE = 32
+LARGEST_STRIDE = 128  # a larger divisor is a way to pad to one size
 # These join pyramid levels by exact halving and doubling.
 COARSE_PARTS = ('NASFPN', 'FPG', 'BiFPN', 'HourglassNet')
 # Their tables of positions are made for one size, and neither pad nor interpolate.
@@ -83,9 +84,9 @@ def shrinks(tree: Tree, pipelines: Sequence[KeyPath]) -> list[Shrink]:
         unit = patch * max(1, unit // patch)
     for node in nodes:
         divisors = [node.get(key) for key in ('size_divisor', 'pad_size_divisor')]
-        unit = max([unit, *(divisor for divisor in divisors if isinstance(divisor, int))])
+        unit = max([unit, *(n for n in divisors if isinstance(n, int) and n <= LARGEST_STRIDE)])
         if type_name(node) in COARSE_PARTS:
-            unit = max(unit, 128)
+            unit = max(unit, LARGEST_STRIDE)
     return [Shrink(factor, unit) for factor in FACTORS]
 
 
@@ -100,18 +101,20 @@ def changed(tree: Tree, values: dict[KeyPath, Any]) -> tuple[Edit, ...]:
     return tuple(Edit(path, new) for path, new in values.items() if lookup(tree, *path) != new)
 
 
-def describe(before: Any, after: Any) -> str:
-    """The size that says most about a pipeline, as it was and as it will be."""
+def describe(before: Any, after: Any, factor: float) -> str:
+    """How far some pipelines shrink, with the size that says most about them."""
     pairs = [
-        (old[key], new[key])
+        (_largest(old[key]), _largest(new[key]))
         for (_, old), (_, new) in zip(walk(before), walk(after))
         for key in SIZE_KEYS
-        if key in old and key in new and old[key] != new[key]
+        if key not in ('min_size', 'max_size') and old.get(key) != new.get(key)
     ]
-    if not pairs:
-        return ''
-    old, new = pairs[-1]  # the last step that sets a size decides the input
-    return f'{_text(old)} -> {_text(new)}'
+    example = ''
+    if pairs:
+        was, now = pairs[-1]  # the last step that sets a size decides the input
+        factor = sum(now) / sum(was)
+        example = f' ({"x".join(map(str, was))} -> {"x".join(map(str, now))})'
+    return f'{factor:.0%} of the width and height{example}'
 
 
 def fixed_size_backbone(tree: Tree) -> str:
@@ -120,10 +123,11 @@ def fixed_size_backbone(tree: Tree) -> str:
     return name if name in FIXED_BACKBONES else 'SSD' if anchors else ''
 
 
-def _text(size: Any) -> str:
-    if isinstance(size, (list, tuple)) and all(isinstance(one, (list, tuple)) for one in size):
-        size = max(size, key=sum)
-    return 'x'.join(map(str, _edges(size)))
+def _largest(size: Any) -> list[int]:
+    """The edges of a size, or of the largest in a list of sizes."""
+    if isinstance(size, (list, tuple)) and (len(size) > 2 or not isinstance(size[0], int)):
+        return max((list(_edges(one)) for one in size), key=sum)
+    return list(_edges(size))
 
 
 def _is_edge(value: Any) -> bool:

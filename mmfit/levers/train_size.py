@@ -31,9 +31,7 @@ def options(situation: Situation) -> list[Option]:
         edits = sizes.changed(tree, {**dict(zip(paths, new)), **model})
         if not edits or (found and edits == found[-1].change.edits):
             continue
-        example = sizes.describe(old, new)
-        why = f'train at about {shrink.factor:.0%} of the width and height'
-        why += f' ({example}).' if example else '.'
+        why = f'train at {sizes.describe(old, new, shrink.factor)}.'
         change = Change('train-size', edits, why, changes_results=True, cost='accuracy may drop')
         note = (
             'train-size does not shrink validation, so objects look larger there than in '
@@ -66,6 +64,8 @@ def _model_sizes(tree: Tree, shrink: sizes.Shrink, legacy: bool) -> dict[KeyPath
 
 def _preprocessor_sizes(path: KeyPath, node: Tree, shrink: sizes.Shrink) -> dict[KeyPath, Any]:
     values = {(*path, 'size'): shrink.sizes(node.get('size'))}
+    if (node.get('size_divisor') or 0) > sizes.LARGEST_STRIDE:
+        values[(*path, 'size_divisor')] = shrink.edge(node['size_divisor'])
     if isinstance(node.get('batch_augments'), (list, tuple)):
         augments = shrink.steps(node['batch_augments'])
         for augment in augments:

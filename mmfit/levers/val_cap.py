@@ -39,8 +39,8 @@ def options(situation: Situation) -> list[Option]:
         for edge in _result_edges(current, _rounded(input_edge)):
             found.append(_option(_cap_results(situation, edge), '', edge, ()))
     warnings = (LEGACY_LIMIT,) if enlarges and not capping else ()
-    for factor, edits, example in _smaller_inputs(situation):
-        inputs = f'validate and test at about {factor:.0%} of the width and height{example}'
+    for factor, edits, size in _smaller_inputs(situation):
+        inputs = f'validate and test at {size}'
         edge = _rounded(input_edge * factor)
         if capping and edge < current:
             found.append(_option(edits + _cap_results(situation, edge), inputs, edge, ()))
@@ -122,7 +122,7 @@ def _smaller_inputs(situation: Situation) -> list[tuple[float, tuple[Edit, ...],
     found: list[tuple[float, tuple[Edit, ...], str]] = []
     for shrink in sizes.shrinks(tree, paths):
         new = shrink.steps(old)
-        example = sizes.describe(old[:1], new[:1])
+        size = sizes.describe(old[:1], new[:1], shrink.factor)
         if dense:
             new = [_labels_after_resize(_resizing(each, shrink.factor)) for each in new]
         values: dict[KeyPath, Any] = dict(zip(paths, new))
@@ -131,7 +131,7 @@ def _smaller_inputs(situation: Situation) -> list[tuple[float, tuple[Edit, ...],
         edits = sizes.changed(tree, values)
         shrunk = any(edit.path in paths[:1] for edit in edits)
         if shrunk and not (found and edits == found[-1][1]):
-            found.append((shrink.factor, edits, f' ({example})' if example else ''))
+            found.append((shrink.factor, edits, size))
     return found
 
 

@@ -267,14 +267,18 @@ def case_panoptic_maps_hold_things_and_stuff(generation):
         'panoptic_fpn/panoptic_fpn_r50_fpn_1x_coco.py',
     )
     batch = worst(stock('mmdet', generation, names), 'mmdet', generation, facts=SQUARE)
-    assert semantic_map(batch.data).unique().tolist() == list(range(133))
+    labels = semantic_map(batch.data).unique()
+    assert labels.min() < 80 <= labels.max() < 133
     assert batch.objects == (10, 10)
 
 
-def case_segmentation_maps_hold_every_class(generation):
-    batch = worst(stock('mmseg', generation, ADE), 'mmseg', generation)
+def case_segmentation_maps_hold_many_classes_and_no_ignored_pixel(generation):
+    tree = stock('mmseg', generation, ADE)
+    for objects, classes in ((0, 30), (60, 60), (999, 150)):
+        batch = worst(tree, 'mmseg', generation, facts=DataFacts(((600, 100),), objects, ''))
+        labels = semantic_map(batch.data).unique()
+        assert len(labels) == classes and labels.max() < 150
     assert padded_shape(batch.data) == (512, 512)
-    assert semantic_map(batch.data).unique().tolist() == list(range(150))
     assert not batch.varying
 
 

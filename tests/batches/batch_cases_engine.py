@@ -1,7 +1,7 @@
 """Cases for what only the mmengine generation has."""
 
 from batch_cases_both import MASK_RCNN, SQUARE, refusal
-from batch_tools import batches, boxes_of, padded_shape, stock, worst
+from batch_tools import batches, boxes_of, dataset_of, padded_shape, stock, worst
 
 from mmfit.job import DataFacts
 
@@ -19,6 +19,9 @@ def case_portrait_meets_landscape_when_nothing_groups_them(generation):
 
 def case_cached_mixing_and_a_larger_second_stage(generation):
     tree = stock('mmdet', generation, 'rtmdet/rtmdet_l_8xb32-300e_coco.py')
+    assert len(boxes_of(worst(tree, 'mmdet', generation))[0]) == 80
+    mixup = next(s for s in dataset_of(tree)['pipeline'] if s['type'] == 'CachedMixUp')
+    mixup.update(prob=0.01, max_cached_images=2)
     assert len(boxes_of(worst(tree, 'mmdet', generation))[0]) == 80
     for step in tree['custom_hooks'][1]['switch_pipeline']:
         step.update({key: (960, 960) for key in ('scale', 'crop_size', 'size') if key in step})

@@ -101,6 +101,9 @@ def test_val_cap_edits_the_wrapper_that_sets_the_scale_in_val_and_test(load, fit
     option, half = fitted(val_cap, config, 60000, (4000, 3000))[-1]
     assert values(half, 'val', 'MultiScaleFlipAug', 'img_scale') == [(672, 416)] * 2
     assert option.change.keys == ('data.val.pipeline', 'data.test.pipeline')
+    assert option.change.why == (
+        'validate and test at 51% of the width and height (1333x800 -> 672x416).'
+    )
     assert 'no key of this generation' in option.warnings[0]
 
 

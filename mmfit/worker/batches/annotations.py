@@ -27,7 +27,7 @@ def cover_image(results: dict[str, Any]) -> None:
 
     Real objects can all lie inside a crop. What a transform still drops is a cap on their number.
     """
-    boxes = results.get('gt_bboxes')
+    boxes: Any = results.get('gt_bboxes')
     if not isinstance(results.get('img'), np.ndarray) or not count_objects(results):
         return
     height, width = image_shape(results)
@@ -35,7 +35,7 @@ def cover_image(results: dict[str, Any]) -> None:
     rows = getattr(boxes, 'tensor', boxes)
     if rows.shape[-1] == 4:
         rows[:] = torch.from_numpy(whole) if isinstance(rows, torch.Tensor) else whole
-    masks = results.get('gt_masks')
+    masks: Any = results.get('gt_masks')
     if hasattr(masks, 'masks') and isinstance(masks.masks, np.ndarray):
         masks.masks = layout.full_masks(*masks.masks.shape)
     elif hasattr(masks, 'masks'):
@@ -43,7 +43,7 @@ def cover_image(results: dict[str, Any]) -> None:
 
 
 def paint(sample: Any, task: Task) -> None:
-    """Give a packed sample varied pixels, and semantic maps that hold every class."""
+    """Give a packed sample varied pixels, and semantic maps of many classes."""
     for image in islice(images(sample), MOST_PAINTED_VIEWS):
         if isinstance(image, torch.Tensor):
             image.copy_(torch.from_numpy(layout.texture(tuple(image.shape))))
@@ -52,7 +52,7 @@ def paint(sample: Any, task: Task) -> None:
     maps = [part.gt_sem_seg.values()[0] for part in parts(sample) if _holds(part, 'gt_sem_seg')]
     maps += [part for part in parts(sample.get(LEGACY_MAP)) if isinstance(part, torch.Tensor)]
     for labels in maps:
-        labels.copy_(torch.from_numpy(layout.class_map(task.map_classes, *labels.shape[-2:])))
+        labels.copy_(torch.from_numpy(layout.class_map(task.map_labels, *labels.shape[-2:])))
 
 
 def populate(sample: Any, objects: int, task: Task) -> bool:

@@ -135,6 +135,7 @@ def loaded_dice(modules: Sequence[Any] = ()) -> Iterator[Dice]:
                 for name, value in list(vars(module).items()):
                     if id(value) in by_real:
                         undo.enter_context(mock.patch.object(module, name, by_real[id(value)]))
-            undo.enter_context(mock.patch.multiple(generator, **stand_ins))
+            for name, stand_in in stand_ins.items():
+                undo.enter_context(mock.patch.object(generator, name, stand_in))
         dice.load(dice.script)
         yield dice

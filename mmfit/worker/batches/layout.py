@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
+from typing import Sequence
 
 import numpy as np
 
-IGNORED = 255
 # A box's side as a share of the image's, evenly spread on a log scale. That gives about COCO's
 # mix of small, medium and large objects.
 SMALLEST_SIDE, LARGEST_SIDE = 0.02, 0.6
@@ -45,10 +45,9 @@ def box_polygons(boxes: np.ndarray) -> list[list[np.ndarray]]:
     return [[box[[0, 1, 2, 1, 2, 3, 0, 3]].astype(np.float64)] for box in boxes]
 
 
-def class_map(classes: int, height: int, width: int) -> np.ndarray:
-    """A grid of patches that holds every class and no ignored pixel."""
-    labels = np.array([c for c in range(classes) if c != IGNORED])
-    labels = labels.astype(np.uint8 if classes <= IGNORED else np.int32)
+def class_map(present: Sequence[int], height: int, width: int) -> np.ndarray:
+    """A grid of patches that holds each of these labels and no ignored pixel."""
+    labels = np.array(present, np.uint8 if max(present) < 256 else np.int32)
     side = math.ceil(math.sqrt(len(labels)))
     grid = np.resize(labels, (side, side))
     return grid[:, np.arange(width) * side // width][np.arange(height) * side // height]

@@ -13,6 +13,7 @@ from mmfit.worker.batches.samples import image_shape
 TELLING_WORDS = (
     *('Crop', 'Pad', 'Size', 'size', 'Scale', 'Expand', 'Rotate90', 'Transpose', 'Tile'),
     *('Mosaic', 'Mix', 'Paste', 'Multi', 'Load', 'Pack', 'Format', 'Collect', 'Tensor'),
+    *('Sampl', 'Text'),
 )
 SIZE_KEYS = ('scale', 'scales', 'img_scale', 'size', 'crop_size', 'height', 'width', 'max_size')
 TURNS = ('RandomRotate90', 'Transpose')
@@ -43,7 +44,7 @@ def albu_stand_ins(config: Any) -> list[Reshape] | None:
     for path, node in walk(config.get('transforms')):
         if not _is_telling(node):
             continue
-        size = node.get('size') or (node.get('height'), node.get('width'))
+        size: Any = node.get('size') or (node.get('height'), node.get('width'))
         if type_name(node) not in TURNS and not (isinstance(size, (list, tuple)) and all(size)):
             return None
         # Most of them default to p=1, the turns do not; one inside OneOf may be passed over.

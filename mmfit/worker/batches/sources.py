@@ -39,7 +39,7 @@ def orientation_groups(sizes: Sequence[Size]) -> dict[str, list[Size]]:
 
 
 def _filling_aspect(pipelines: Any) -> float:
-    pairs = [(1, 1)]
+    pairs: list[Any] = [(1, 1)]
     for _, node in walk(pipelines):
         for key in ('scale', 'scales', 'img_scale'):
             value = node.get(key)

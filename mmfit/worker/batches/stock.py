@@ -133,7 +133,8 @@ def known_scripts(transform: Any) -> tuple[Script, ...] | None:
         prob = getattr(transform, 'prob', None)
         if prob is None:
             return (MIDDLE,)
-        return (Script((0.0,), 0.5), HIGH) if prob < 1 else (MIDDLE,)
+        # A full cache spends the first draw on choosing what to forget.
+        return (Script((0.0,), 0.5), Script((0.0, 0.0), 0.5), HIGH) if prob < 1 else (MIDDLE,)
     if name in SIZE_SETTERS:
         return (FREE,)
     if name == 'RandomCrop':

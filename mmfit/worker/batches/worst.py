@@ -46,7 +46,7 @@ def worst_batches(
 ) -> list[WorstBatch]:
     """The worst batch of a phase; several where none is worst in every respect."""
     tree = {key: cfg[key] for key in cfg}
-    task = read_task(tree.get('model'), package, generation, phase)
+    task = read_task(tree.get('model'), package, generation, phase, facts.objects)
     grouped = groups_by_aspect(tree, task)
     pads = _pads_samples(tree, task)
     plans: list[Plan] = []
@@ -59,6 +59,9 @@ def worst_batches(
             plans += plan_batches([share.count for share in shares], pools, task, pads)
     plans = undominated(plans, task)
     assumptions = [note for extremes in searched for note in extremes.assumptions]
+    if task.mask_per_class and phase == 'train':
+        remedy = ' (set --objects)' if package == 'mmseg' else ''
+        assumptions.append(f'An image shows at most {len(task.map_labels)} classes{remedy}.')
     leftover = 1.0
     if grouped and mixes_leftovers(tree, task):
         leftover = _leftover_ratio(plans[0], searched, task)
