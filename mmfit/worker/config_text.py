@@ -33,6 +33,11 @@ def check_config_file(file: Path, name: str) -> None:
         raise MMFitError(f'{name} is a folder.', 'Pass the config file itself.')
     if not os.path.isfile(file):
         raise MMFitError(f'{name} does not exist.', suggest_file(file) or 'Check the path.')
+    if file.suffix not in SUFFIXES and file.suffix.lower() in SUFFIXES:
+        raise MMFitError(
+            f'{name} ends in {file.suffix}, which the frameworks do not read.',
+            f'Rename it to end in {file.suffix.lower()}.',
+        )
     if file.suffix not in SUFFIXES:
         raise MMFitError(
             f'{name} is not a config: those end in .py, .yaml, .yml or .json.',

@@ -251,6 +251,7 @@ BAD_FILES = [
     ('aliases.yaml', ALIAS_BOMB, 'more than 1,000,000 values'),
     ('deep.json', '{"a":' * 5000 + '1' + '}' * 5000, 'more than 100 levels'),
     ('binary.py', b'PK\x03\x04\x00\x00\x80\xff', 'not a text file'),
+    ('upper.PY', ENGINE, 'Rename it to end in .py'),
     ('train.log', 'loss: 0.3', 'mmfit diagnose'),
 ]
 

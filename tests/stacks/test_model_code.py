@@ -57,7 +57,8 @@ def job(path=None, generation='mmcv1', imports=None):
     return LoadedConfig(tree, 'mmdet', generation, path)
 
 
-def test_a_fork_around_the_config_is_used_and_left_clean(fork, tmp_path):
+def test_a_fork_around_the_config_is_used_and_left_clean(fork, tmp_path, monkeypatch):
+    monkeypatch.delenv('PYTHONDONTWRITEBYTECODE', raising=False)
     config = job(fork / 'projects/configs/job.py', imports=['projects.heads'])
     worker = Workers().for_config(config)
     files = imported_files(worker, tmp_path, 'mmdet', 'projects.heads', 'blocks')
