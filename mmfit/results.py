@@ -44,7 +44,7 @@ class PhaseEstimate:
     required_mib: int  # the smallest card that runs it
     input_shape: tuple[int, ...]
     breakdown: dict[str, int]  # category -> MiB at the peak; sums to allocated_mib
-    overheads: dict[str, int]  # fragmentation, context, nccl, margin; required minus allocated
+    overheads: dict[str, int]  # by cause, such as context or margin; required minus allocated
     modules: tuple[tuple[str, int], ...] = ()  # who holds the most at the peak, largest first
     tensors: tuple[TensorUse, ...] = ()  # largest first
     timeline: tuple[dict[str, int], ...] = ()  # category -> MiB over the step, peak included

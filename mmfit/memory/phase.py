@@ -13,6 +13,7 @@ from mmfit.memory.trace import MIB, Trace
 from mmfit.results import PhaseEstimate, TensorUse
 
 _LISTED = 12
+_GROW_WITH_PIXELS = ('inputs', 'activations', 'backward', 'workspace')
 _MODULE_DEPTH = 2  # backbone.layer1 says more than either backbone or one convolution
 _CONTAINERS = frozenset({'stages', 'layers', 'blocks'})
 
@@ -22,8 +23,10 @@ def estimate_phase(
 ) -> PhaseEstimate:
     peak = find_peak(schedule)
     allocated = math.ceil(peak.allocated / MIB)
+    breakdown = _breakdown(peak, schedule, allocated)
     extra = {
         'fragmentation': max(math.ceil(smallest_capacity(schedule) / MIB) - allocated, 0),
+        'last batch': round((trace.leftover_ratio - 1) * _per_pixel_mib(breakdown)),
         'context': overheads.context_mib(capability, torch),
         'nccl': overheads.nccl_mib(capability, gpus),
         'margin': overheads.margin_mib(allocated, trace.varying),
@@ -36,7 +39,7 @@ def estimate_phase(
         allocated_mib=allocated,
         required_mib=allocated + sum(extra.values()),
         input_shape=trace.input_shape,
-        breakdown=_breakdown(peak, schedule, allocated),
+        breakdown=breakdown,
         overheads=extra,
         modules=_modules(tensors),
         tensors=tuple(tensors[:_LISTED]),
@@ -48,6 +51,10 @@ def estimate_phase(
         assumptions=trace.assumptions,
         warnings=(*trace.warnings, *hazards),
     )
+
+
+def _per_pixel_mib(breakdown: dict[str, int]) -> int:
+    return sum(breakdown.get(category, 0) for category in _GROW_WITH_PIXELS)
 
 
 def _breakdown(peak: Peak, schedule: Schedule, allocated_mib: int) -> dict[str, int]:

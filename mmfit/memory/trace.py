@@ -27,6 +27,7 @@ class Trace:
     varying: bool
     assumptions: tuple[str, ...]
     warnings: tuple[str, ...]
+    leftover_ratio: float = 1.0  # pixels of an epoch's last batch over those of this one
 
     @classmethod
     def from_answer(cls, answer: dict[str, Any]) -> Trace:

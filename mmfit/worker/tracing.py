@@ -58,7 +58,12 @@ def trace(
             recorded['warnings'] += [*activation.warnings, *batch.warnings]
             recorded['assumptions'] = list(batch.assumptions)
             traces.append(
-                {**recorded, 'sample_bytes': batch.sample_bytes, 'varying': batch.varying}
+                {
+                    **recorded,
+                    'sample_bytes': batch.sample_bytes,
+                    'varying': batch.varying,
+                    'leftover_ratio': batch.leftover_ratio,
+                }
             )
     return traces
 

@@ -45,6 +45,14 @@ def seed_everything() -> None:
     torch.default_generator.manual_seed(0)
 
 
+def _all_modules(model: nn.Module) -> Iterator[tuple[str, nn.Module]]:
+    """Distillation hides its teacher from `modules()`, and moves it by overriding `cuda()`."""
+    yield from model.named_modules()
+    for name, attribute in vars(model).items():
+        if isinstance(attribute, nn.Module):
+            yield from attribute.named_modules(prefix=name)
+
+
 def move_to_device(model: nn.Module, mode: HollowMode) -> None:
     """`model.cuda()`. Torch's own move to `meta` would untie shared parameters."""
     moved: dict[int, tuple[Tensor, Tensor]] = {}
@@ -59,7 +67,7 @@ def move_to_device(model: nn.Module, mode: HollowMode) -> None:
             moved[id(tensor)] = (tensor, placed)
         return moved[id(tensor)][1]
 
-    for name, module in model.named_modules():
+    for name, module in _all_modules(model):
         mode.ledger.module_names[id(module)] = name
         for table in (module._parameters, module._buffers):
             table.update({key: move(item) for key, item in table.items() if item is not None})  # type: ignore[misc]

@@ -8,6 +8,7 @@ import inspect
 import logging
 import sys
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any, Callable, Iterator
 from unittest import mock
 
@@ -34,6 +35,8 @@ def build_model(cfg: Any, package: str, generation: Generation) -> nn.Module:
         if node.get('type') == 'MMSyncBN':  # needs a process group, and saves the same tensors
             node.update(type='SyncBN')
             node.pop('stats_mode', None)
+        if isinstance(node.get('teacher_config'), str):
+            node['teacher_config'] = _find_stock_config(node['teacher_config'], package)
     seed_everything()
     with quiet_logs(), _without_weights(generation):
         if generation == 'mmcv1':
@@ -46,6 +49,12 @@ def build_model(cfg: Any, package: str, generation: Generation) -> nn.Module:
         if cfg.get('data_preprocessor') is not None:
             description.setdefault('data_preprocessor', copy.deepcopy(cfg.data_preprocessor))
         return MODELS.build(description)
+
+
+def _find_stock_config(path: str, package: str) -> str:
+    """Stock configs name their teachers relative to the root of the package's repository."""
+    shipped = Path(sys.modules[package].__path__[0], '.mim', path)
+    return str(shipped) if shipped.is_file() and not Path(path).exists() else path
 
 
 @contextmanager
