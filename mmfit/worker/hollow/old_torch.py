@@ -42,10 +42,19 @@ def _clipped_relu(func: Any, activation: Tensor, *limits: float, **options: Any)
     return func(activation, *limits, **options)
 
 
+def _group_norm(func: Any, activation: Tensor, *args: Any, **options: Any) -> Tensor:
+    """Before torch 1.7 it was a batch norm and then a scale, which kept the normalised tensor."""
+    output = func(activation, *args, **options)
+    if output.is_meta and output.requires_grad and _is_before(1, 7):
+        return _keep_for_backward(output, torch.empty_like(output))
+    return output
+
+
 HANDLERS: dict[Any, Callable[..., Any]] = {
     functional.relu: _relu,
     torch.relu: _relu,
     Tensor.relu: _relu,
+    functional.group_norm: _group_norm,
     functional.relu6: _clipped_relu,
     functional.hardtanh: _clipped_relu,
 }
