@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Iterable, Mapping, Sequence
 
 from mmfit.arguments import make_fit_options, make_target, make_workload
+from mmfit.config.origin import adopt_with_origin
 from mmfit.errors import MMFitError
 
 if TYPE_CHECKING:
@@ -119,4 +120,4 @@ def _load(
             'cfg_options applies only to a config given as a path.',
             'Call merge_from_dict on the Config first.',
         )
-    return workers.adopt(config)
+    return adopt_with_origin(workers, config)

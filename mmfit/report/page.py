@@ -134,7 +134,7 @@ def _largest(name: str, phase: PhaseEstimate) -> list[Element]:
             tag(
                 'div',
                 '',
-                f'{wording.shape_words(tensor.shape)} {tensor.dtype}',
+                wording.tensor_words(tensor),
                 tag('div', 'quiet', wording.origin_words(tensor)),
             ),
             format_mib(tensor.mib),

@@ -87,7 +87,12 @@ def tightest_phase(estimate: Estimate) -> tuple[str, PhaseEstimate]:
 
 
 def shape_words(shape: Iterable[int]) -> str:
-    return ' x '.join(map(str, shape)) or 'scalar'
+    return ' x '.join(map(str, shape))
+
+
+def tensor_words(tensor: TensorUse) -> str:
+    # A kernel's workspace has no shape.
+    return f'{shape_words(tensor.shape)} {tensor.dtype}'.strip()
 
 
 def origin_words(tensor: TensorUse) -> str:
@@ -149,7 +154,7 @@ def _overflow_details(estimate: Estimate) -> tuple[str, ...]:
 def _largest_tensor(name: str, phase: PhaseEstimate, verb: str = 'is') -> list[str]:
     return [
         f'The largest tensor in {name} {verb} {format_mib(tensor.mib)}: '
-        f'{shape_words(tensor.shape)} {tensor.dtype}, from {origin_words(tensor)}.'
+        f'{tensor_words(tensor)}, from {origin_words(tensor)}.'
         for tensor in phase.tensors[:1]
     ]
 

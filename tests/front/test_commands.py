@@ -247,6 +247,14 @@ def test_the_api_takes_a_path_or_a_config_and_leaves_the_config_alone(folder, wo
         mmfit.estimate('job.py', gpu='v100')
 
 
+def test_a_config_object_keeps_the_recipe_in_its_file_name(folder):
+    from mmengine import Config
+
+    (folder / 'job_4xb128.py').write_text(JOB)
+    result = mmfit.fit(Config.fromfile('job_4xb128.py'), memory='2GiB', batch=32)
+    assert result.config.optim_wrapper.accumulative_counts == 4 * 128 // 32
+
+
 def test_a_terminated_run_still_prints_its_document_and_stops_its_worker(folder):
     pid_file = folder / 'pid'
     pid_file.touch()
