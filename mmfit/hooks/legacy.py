@@ -97,7 +97,7 @@ class MMFitHook(Hook):
             cfg, source = Config.fromfile(str(given)), Path(given)
         elif dump is not None:
             cfg, source = Config.fromfile(str(dump)), _original_of(dump)
-        elif (runner.meta or {}).get('config'):
+        elif runner.iter == 0 and (runner.meta or {}).get('config'):  # resuming replaces `meta`
             cfg, source = Config.fromstring(runner.meta['config'], '.py'), None
         else:
             raise MMFitError(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import functools
 import gc
 import importlib
 from typing import Any, Sequence
@@ -18,7 +17,7 @@ from mmfit.config.native import to_native, to_tree
 from mmfit.errors import MMFitError
 from mmfit.hooks.state import kept_rng
 from mmfit.levers import LEVER_NAMES
-from mmfit.tree import Edit, Reference, Tree, apply_edits, lookup
+from mmfit.tree import Edit, Tree, apply_edits, lookup
 
 # Acted on when the Runner was constructed, for good. Any other key is either rebuilt here, read
 # from `runner.cfg` later or a variable that the Runner never reads.
@@ -66,7 +65,7 @@ class Rebuild:
             raise MMFitError(f'{keys} cannot be changed once the runner is built.')
         with kept_rng():
             self._import_new_modules()
-            self._cfg = to_native(_lazily(self._new), 'mmengine')
+            self._cfg = to_native(self._new, 'mmengine', lazy=True)
             self._model = self._new_model() if self._changed & _MODEL else None
             self._hooks = self._new_hooks()
             self._replace_loops()
@@ -214,20 +213,6 @@ class _SharesDataset(dict):
         if not isinstance(self['dataset'], dict):
             memo[id(self['dataset'])] = self['dataset']
         return copy.deepcopy(dict(self), memo)
-
-
-def _lazily(value: Any) -> Any:
-    """Classes as a `read_base()` config holds them. A Config with real ones cannot be dumped."""
-    if isinstance(value, dict):
-        return {key: _lazily(item) for key, item in value.items()}
-    if isinstance(value, (list, tuple)):
-        return type(value)(map(_lazily, value))
-    if not isinstance(value, Reference):
-        return value
-    from mmengine.config.lazy import LazyObject
-
-    first, *rest = value.name.split('.')
-    return functools.reduce(getattr, rest, LazyObject(value.module, first or None))
 
 
 def _hook_configs(tree: Tree) -> dict[tuple[str, Any], Tree]:

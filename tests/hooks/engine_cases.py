@@ -270,20 +270,28 @@ def case_results_change_only_where_that_is_allowed():
     assert_identical(weights(live.model), weights(train(fitted_file(live)).model))
 
 
-def case_a_pure_python_config_is_fitted_live():
-    path = Path('pure.py')
-    hook = {'on_misfit': 'fit', 'memory': memory_for_half_a_batch(), 'without': BATCH_ONLY}
+def write_pure_python_config(**hook):
     imports = 'from mmpretrain.engine import EMAHook\nfrom mmfit.hooks import MMFitHook\n'
     text = write_config().read_text().replace("'EMAHook'", 'EMAHook')
     text = re.sub('custom_imports.*', '', text)
+    path = Path('pure.py')
     path.write_text(f'{imports}{text}default_hooks.update(mmfit=dict(type=MMFitHook, **{hook!r}))')
-    live = train(path)
+    return path
+
+
+def case_a_pure_python_config_is_fitted_live():
+    memory = memory_for_half_a_batch()
+    live = train(write_pure_python_config(on_misfit='fit', memory=memory, without=BATCH_ONLY))
     live.log.assert_no_fault()
     assert batch_and_steps(live) == (4, 2)
     assert_in('read_base', fitted_file(live).read_text())
-    result = mmfit.fit(Config.fromfile(str(path)), memory=hook['memory'], without_levers=BATCH_ONLY)
-    assert batch_and_steps(train(result.config)) == (4, 2)
     assert_identical(weights(live.model), weights(train(fitted_file(live)).model))
+
+
+def case_the_python_api_gives_a_pure_python_config_that_trains():
+    cfg = Config.fromfile(str(write_pure_python_config()))
+    result = mmfit.fit(cfg, memory=memory_for_half_a_batch(), without_levers=BATCH_ONLY)
+    assert batch_and_steps(train(result.config)) == (4, 2)
 
 
 def case_without_a_worker_it_still_measures_and_watches():

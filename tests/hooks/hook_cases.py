@@ -46,16 +46,11 @@ def main(namespace):
                 (folder / name).mkdir(parents=True)
                 os.chdir(folder / name)
                 gc.freeze()  # or each collection walks through all that has been imported
-                started = time.process_time()
                 try:
                     case()
                     results[name] = ''
                 except (Exception, SystemExit):
                     results[name] = traceback.format_exc()
-                print(
-                    f'{name} took {time.process_time() - started:.1f} s\n{results[name]}',
-                    flush=True,
-                )
     (folder / 'results.json').write_text(json.dumps(results))
 
 

@@ -190,13 +190,16 @@ if LEGACY:
         with raises(MMFitError, 'training needs'):
             script.run()
 
-    def case_the_config_can_be_named():
+    def case_without_a_dump_the_config_comes_from_the_runner_or_the_argument():
         named = write_config('mmcls')
         with mock.patch.object(Config, 'dump'):
-            unchecked = Script('mmcls', write_config('mmcls', memory='100MiB')).run()
-            assert_in("config='configs/mine.py'", unchecked.log)
+            with raises(MMFitError, 'training needs'):
+                Script('mmcls', write_config('mmcls', memory='100MiB')).run()
             with raises(MMFitError, f'{named} --memory 100MiB'):
                 Script('mmcls', write_config('mmcls', memory='100MiB', config=str(named))).run()
+            with mock.patch.object(Config, 'pretty_text', ''):
+                unchecked = Script('mmcls', write_config('mmcls', memory='100MiB')).run()
+        assert_in("config='configs/mine.py'", unchecked.log)
 
 
 if __name__ == '__main__':
