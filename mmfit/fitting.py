@@ -16,7 +16,7 @@ from mmfit.errors import MMFitError
 from mmfit.job import LoadedConfig
 from mmfit.planner import plan
 from mmfit.results import FitOptions, FitResult
-from mmfit.tree import REMOVE, Edit, KeyPath, Opaque, Reference, lookup
+from mmfit.tree import REMOVE, Edit, KeyPath, Opaque, Reference, lookup, walk
 
 if TYPE_CHECKING:
     from mmfit.estimator import Estimator
@@ -120,8 +120,8 @@ def _count(gpus: int) -> str:
 
 
 def _launch(path: Path | None, gpus: int, overrides: tuple[Edit, ...] = ()) -> str:
-    if path is None:
-        return ''
+    if path is None or any(next(walk(edit.value), None) for edit in overrides):
+        return ''  # --cfg-options has no syntax for a dict
     shown = str(path.relative_to(Path.cwd()) if Path.cwd() in path.parents else path)
     shown = f'./{shown}' if shown.startswith('-') else shown
     words = ['python', 'tools/train.py', shown]

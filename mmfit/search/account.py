@@ -139,6 +139,8 @@ def _why_unused(bench: Bench, plan: Plan, lever: str, after: Estimate) -> str:
         return ban.why
     if LEVERS[lever].relieves in after.overflows:
         return 'It would not have been enough.'
+    if lever == 'freeze' and 'train-size' in plan.levers - bench.wishes.forced:
+        return 'Not enough without train-size, and not needed with it.'
     if lever in RESULT_CHANGING:
         return 'Not needed, and it changes results.'
     if lever == 'amp' and any(option.doubtful for option in bench.options(plan, lever)):

@@ -15,7 +15,8 @@ _STATIC = ('parameters', 'buffers', 'gradients', 'optimizer', 'ema', 'ddp')  # w
 _FIXED_OVERHEADS = ('context', 'nccl')
 _ASSIGNMENT = ('overlaps', 'assign')  # in the names of the functions that match boxes
 _DOUBT = 0.95  # kernels choose other workspaces at other sizes
-_UNPADDED = 0.55  # share of a square batch that one landscape image fills
+_NEARLY_SQUARE = 0.75  # such a batch may be a portrait image padded beside a landscape one
+_UNPADDED = 0.55  # the share of it that either fills alone
 
 _AMP_TIME = 0.4  # on tensor cores
 _CHECKPOINT_TIME = (1.2, 1.3)  # the first grade, and any later one
@@ -55,7 +56,8 @@ def least_mib(plan: Plan, traced: Plan, step: PhaseEstimate, recomputed: Sequenc
     if adds('assign-on-cpu'):
         assignment = 0
     rest *= min(1, plan.batch / traced.batch)
-    if plan.batch == 1 < traced.batch and step.input_shape[-1] == step.input_shape[-2]:
+    edges = step.input_shape[-2:] or (1,)
+    if plan.batch == 1 < traced.batch and min(edges) > _NEARLY_SQUARE * max(edges):
         rest *= _UNPADDED
 
     # Fragmentation is left out: it comes and goes from one plan to the next.
