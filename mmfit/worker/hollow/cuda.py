@@ -50,6 +50,9 @@ def pretend_cuda() -> Iterator[None]:
         for name in vars(torch.optim.Optimizer):
             if name.endswith('graph_capture_health_check'):  # asks the driver for its stream
                 stack.enter_context(mock.patch.object(torch.optim.Optimizer, name, _ignore))
+        for name, module in list(sys.modules.items()):
+            if name.startswith('mmcv.ops.') and 'IS_CUDA_AVAILABLE' in vars(module):
+                stack.enter_context(mock.patch.object(module, 'IS_CUDA_AVAILABLE', True))
         stack.enter_context(_indexable_instances())
         stack.enter_context(_Redirect())
         yield
