@@ -72,6 +72,7 @@ class DataFacts:
     annotations: int | None = None
     annotation_bytes: int | None = None
     sizes_known: bool = True  # False where `image_sizes` is only an assumption
+    objects_given: bool = False  # by --objects, so the dataset's mean says nothing about it
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Cases that hold in both generations."""
 
 import random
+from dataclasses import replace
 from random import choice
 
 import numpy as np
@@ -124,6 +125,22 @@ def case_mosaic_and_mixup_multiply_the_objects(generation):
     batch = worst(stock('mmdet', generation, YOLOX), 'mmdet', generation)
     assert padded_shape(batch.data) == (640, 640)
     assert len(boxes_of(batch)[0]) == 50
+    sparse = DataFacts(PHOTOS.image_sizes, 40, '', images=100, annotations=100)
+    tree = stock('mmdet', generation, YOLOX)
+    assert worst(tree, 'mmdet', generation, facts=sparse).objects == (40 + 4 * 10, 5 * 10)
+    given = replace(sparse, objects_given=True)
+    assert worst(tree, 'mmdet', generation, facts=given).objects == (200, 200)
+
+
+def case_very_many_masks_share_one_bitmap(generation):
+    facts = DataFacts(((1000, 1000),), 900, '')
+    data = worst(detector(generation, masks=True), 'mmdet', generation, facts=facts).data
+    if generation == 'mmengine':
+        masks = data['data_samples'][1].gt_instances.masks
+    else:
+        masks = data['gt_masks'].data[0][1]
+    padded = masks.pad((1024, 1024)).masks
+    assert padded.shape == (900, 1024, 1024) and padded.strides[0] == 0
 
 
 def case_copy_paste_adds_up_to_its_limit(generation):
@@ -299,7 +316,7 @@ def case_a_huge_batch_shares_its_pixels(generation):
     batch = worst(tree, package, generation, size=2000)
     images = batch.data['img' if generation == 'mmcv1' else 'inputs']
     assert images.shape == (2000, 3, 224, 224)
-    assert images.untyped_storage().nbytes() == images[0].nbytes
+    assert images.stride(0) == 0
     assert 0 <= batch.sample_bytes - images[0].nbytes < 100
     again = worst(tree, package, generation, size=2).data[
         'img' if generation == 'mmcv1' else 'inputs'

@@ -54,13 +54,13 @@ def with_and_without_cap(package, model, dataset, metric, prepare=lambda model: 
         node.pop('pretrained', None)
     loader = dict(dataset=dataset, sampler=dict(type='DefaultSampler', shuffle=False))
     kept, watch = Keep(), LargestPlane()
-    torch.manual_seed(0)
     loops = {f'{loop}_cfg': {}, f'{loop}_dataloader': loader, f'{loop}_evaluator': [metric]}
     runner = Runner(
         to_native({'model': model}, 'mmengine').model,
         'work',
         default_scope=package,
         log_level='ERROR',
+        randomness=dict(seed=0),
         **loops,
     )
     getattr(runner, f'{loop}_loop').evaluator.metrics.append(kept)

@@ -8,6 +8,15 @@ def small_fpn(model):
     model['neck']['in_channels'] = small_resnet(model)
 
 
+def enliven(model):
+    """Untrained features otherwise fade to nothing, and every mask is empty or full."""
+    for module in model.modules():
+        if isinstance(module, torch.nn.Conv2d):
+            torch.nn.init.kaiming_normal_(module.weight)
+        elif isinstance(module, torch.nn.modules.batchnorm._BatchNorm):
+            module.running_mean = module.running_var = None
+
+
 def case_mask_rcnn(generation):
     def change(model):
         small_fpn(model)
@@ -32,7 +41,7 @@ def case_solov2(generation):
         small_fpn(model)
         model['test_cfg'].update(score_thr=0, filter_thr=0, max_per_img=5, nms_pre=20)
 
-    full, capped, _, _ = detection('solov2/solov2_r50_fpn_1x_coco.py', change)
+    full, capped, _, _ = detection('solov2/solov2_r50_fpn_1x_coco.py', change, enliven)
     assert_same_instances(full, capped, box_error=0.01)
 
 
@@ -42,7 +51,7 @@ def case_condinst(generation):
         model['test_cfg'].update(score_thr=0, max_per_img=5)
 
     name = 'condinst/condinst_r50_fpn_ms-poly-90k_coco_instance.py'
-    full, capped, _, _ = detection(name, change)
+    full, capped, _, _ = detection(name, change, enliven)
     assert_same_instances(full, capped, box_error=0.01)
 
 
@@ -50,10 +59,5 @@ def case_rtmdet_ins(generation):
     def change(model):
         model['test_cfg'].update(score_thr=0, max_per_img=5, min_bbox_size=-1)
 
-    def prepare(model):  # with torch's default weights the features fade to nothing
-        for module in model.modules():
-            if isinstance(module, torch.nn.Conv2d):
-                torch.nn.init.kaiming_normal_(module.weight)
-
-    full, capped, _, _ = detection('rtmdet/rtmdet-ins_tiny_8xb32-300e_coco.py', change, prepare)
+    full, capped, _, _ = detection('rtmdet/rtmdet-ins_tiny_8xb32-300e_coco.py', change, enliven)
     assert_same_instances(full, capped, box_error=0.01)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -111,6 +112,23 @@ def _masks(carried: Any, boxes: np.ndarray) -> Any:
     masks = copy.copy(carried)
     if isinstance(carried.masks, np.ndarray):
         masks.masks = layout.box_masks(boxes, carried.height, carried.width)
+        if masks.masks.strides[0] == 0:
+            masks.__class__ = _sharing(type(carried))
     else:
         masks.masks = layout.box_polygons(boxes)
     return masks
+
+
+@lru_cache(maxsize=None)
+def _sharing(bitmap_masks: type) -> type:
+    """Masks that go on sharing one bitmap when a data preprocessor or a head pads them."""
+
+    def pad(self: Any, out_shape: tuple[int, int], pad_val: int = 0) -> Any:
+        padded = copy.copy(self)
+        padded.height, padded.width = out_shape
+        padded.masks = layout.full_masks(len(self), *out_shape)
+        return padded
+
+    return type(
+        bitmap_masks.__name__, (bitmap_masks,), {'pad': pad, '__module__': bitmap_masks.__module__}
+    )

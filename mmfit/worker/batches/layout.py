@@ -10,7 +10,7 @@ import numpy as np
 # A box's side as a share of the image's, evenly spread on a log scale. That gives about COCO's
 # mix of small, medium and large objects.
 SMALLEST_SIDE, LARGEST_SIDE = 0.02, 0.6
-MOST_MASK_BYTES = 256 * 2**20
+MOST_MASK_BYTES = 192 * 2**20
 
 
 def spread_boxes(count: int, width: int, height: int) -> np.ndarray:

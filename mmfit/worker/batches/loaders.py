@@ -61,11 +61,14 @@ def groups_by_aspect(cfg: Any, task: Task) -> bool:
     return 'AspectRatio' in names or 'Group' in names
 
 
-def mixes_leftovers(cfg: Any, task: Task) -> bool:
+def mixes_leftovers(cfg: Any, task: Task, batch_size: int) -> bool:
     """Whether what remains of both groups at the end of an epoch is put in one batch."""
     loader = loader_config(cfg, task)
     endless = type_name(loader.get('sampler')) == 'InfiniteSampler'
-    return type_name(loader.get('batch_sampler')) == 'AspectRatioBatchSampler' and not endless
+    # `drop_last` drops the remainder only when it makes one batch at most, as it must at size 2.
+    dropped = batch_size <= 2 and lookup(loader, 'batch_sampler', 'drop_last')
+    grouping = type_name(loader.get('batch_sampler')) == 'AspectRatioBatchSampler'
+    return grouping and not endless and not dropped
 
 
 def _feed(cfg: Any, route: Route, task: Task, batch_size: int) -> Feed:

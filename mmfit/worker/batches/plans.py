@@ -16,7 +16,7 @@ class Plan:
     """A batch before its samples are made."""
 
     members: tuple[Candidate, ...]
-    crowd: int  # objects in the first sample
+    crowd: int  # objects in a sample made only of the most crowded file
     original: tuple[int, int]  # width and height of the largest file
 
     @property

@@ -18,9 +18,8 @@ from mmfit.worker.batches.samples import copies, image_shape, parts, sample_byte
 from mmfit.worker.batches.task import Task, read_task
 
 LEFTOVERS = (
-    'Portrait and landscape images do not share a batch. AspectRatioBatchSampler can mix them in '
-    'the last batch of an epoch, with up to {ratio:.1f} times the pixels; to allow for that, add '
-    '--cfg-options train_dataloader.batch_sampler=None.'
+    'AspectRatioBatchSampler can mix portrait and landscape images in the last batch of an epoch, '
+    'with up to {ratio:.1f} times the pixels. Required memory allows for that.'
 )
 UNFILLED = (
     'The training pipeline packs its objects in fields that mmfit does not know, so memory that '
@@ -63,7 +62,7 @@ def worst_batches(
         remedy = ' (set --objects)' if package == 'mmseg' else ''
         assumptions.append(f'An image shows at most {len(task.map_labels)} classes{remedy}.')
     leftover = 1.0
-    if grouped and mixes_leftovers(tree, task):
+    if grouped and mixes_leftovers(tree, task, batch_size):
         leftover = _leftover_ratio(plans[0], searched, task)
     if leftover > 1.1:
         assumptions.append(LEFTOVERS.format(ratio=leftover))
@@ -105,20 +104,21 @@ def _varies(cfg: Any, searched: Sequence[Extremes], task: Task) -> bool:
 
 
 def _ordinary_share(facts: DataFacts) -> float:
-    """How crowded the other images of a batch are beside the most crowded one.
+    """How crowded the other files in a batch, or in a mosaic, are beside the most crowded one.
 
     A batch made only of the one most crowded image never occurs. The others get three times the
     dataset's mean, and at least a quarter of the most.
     """
-    if not (facts.images and facts.annotations and facts.objects):
+    if facts.objects_given or not (facts.images and facts.annotations and facts.objects):
         return 1.0
     return min(1.0, max(0.25, 3 * facts.annotations / facts.images / facts.objects))
 
 
 def _make(plan: Plan, cfg: Any, task: Task, facts: DataFacts, common: WorstBatch) -> WorstBatch:
-    ordinary = math.ceil(plan.crowd * _ordinary_share(facts))
+    share, own = _ordinary_share(facts), min(plan.crowd, facts.objects)
+    ordinary = math.ceil(plan.crowd * share)
     wanted = [(member, ordinary) for member in plan.members]
-    wanted[0] = (plan.members[0], plan.crowd)
+    wanted[0] = (plan.members[0], own + math.ceil((plan.crowd - own) * share))
     made, populated = {}, {}
     for key in dict.fromkeys([*wanted, (plan.members[0], ordinary)]):
         member, objects = key
