@@ -113,7 +113,7 @@ def _masks(carried: Any, boxes: np.ndarray) -> Any:
     if isinstance(carried.masks, np.ndarray):
         masks.masks = layout.box_masks(boxes, carried.height, carried.width)
         if masks.masks.strides[0] == 0:
-            masks.__class__ = _sharing(type(carried))
+            masks.__class__ = _sharing(carried.__class__)
     else:
         masks.masks = layout.box_polygons(boxes)
     return masks
