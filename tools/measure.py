@@ -10,6 +10,7 @@ from __future__ import annotations
 import copy
 import importlib
 import json
+import logging
 import os
 import sys
 from typing import Any
@@ -18,7 +19,7 @@ import click
 
 from mmfit.arguments import make_workload
 from mmfit.cli import options
-from mmfit.cli.output import as_error, print_error
+from mmfit.cli.output import as_error, print_error, working
 from mmfit.config import dialect_for
 from mmfit.config.native import to_native
 from mmfit.errors import MMFitError
@@ -38,8 +39,9 @@ _BUILDERS = {'mmdet': 'build_detector', 'mmseg': 'build_segmentor', 'mmcls': 'bu
 def main(
     config: str, cfg_options: tuple[str, ...], python: str | None, as_json: bool, **workload: Any
 ) -> None:
+    logging.disable(logging.WARNING)  # optimizer constructors log a line for each parameter
     try:
-        with Workers(python, notify=lambda notice: click.echo(notice, err=True)) as workers:
+        with working(python) as (workers, _):
             report = compare(workers.load(config, cfg_options), make_workload(**workload), workers)
     except Exception as failure:
         print_error(as_error(failure))

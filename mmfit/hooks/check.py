@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from mmfit.config import dialect_for
+from mmfit.config.recipe import find_recipe
 from mmfit.config.step_keys import unmodelled_features
 from mmfit.estimator import Estimator
 from mmfit.hooks import ranks, source
@@ -19,7 +20,7 @@ from mmfit.hooks.run import Room, Run, attempt
 from mmfit.hooks.state import StateLostError, kept_rng
 from mmfit.hooks.verdict import Verdict
 from mmfit.hooks.watcher import NEARLY_FULL, PHASE_NAMES
-from mmfit.job import Card, Phase
+from mmfit.job import Card, LoadedConfig, Phase
 from mmfit.levers import RESULT_CHANGING
 from mmfit.results import Estimate, FitOptions, FitResult, PhaseEstimate
 from mmfit.stacks import Workers
@@ -70,7 +71,7 @@ class _Examination:
         if estimate is None or self._options.on_misfit == 'warn' or not verdict.card_mib:
             return replace(verdict, remedy=self._by_hand(verdict, short))
         if not_live is not None:
-            result = self._fit(verdict, short, self._live_options(not_live))
+            result = self._fit_live(verdict, short, not_live)
             if result is not None:
                 return self._with_plan(verdict, result)
         doubt = self._doubt(estimate, trial)
@@ -78,7 +79,8 @@ class _Examination:
             return replace(
                 verdict, doubtful=True, remedy=f'{doubt} {self._by_hand(verdict, short)}'
             )
-        result = self._fit(verdict, short, FitOptions(forbidden=self._options.forbidden))
+        options = FitOptions(forbidden=self._options.forbidden)
+        result = self._fit(self._config, verdict, short, options)
         if result is None:
             return replace(verdict, remedy=self._by_hand(verdict, short, tried=True))
         return replace(verdict, remedy=_offer(result, live_failed=not_live is not None))
@@ -180,16 +182,24 @@ class _Examination:
         if estimate is None and not trial:
             self._log.warning('mmfit: this run was not checked. Its memory is still watched.')
 
-    def _live_options(self, not_live: frozenset[str]) -> FitOptions:
+    def _fit_live(
+        self, verdict: Verdict, short: Phase | None, not_live: frozenset[str]
+    ) -> FitResult | None:
         # The run as launched is the recipe: what it learns must not depend on the card it got.
-        settings = dialect_for(self._config).settings()
+        config, gpus = self._config, self._target.gpus
+        settings = dialect_for(config).settings()
+        per_iteration = settings.train_batch * gpus
+        total = per_iteration * settings.accumulation
+        recipe = find_recipe(config, gpus, total)
+        if (recipe.iteration_batch, recipe.lr_batch) != (per_iteration, total):
+            config = self._workers.adopt(config.tree)  # rid of an earlier fit's header
         changing = RESULT_CHANGING - self._options.allowed
-        return FitOptions(
-            base_batch=settings.train_batch * settings.accumulation * self._target.gpus,
-            forbidden=not_live | changing | self._options.forbidden | {'lr'},
-        )
+        forbidden = not_live | changing | self._options.forbidden | {'lr'}
+        return self._fit(config, verdict, short, FitOptions(base_batch=total, forbidden=forbidden))
 
-    def _fit(self, verdict: Verdict, short: Phase | None, options: FitOptions) -> FitResult | None:
+    def _fit(
+        self, config: LoadedConfig, verdict: Verdict, short: Phase | None, options: FitOptions
+    ) -> FitResult | None:
         """The result, if a config that fits was written."""
         mib, forced = verdict.aim(short)
         forbidden = options.forbidden | (_UNDONE_BY_RESUME if self._run.resumes else frozenset())
@@ -204,7 +214,7 @@ class _Examination:
         def fit() -> FitResult:
             from mmfit.fitting import fit_config
 
-            return fit_config(self._config, estimator, options, output=self._free_path())
+            return fit_config(config, estimator, options, output=self._free_path())
 
         result = attempt(self._log, 'fit the config', fit)
         return result if result and result.fits and result.changes and result.output else None

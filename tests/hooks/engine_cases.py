@@ -25,9 +25,13 @@ from mmengine import Config
 from mmengine.runner import Runner
 
 import mmfit
+from mmfit.config.native import to_tree
 from mmfit.errors import MMFitError, NoWorkerError
 from mmfit.estimator import Estimator
+from mmfit.hooks.plans import Plan
+from mmfit.hooks.verdict import Verdict
 from mmfit.job import Card, Target
+from mmfit.tree import Edit, apply_edits
 
 CONFIG = """
 default_scope = 'mmpretrain'
@@ -154,6 +158,7 @@ def case_measuring_the_worst_batch_changes_no_weight():
         with ScriptedGpu(free=5000).installed() as gpu:
             runner = train(write_config(loop, on_misfit='raise'))
         assert gpu.passes[:3] == [(True, (8, 3, 128, 128))] * 2 + [(False, (1, 3, 128, 128))]
+        assert gpu.last_reset == 4  # after the trial steps, the counter is the logger's alone
         assert_identical(weights(runner.model), plain_weights(loop))
         runner.log.assert_no_fault()
         assert_in('the worst training batch took 850 MiB', runner.log)
@@ -199,6 +204,34 @@ def case_fit_checkpoints_the_live_model():
     assert_identical(weights(live.model), weights(held_by_a_script))
 
 
+def case_fit_keeps_the_schedule_of_a_config_whose_lr_was_scaled():
+    hook = {'on_misfit': 'fit', 'memory': memory_for_half_a_batch(), 'without': BATCH_ONLY}
+    parent = write_config('iterations', extra="train_dataloader['batch_size'] = 16", **hook)
+    child = mmfit.fit(parent, gpu='t4', batch=8, without_levers='accumulate').output
+    live = train(child)
+    assert (*batch_and_steps(live), live.iter) == (4, 2, 16)
+    assert live.cfg.optim_wrapper.optimizer.lr == 0.005
+
+
+def case_a_plan_can_change_validation_and_add_a_hook():
+    runner = build(write_config('iterations', on_misfit='fit'))
+    old = to_tree(runner.cfg)
+    cap = {'type': 'ValCapHook', 'max_edge': 64}
+    edits = [
+        Edit(('custom_imports', 'imports'), ['mmfit.hooks', 'mmfit.hooks.val_cap']),
+        Edit(('custom_hooks',), [*old['custom_hooks'], cap]),
+        Edit(('val_dataloader', 'batch_size'), 2),
+        Edit(('val_dataloader', 'dataset', 'pipeline', 1, 'scale'), (64, 64)),
+    ]
+    verdict = Verdict('too large', plan=Plan.between(old, apply_edits(old, edits), 1, 'fitted.py'))
+    planned = mock.patch('mmfit.hooks.check.examine', side_effect=[verdict, Verdict()])
+    with planned, ScriptedGpu(free=5000).installed() as gpu:
+        runner.train()
+    assert gpu.passes[-1] == (False, (2, 3, 64, 64))
+    assert [hook.max_edge for hook in runner.hooks if hasattr(hook, 'max_edge')] == [64]
+    assert_identical(weights(runner.model), plain_weights('iterations'))
+
+
 def case_a_resumed_run_keeps_its_plan():
     for loop, first in (('epochs', 'epoch_1.pth'), ('iterations', 'iter_4.pth')):
         hook = {'on_misfit': 'fit', 'memory': memory_for_half_a_batch(), 'without': BATCH_ONLY}
@@ -206,7 +239,9 @@ def case_a_resumed_run_keeps_its_plan():
         unbroken = train(path)
         checkpoint = str(Path(unbroken.work_dir, first))
         on_a_larger_card = {'default_hooks.mmfit.memory': '80GiB'}
-        resumed = train(path, resume=True, load_from=checkpoint, **on_a_larger_card)
+        Path(unbroken.work_dir, 'last_checkpoint').write_text(checkpoint)
+        found = {'work_dir': unbroken.work_dir} if loop == 'epochs' else {'load_from': checkpoint}
+        resumed = train(path, resume=True, **found, **on_a_larger_card)
         resumed.log.assert_no_fault()
         assert batch_and_steps(resumed) == (4, 2)
         assert_identical(weights(resumed.model), weights(unbroken.model))

@@ -112,6 +112,7 @@ class ScriptedGpu:
         self.free, self.train, self.val, self.floor = free, train, val, floor
         self.peak = floor
         self.passes = []
+        self.last_reset = 0  # in passes
         self._ballast = 0
 
     def card(self):
@@ -124,7 +125,7 @@ class ScriptedGpu:
         return self.floor, self.peak
 
     def start_afresh(self):
-        self.peak = self.floor
+        self.peak, self.last_reset = self.floor, len(self.passes)
 
     def occupy(self, mib):
         self._ballast = mib

@@ -5,6 +5,7 @@ import functools
 import io
 import itertools
 import json
+import logging
 import runpy
 import shlex
 from importlib import import_module
@@ -175,6 +176,7 @@ def case_the_measuring_tool_prints_both_figures():
     with ScriptedGpu(free=5000).installed(), contextlib.redirect_stdout(io.StringIO()) as output:
         tool = runpy.run_path(str(ROOT / 'tools' / 'measure.py'))
         tool['main']([str(config), '--json'], standalone_mode=False)
+    logging.disable(logging.NOTSET)
     report = json.loads(output.getvalue())
     assert report['train']['measured_mib'] == 450
     assert report['train']['estimated_mib'] > 0 and report['val']['estimated_mib'] > 0
