@@ -4,6 +4,7 @@ from mmfit.errors import ModelError
 from mmfit.estimator import Estimator
 from mmfit.job import Target, Workload
 from mmfit.memory.cards import find_card
+from mmfit.stacks import Workers
 
 RESNET = {
     'mmengine': ('mmpretrain', 'resnet/resnet18_8xb32_in1k.py'),
@@ -132,3 +133,26 @@ def test_a_model_that_cannot_run_gets_its_cause_and_no_number(option, said, load
 def test_a_missing_dataset_module_is_reported(load, estimator):
     config = load(*RESNET['mmengine'], 'custom_imports.imports=[my_lost_dataset]')
     assert any('my_lost_dataset' in line for line in estimator().train(config).warnings)
+
+
+def test_deformable_attention_takes_its_cuda_path(load, estimator):
+    config = load('mmdet', 'deformable_detr/deformable-detr_r50_16xb2-50e_coco.py')
+    tensors = estimator().train(config).tensors
+    assert tensors and not any('grid_sampler' in tensor.op for tensor in tensors)
+    assert not any(tensor.op == 'stack' for tensor in tensors)
+
+
+@pytest.mark.real_stacks
+@pytest.mark.parametrize(
+    'job',
+    [
+        ('mmpretrain', 'swin_transformer/swin-tiny_16xb64_in1k.py', AMP['mmengine']),
+        ('mmdet', 'mask_rcnn/mask-rcnn_r50_fpn_1x_coco.py', 'model.backbone.with_cp=True'),
+    ],
+)
+def test_the_oldest_tracing_torch_agrees_with_the_newest(job, load, estimator, real_python):
+    newest = estimator().estimate(load(*job))
+    with Workers(real_python('mmengine')) as old_workers:
+        oldest = Estimator(old_workers, newest.target).estimate(load(*job))
+    assert oldest.train.allocated_mib == pytest.approx(newest.train.allocated_mib, rel=0.02)
+    assert oldest.val.allocated_mib == pytest.approx(newest.val.allocated_mib, rel=0.02)

@@ -63,7 +63,7 @@ def _indexable_instances() -> Any:
     module: Any = sys.modules.get('mmengine.structures.instance_data')
     if module is None:
         return nullcontext()
-    masks = Union[torch.BoolTensor, torch.cuda.BoolTensor]
+    masks = Union[torch.BoolTensor, torch.cuda.BoolTensor]  # type: ignore[name-defined]
     return mock.patch.multiple(
         module, BoolTypeTensor=masks, IndexType=Union[module.IndexType, Tensor]
     )

@@ -36,12 +36,13 @@ def prefer_native_meta_kernels() -> Any:
     from torch import _meta_registrations
     from torch._decomp import global_decomposition_table as tables
 
-    shadow = getattr(_meta_registrations, '_meta_lib_dont_use_me_use_register_meta', None)
+    shadow = vars(_meta_registrations).pop('_meta_lib_dont_use_me_use_register_meta', None)
     if shadow is None:
         return None
     registered = {key.split('/')[1].rpartition('::')[2] for key in shadow._op_impls}
     kernels = {**tables['pre_autograd'], **tables['post_autograd'], **tables['meta']}
-    shadow._destroy()
+    getattr(shadow, '_destroy', lambda: None)()
+    del shadow  # all that it takes in torch 2.1
     library = torch.library.Library('aten', 'IMPL', 'Meta')
     with warnings.catch_warnings():
         warnings.simplefilter('ignore')

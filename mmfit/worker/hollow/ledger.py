@@ -49,7 +49,7 @@ class Ledger:
         entry = self._live.get(key)
         if entry is None:
             if _STORAGES_ANNOUNCE_DEATH:
-                watch = weakref.ref(storage, lambda _: self._release(key))
+                watch: Any = weakref.ref(storage, lambda _: self._release(key))
             else:
                 watch = torch.multiprocessing.reductions.StorageWeakRef(storage)
             entry = self._live[key] = Entry(self._allocate_for(tensor, op), value, watch)

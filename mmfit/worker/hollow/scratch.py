@@ -91,7 +91,7 @@ def _dense_gradient_and_input(gradient: Tensor, image: Tensor, *options: Any) ->
 
 
 @_rule(aten.upsample_bilinear2d_backward, aten.upsample_nearest2d_backward)
-def _dense_gradient(gradient: Tensor, *options: Any) -> list[int]:
+def _dense_gradient(gradient: Tensor, *options: Any) -> Sequence[int]:
     return _dense_input(gradient)
 
 

@@ -77,7 +77,7 @@ class View:
     def __init__(self, value: Value, tensor: torch.Tensor) -> None:
         self.value = value
         self.shape, self.stride = tensor.shape, tensor.stride()
-        self.offset, self.dtype = tensor.storage_offset(), tensor.dtype
+        self.offset, self.dtype = int(tensor.storage_offset()), tensor.dtype
         self.capacity = tensor.untyped_storage().nbytes() // tensor.element_size()
 
     def read(self) -> torch.Tensor:

@@ -71,7 +71,7 @@ def quiet_logs() -> Iterator[None]:
 def _without_weights(generation: Generation) -> Iterator[None]:
     library = 'mmcv' if generation == 'mmcv1' else 'mmengine'
     loader = importlib.import_module(f'{library}.runner.checkpoint').CheckpointLoader
-    patches = [
+    patches: list[Any] = [
         mock.patch.object(loader, 'load_checkpoint', lambda *_, **__: {'state_dict': {}}),
         mock.patch.object(Tensor, 'cuda', lambda tensor, *_, **__: tensor),
         mock.patch.object(nn.Module, 'cuda', lambda module, *_, **__: module),
