@@ -153,4 +153,4 @@ class FitResult:
         """The fitted config as the framework's own `Config`, ready for `Runner.from_cfg`."""
         from mmfit.config.native import to_native
 
-        return to_native(self.fitted.tree, self.fitted.generation)
+        return to_native(self.fitted.tree, self.fitted.generation, lazy=True)

@@ -30,7 +30,7 @@ class RealMode(TorchDispatchMode):
         result = op(*args, **(kwargs or {}))
         for tensor in tree_flatten(result)[0]:
             if isinstance(tensor, torch.Tensor) and not op.is_view:
-                self.ledger.record(tensor, op._opname)
+                self.ledger.record(tensor, op.overloadpacket.__name__)
         return result
 
 

@@ -1,4 +1,4 @@
-"""Dropout, softmax and attention, where CUDA's kernels allocate less than the generic ones."""
+"""Composite ops that take another route on CUDA than on `meta`, and allocate differently."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from mmfit.worker.hollow.mode import HollowMode, Platform
 def register_fused_kernels() -> Any:
     library = torch.library.Library('aten', 'IMPL', 'AutogradMeta')
     library.impl('dropout', _dropout)
+    library.impl('one_hot', _one_hot)
     library.impl('scaled_dot_product_attention', _attention)
     library.impl('softmax.int', functools.partial(_softmax, torch.ops.aten._softmax))
     library.impl('log_softmax.int', functools.partial(_softmax, torch.ops.aten._log_softmax))
@@ -27,6 +28,11 @@ def _softmax(kernel: Any, logits: Tensor, dim: int, dtype: torch.dtype | None = 
     if logits.dtype == torch.float16 and dtype == torch.float32:  # read halves, write floats
         return old_torch.softmax(kernel, logits, dim, True)
     return old_torch.softmax(kernel, logits.to(dtype or logits.dtype), dim, False)
+
+
+def _one_hot(labels: Tensor, num_classes: int = -1) -> Tensor:
+    classes = int(labels.max()) + 1 if num_classes == -1 else num_classes
+    return labels.new_zeros(*labels.shape, classes).scatter_(-1, labels.unsqueeze(-1), 1)
 
 
 def _dropout(activation: Tensor, probability: float, train: bool) -> Tensor:

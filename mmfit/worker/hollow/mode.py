@@ -122,10 +122,10 @@ class HollowMode(TorchDispatchMode):
             if layout is not None:
                 output = torch.empty_strided(*layout[:2], dtype=layout.dtype, device=META)
                 value = Result(call, position, layout) if call else self._unfollowed(op, plan)
-                self.ledger.record(output, op._opname, value)
+                self.ledger.record(output, op.overloadpacket.__name__, value)
             outputs.append(output)
         if plan.scratch or plan.convolutions:
-            self.ledger.scratch(plan.scratch, op._opname, plan.convolutions)
+            self.ledger.scratch(plan.scratch, op.overloadpacket.__name__, plan.convolutions)
         self.seconds += plan.seconds
         return plan.container(outputs) if plan.container else outputs[0]
 
@@ -135,7 +135,7 @@ class HollowMode(TorchDispatchMode):
             return host.run_in_place(self, op, args, kwargs)
         self.seconds += work.seconds(0, (target, target), False)
         if self._follows_values():
-            entry = self.ledger.record(target, op._opname, self.noise())
+            entry = self.ledger.record(target, op.overloadpacket.__name__, self.noise())
             elements = target.untyped_storage().nbytes() // target.element_size()
             if effort_of(target, elements) <= self.effort_limit and self._affords(*args[1:]):
                 entry.value = Result(self._capture(op, args, kwargs, in_place=True))
@@ -190,7 +190,9 @@ def _choose_handler(op: Any) -> Callable[..., Any]:
         mode.used_blas |= op.overloadpacket in work.MATRIX_PRODUCTS
         first, second = args[operands or slice(1, 3)]
         if first.dtype != second.dtype and first.is_meta and second.dim():
-            mode.note_hazard(f'{op._opname} on both {first.dtype} and {second.dtype}')
+            mode.note_hazard(
+                f'{op.overloadpacket.__name__} on both {first.dtype} and {second.dtype}'
+            )
             if op.overloadpacket in work.MATRIX_PRODUCTS:
                 retyped = [torch.empty_like(item, dtype=first.dtype) for item in args]
                 return mode.functional(op, args, kwargs, shaped_like=retyped)
@@ -207,7 +209,7 @@ def _handler_from_schema(op: Any) -> Callable[..., Any]:
     if not written:
         returns_tensors = all('Tensor' in str(result.type) for result in schema.returns)
         return HollowMode.functional if returns_tensors and schema.returns else _run_unchanged
-    if op._opname.startswith('_foreach_'):
+    if op.overloadpacket.__name__.startswith('_foreach_'):
         return _update_each
     reshapes = torch.Tag.inplace_view in op.tags
     if not reshapes and len(written) == 1 and written[0].name == 'self':
@@ -231,7 +233,7 @@ def _run_and_record(mode: HollowMode, op: Any, args: Any, kwargs: Any) -> Any:
     result = op(*args, **kwargs)
     for output in result if isinstance(result, (tuple, list)) else (result,):
         if isinstance(output, Tensor) and output.is_meta:
-            entry = mode.ledger.record(output, op._opname, mode.noise())
+            entry = mode.ledger.record(output, op.overloadpacket.__name__, mode.noise())
             if torch.Tag.inplace_view not in op.tags or op.overloadpacket is aten.resize_:
                 entry.value = mode.noise(False, 0, 0)
     return result

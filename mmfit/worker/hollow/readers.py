@@ -52,7 +52,9 @@ def run_for_real(mode: HollowMode, op: Any, args: Any, kwargs: Any) -> Any:
     def placed(item: Any) -> Any:
         if not isinstance(item, Tensor):
             return item
-        return mode.place(item, op._opname, floats if item.dtype.is_floating_point else None)
+        return mode.place(
+            item, op.overloadpacket.__name__, floats if item.dtype.is_floating_point else None
+        )
 
     return tuple(map(placed, result)) if isinstance(result, (tuple, list)) else placed(result)
 
@@ -148,4 +150,4 @@ def _exceeds(mode: HollowMode, op: Any, args: Any, kwargs: Any) -> Tensor:
         return mode.functional(op, args, kwargs)
     passed = torch.zeros(scores.numel(), dtype=torch.bool)
     passed[:: max(scores.numel() // CONFIDENT_CANDIDATES, 1)] = True
-    return mode.place(passed.view(scores.shape), op._opname)
+    return mode.place(passed.view(scores.shape), op.overloadpacket.__name__)
