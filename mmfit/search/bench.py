@@ -115,6 +115,10 @@ class Bench:
             suspects = tuple(plan.levers - _TRAINING_LEVERS) or tuple(plan.levers)
             self._ban(plan, Hazard(tuple(sorted(suspects)), f'Validation fails: {error.cause}'))
             return None
+        hazard = self._amp_hazard(plan, step) if step else None
+        if hazard:
+            self._ban(plan, hazard)
+            return None
         return step.required_mib if step else 0
 
     def host_mib(self, plan: Plan) -> int:
@@ -143,22 +147,21 @@ class Bench:
 
     def _apply(self, plan: Plan) -> Applied:
         if plan not in self._applied:
-            last = next((lever for lever in reversed(list(LEVERS)) if lever in plan.levers), None)
-            if last is None:
-                applied = Applied(self.original.config)
-                for step in self.batches.options(plan.batch):
-                    applied = applied.then(step)
-            else:
-                applied, option = self._apply(plan.without(last)), self.option(plan, last)
-                applied = applied.then(option) if option else applied
+            applied = Applied(self.original.config)
+            graded = (self.option(plan, lever) for lever in LEVERS)
+            for option in (*self.batches.options(plan.batch), *filter(None, graded)):
+                applied = applied.then(option)
             self._applied[plan] = applied
         return self._applied[plan]
 
+    def _amp_hazard(self, plan: Plan, step: PhaseEstimate) -> Hazard | None:
+        if 'amp' not in plan.levers - self.wishes.forced or not step.facts.amp_hazards:
+            return None
+        calls = ', '.join(step.facts.amp_hazards)
+        return Hazard(('amp',), f'The trace shows calls that fail in fp16: {calls}.')
+
     def _hazard(self, plan: Plan, config: LoadedConfig, step: PhaseEstimate) -> Hazard | None:
-        if 'amp' in plan.levers - self.wishes.forced and step.facts.amp_hazards:
-            calls = ', '.join(step.facts.amp_hazards)
-            return Hazard(('amp',), f'The trace shows calls that fail in fp16: {calls}.')
-        return find_hazard(
+        return self._amp_hazard(plan, step) or find_hazard(
             self.original.before.train.facts,
             step.facts,
             sorted(plan.levers),

@@ -42,7 +42,8 @@ class TrainingSearch:
         """Of the plans traced, the one that needs the least."""
         usable = [plan for plan in self.bench.traces if self._is_allowed(plan)]
         by_need = sorted(usable, key=lambda plan: self.bench.traces[plan].required_mib)
-        return next(filter(self._validates, by_need), None)
+        fallback = filter(self.bench.train, [self.start])
+        return next(filter(self._validates, itertools.chain(by_need, fallback)), None)
 
     def _best_on(self, base: Plan) -> Plan | None:
         candidates = self._candidates(base)

@@ -25,8 +25,7 @@ _ANY_PLATFORM = Platform((2, 1), (8, 0))  # how a block is called does not depen
 
 def wrappable_blocks(model: Any, parts: Sequence[str], input_shape: Sequence[int]) -> list[str]:
     """The names of such blocks in `parts`, which are attributes of `model`."""
-    roots = {part: getattr(model, part, None) for part in parts}
-    roots = {part: root for part, root in roots.items() if isinstance(root, nn.Module)}
+    roots = {name: part for name, part in model.named_children() if name in parts}
     if not roots:
         return []
     calls = _Calls()

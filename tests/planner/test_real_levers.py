@@ -1,5 +1,8 @@
 """Levers on real models: the switches that constructors accept, and what the trace confirms."""
 
+import subprocess
+from pathlib import Path
+
 import pytest
 from small_configs import FORK, SMALL_RESNET, classifier, save
 
@@ -108,6 +111,14 @@ def test_wrapping_starts_after_what_the_plan_itself_freezes(force):
     assert result.fitted.tree['model']['backbone']['frozen_stages'] == 1
     assert 'backbone.layers.2' in result.fitted.tree['activation_checkpointing']
     assert not result.after.train.facts.without_gradient
+
+
+@pytest.mark.real_stacks
+def test_wrapping_leaves_the_real_gradients_as_they_were(force, real_python, tmp_path):
+    result = force(classifier({**VIT, 'frozen_stages': 1}, neck=None), 'checkpoint')
+    config = save(result.fitted.tree, tmp_path / 'wrapped.py')
+    command = [real_python('mmengine'), Path(__file__).with_name('wrapped_gradients.py'), config]
+    assert float(subprocess.check_output(command).split()[-1]) < 1e-5
 
 
 def test_cspnext_is_wrapped_block_by_block_after_its_first_layer(ask, stock):

@@ -118,6 +118,16 @@ def test_amp_is_dropped_when_its_trace_shows_a_hazard():
     assert levers(result) == ['checkpoint'] and 'nms in fp16' in why_not(result, 'amp')
 
 
+def test_amp_is_dropped_when_validation_would_fail_in_fp16():
+    class FailsInHalf(Arithmetic):
+        def val(self, config):
+            hazards = ('nms in fp16',) if dialect_for(config).settings().val_amp else ()
+            return replace(super().val(config), facts=StepFacts(amp_hazards=hazards))
+
+    result = fit(job(generation='mmcv1'), FailsInHalf(11500, facts=LIVE_NORM))
+    assert levers(result) == ['checkpoint'] and 'nms in fp16' in why_not(result, 'amp')
+
+
 def test_a_lever_that_crashes_the_model_is_rejected_or_if_forced_refused():
     estimator = Arithmetic(8000, facts=LIVE_NORM, spoil=crash_with('with_cp'))
     result = fit(job(), estimator)
