@@ -45,7 +45,7 @@ def training_schedule(
                 again.append(-waiting.pop())
     handles = [cublas_workspace(capability, torch)] * 2 * trace.used_blas  # forward and backward
     residents = [(size, 'workspace') for size in handles]
-    return _schedule(trace, residents, trace.events, again, capability, torch)
+    return _schedule(trace, residents, trace.events, again, capability)
 
 
 def validation_schedule(
@@ -59,7 +59,7 @@ def validation_schedule(
     ]
     residents += [(cublas_workspace(capability, torch), 'workspace')] * 2 * training.used_blas
     start, step = trace.events[: trace.step_start], trace.events[trace.step_start :]
-    return _schedule(trace, residents, start, step, capability, torch)
+    return _schedule(trace, residents, start, step, capability)
 
 
 def _schedule(
@@ -68,11 +68,10 @@ def _schedule(
     warm_up: list[int],
     steady: list[int],
     capability: tuple[int, int],
-    torch: tuple[int, int],
 ) -> Schedule:
     sizes = trace.sizes + [size for size, _ in residents]
     for index, call in trace.convolutions.items():
-        sizes[index] = cudnn_workspace(call, capability, torch)
+        sizes[index] = cudnn_workspace(call, capability)
     first = [*range(len(trace.sizes) + 1, len(sizes) + 1), *warm_up]
     first, steady = ([event for event in part if sizes[abs(event) - 1]] for part in (first, steady))
     return Schedule(

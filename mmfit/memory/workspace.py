@@ -18,25 +18,25 @@ class Convolution(NamedTuple):
     channels_last: bool
 
 
-def cudnn_workspace(call: Convolution, capability: tuple[int, int], torch: tuple[int, int]) -> int:
-    taps = tuple(call.weight[2:])
-    operands = sum(map(math.prod, (call.input, call.output, call.weight))) * call.element_size
-    if call.groups > 1 and call.weight[1] == 1:
+def cudnn_workspace(call: Convolution, capability: tuple[int, int]) -> int:
+    """Bytes for the algorithm that cuDNN most likely picks."""
+    if call.groups > 1 and call.weight[1] == 1:  # depthwise: torch has its own kernels
         return 0
-    if (
-        taps == (3, 3)
-        and call.stride == call.dilation == call.groups == 1
-        and call.element_size == 4
-        and min(call.weight[:2]) >= 64
-        and min(call.output[2:]) >= 4
-    ):
-        tiles = call.output[0] * math.prod(-(-side // 4) for side in call.output[2:])
-        return 36 * 4 * (tiles * sum(call.weight[:2]) + math.prod(call.weight[:2]))
-    if (
-        call.element_size == 2 and capability >= (7, 0) or capability >= (8, 0)
-    ) and not call.channels_last:
-        return operands
+    if _suits_winograd(call):
+        # F(4x4, 3x3) turns each filter, and each 4x4 patch of input and output, into 6x6 values.
+        patches = call.output[0] * math.prod(-(-side // 4) for side in call.output[2:])
+        channels = call.weight[:2]
+        return 36 * (patches * sum(channels) + math.prod(channels)) * call.element_size
+    has_tensor_cores = capability >= ((7, 0) if call.element_size == 2 else (8, 0))
+    if has_tensor_cores and not call.channels_last:  # those kernels work on transposed copies
+        return sum(map(math.prod, (call.input, call.output, call.weight))) * call.element_size
     return 0
+
+
+def _suits_winograd(call: Convolution) -> bool:
+    plain = tuple(call.weight[2:]) == (3, 3) and call.stride == call.dilation == call.groups == 1
+    worth_transforming = min(call.weight[:2]) >= 64 and min(call.output[2:]) >= 4
+    return plain and worth_transforming and call.element_size == 4
 
 
 def cublas_workspace(capability: tuple[int, int], torch: tuple[int, int]) -> int:
