@@ -24,7 +24,8 @@ model = dict(
     train_cfg=dict(
         rpn=dict(
             assigner=dict(type='MaxIoUAssigner', pos_iou_thr=0.7, neg_iou_thr=0.3, min_pos_iou=0.3),
-            sampler=dict(type='RandomSampler', num=256, pos_fraction=0.5, add_gt_as_proposals=False),
+            sampler=dict(
+                type='RandomSampler', num=256, pos_fraction=0.5, add_gt_as_proposals=False),
             allowed_border=-1, pos_weight=-1),
         rpn_proposal=dict(
             nms_pre=2000, max_per_img=1000, min_bbox_size=0,
