@@ -60,6 +60,7 @@ def data_facts(
         annotations=_total(survey.annotations for survey in surveys),
         annotation_bytes=_total(survey.annotation_bytes for survey in surveys),
         sizes_known=sizes_known,
+        objects_given=workload.objects is not None,
     )
 
 

@@ -96,7 +96,9 @@ def _engine_sources(node: Tree, package: str) -> Iterator[tuple[str, str]]:
     annotations, prefix = _text(node.get('ann_file')), _text(prefix)
     split, kind = _text(node.get('split')), type_name(node)
     if split and kind.startswith('ImageNet'):
-        prefix = prefix or split
+        prefix, listed = prefix or split, os.path.join('meta', f'{split}.txt')
+        if not annotations and os.path.exists(os.path.join(root, listed)):
+            annotations = listed
     if kind == 'CUB':
         annotations, prefix = 'images.txt', 'images'
     yield _under(root, annotations), _under(root, prefix) or root

@@ -1,4 +1,4 @@
-"""Far above real use: the largest stock config is some 50 KiB and nests about 15 deep."""
+"""Limits on a config, far above real use: a whole dumped one is some tens of KiB."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
 """Host RAM: what the ranks, their datasets and their loader workers hold on one machine.
 
-The constants for loaders were measured with tools/benchmarks/host_memory.py. Those for CUDA and
+The constants for loaders are fitted to tools/benchmarks/host_memory.py. Those for CUDA and
 for evaluation are allowances.
 """
 
@@ -17,19 +17,22 @@ from mmfit.units import MIB, format_mib
 
 GPUS_PER_MACHINE = 8
 
-_PROCESS_MIB = 400  # Python, torch and the packages
-_FORKED_WORKER_MIB = 20
-_SPAWNED_WORKER_MIB = 240  # imports everything again
+_PROCESS_MIB = 350  # Python, torch and the packages
+_FORKED_WORKER_MIB = 14
+_SPAWNED_WORKER_MIB = 180  # imports everything again
 _SCRATCH_BYTES_PER_PIXEL = 12  # copies of one decoded file on its way through the pipeline
+_MOSAIC_SCRATCH_SAMPLES = 48  # a canvas of four images, warped and blended as floats
 _CUDA_MIB, _EAGER_CUDA_MIB = 1500, 2500  # before 1.13 torch loads every kernel at the start
 _EVALUATION_BYTES_PER_IMAGE = 200_000  # detections and COCO's matching tables
 
 # Annotations as Python objects, and as the one byte array that mmengine packs them into.
-_OBJECTS_PER_JSON_BYTE, _OBJECT_BYTES_PER_IMAGE = 5.5, 600
-_PACKED_PER_JSON_BYTE, _PACKED_BYTES_PER_IMAGE = 1.5, 150
-_PACKING_PER_JSON_BYTE = 7.5
+# Packing frees the objects, but the allocator returns only part of their memory.
+_OBJECTS_PER_JSON_BYTE, _OBJECT_BYTES_PER_IMAGE = 6.0, 600
+_PACKED_PER_JSON_BYTE, _PACKED_BYTES_PER_IMAGE = 5.0, 150
+_PACKING_PER_JSON_BYTE = 8.5
 # How many samples have an object on one page of an mmcv 1.x dataset.
 _SAMPLES_PER_PAGE = {'mmdet': 2.0, 'mmseg': 12.0, 'mmcls': 12.0}
+_READ_PAGES = 0.8  # the share of those pages that any sample touches
 _DEFAULT_CACHE = {'CachedMosaic': 40, 'CachedMixUp': 20}
 
 
@@ -129,17 +132,20 @@ def _loader(
         copied = 0.0
     else:
         # Reading a Python object writes its reference count, so a forked worker copies each page
-        # that holds a sample of its share. One that outlives the epoch goes on to copy the rest.
+        # that holds a sample of its share. One that outlives the epoch goes on to copy more.
         shares = workers * target.gpus
         touches = _SAMPLES_PER_PAGE.get(config.package, 12.0) / shares
-        copied = 1.0 if settings.persistent_workers else 1 - math.exp(-touches)
+        copied = _READ_PAGES if settings.persistent_workers else 1 - math.exp(-touches)
 
     pixels = max(width * height for width, height in facts.image_sizes)
     cached = sum(
         part.get('max_cached_images', _DEFAULT_CACHE.get(type_name(part), 0))
         for _, part in walk(node)
     )
-    at_work = batch + pixels * (_SCRATCH_BYTES_PER_PIXEL + 3 * cached)
+    # Behind a slower GPU the queues are full, so not every worker is building a batch.
+    at_work = batch / 2 + pixels * (_SCRATCH_BYTES_PER_PIXEL + 3 * cached)
+    if any('Mosaic' in type_name(part) for _, part in walk(node)):
+        at_work += _MOSAIC_SCRATCH_SAMPLES * sample_bytes
     process_mib = _SPAWNED_WORKER_MIB if spawned else _FORKED_WORKER_MIB
     return _Loader(
         dataset=dataset / MIB,
