@@ -44,13 +44,15 @@ def unmodelled_features(config: LoadedConfig) -> list[str]:
     """Settings that change real memory in ways that the trace does not follow."""
     tree = config.tree
     wrapper = type_name(tree.get('model_wrapper_cfg'))
+    hooks = [type_name(hook) for hook in tree.get('custom_hooks') or ()]
     found = {
         'torch.compile': tree.get('compile'),
         f'the {type_name(tree.get("strategy"))} strategy': tree.get('strategy'),
         wrapper: 'Sharded' in wrapper,
+        'the branches that RFSearchHook adds': 'RFSearchHook' in hooks,
     }
     return [
-        f'The estimate is for eager DDP training and does not model {feature}.'
+        f'The estimate does not model {feature}, which changes the memory needed.'
         for feature, used in found.items()
         if used
     ]

@@ -28,10 +28,23 @@ def softmax(kernel: Any, logits: Tensor, dim: int, half_to_float: bool) -> Tenso
     return _keep_for_backward(output, logits) if _is_before(1, 11) else output
 
 
+class _ReluKeepingInput(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, activation: Tensor) -> Tensor:
+        ctx.kept = [activation.detach()]  # not saved: newer models overwrite it afterwards
+        return activation.clamp(min=0)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        passed = torch.empty_like(gradient)
+        ctx.kept.clear()
+        return passed
+
+
 def _relu(func: Any, activation: Tensor, **options: Any) -> Tensor:
     """Before torch 1.10 an out-of-place ReLU kept its input, not its output."""
     if activation.is_meta and _is_before(1, 10) and not options.get('inplace'):
-        return torch.threshold(activation, 0, 0)
+        return _ReluKeepingInput.apply(activation)
     return func(activation, **options)
 
 

@@ -9,7 +9,7 @@ from torch import nn
 
 from mmfit.tree import Tree, walk
 
-_SCORE_KEYS = ('score_thr', 'object_mask_thr')
+_SCORE_KEYS = ('score_thr', 'filter_thr', 'object_mask_thr')
 
 
 def crowd(model: nn.Module) -> None:
