@@ -61,7 +61,7 @@ class ConfigText:
         elif self.suffix in ('.yaml', '.yml', '.json'):
             # JSON may be indented with tabs, which YAML forbids.
             text = self.text.replace('\t', ' ') if self.suffix == '.json' else self.text
-            found = batch_sizes.in_yaml(text, self.name)
+            found = batch_sizes.in_yaml(text.replace('\xa0', ' '), self.name)
         else:
             found = batch_sizes.in_lines(self.text)
         return list({setting.path: setting for setting in found}.values())

@@ -98,5 +98,6 @@ def _logged_card(scan: Scan, machine: Machine) -> Card | None:
         card = None
     # One name can cover cards of two sizes, or a slice of one. The error gives the true size.
     if stated and (card is None or not 0.98 * card.memory_mib <= stated <= 1.15 * card.memory_mib):
-        return Card(machine.card_name or format_mib(stated), stated, card and card.capability)
+        capability = card.capability if card else None
+        return Card(machine.card_name or format_mib(stated), stated, capability)
     return card

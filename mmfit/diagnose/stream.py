@@ -114,6 +114,8 @@ def _plain(block: bytes) -> bytes:
         block = block.replace(b'\r\r\n', b'\n')
     if b'\r' in block:
         block = block.replace(b'\r\n', b'\n').replace(b'\r', b'\n')
+    if b'\xa0' in block:  # text copied from a web page has no-break spaces
+        block = block.replace('\xa0'.encode(), b' ')
     if b'\x1b' in block:
         block = _without_escapes(block)
     return block[3:] if block.startswith(codecs.BOM_UTF8) else block

@@ -47,6 +47,7 @@ def test_the_forgotten_batch_is_lowered_and_no_other_byte_changes(encoding, newl
         ('a.json', '{\n\t"train": {"batchSize": 4},\n\t"aux": [{"batchSize": @}]\n}'),
         ('a.yml', 'SOLVER:\n  IMS_PER_BATCH: 4\nUNSUP:\n  IMS_PER_BATCH: &big @\n'),
         ('a.yml', 'batch_size: {train: 4, val: "@"}\nmodel: !python/name:os.system\n'),
+        ('a.yml', 'a: {batch_size: 4}\nb:\n  batch_size:\xa0@\n'),
         ('a.py', 'raise SystemExit\nbs = 4\nunlabeled = dict(name="图", batch_size=@)\n'),
         ('a.py', 'cfg.train.batch_size = 4\ncfg["text"].batch_size = @\n'),
         ('a.toml', '[images]\nbatch_size = 4\n[regions]\nbatch-size = @ # big\n'),

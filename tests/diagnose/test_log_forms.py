@@ -46,6 +46,7 @@ FORMS = {
     'crlf': LOG.replace('\n', '\r\n').encode(),
     'crlf twice': LOG.replace('\n', '\r\r\n').encode(),
     'indentation lost': re.sub('(?m)^ +', '', LOG).encode(),
+    'no-break spaces': LOG.replace(' ', '\xa0').encode(),
     'bom': LOG.encode('utf-8-sig'),
     'powershell': LOG.replace('\n', '\r\n').encode('utf-16'),
     'utf-16 with no mark': LOG.encode('utf-16-be'),
