@@ -22,7 +22,8 @@ def cudnn_workspace(call: Convolution, capability: tuple[int, int]) -> int:
     """Bytes for the algorithm that cuDNN most likely picks."""
     if call.groups > 1 and call.weight[1] == 1:  # depthwise: torch has its own kernels
         return 0
-    if _suits_winograd(call):
+    prefers_tf32 = call.direction == 'forward' and capability >= (8, 0)
+    if _suits_winograd(call) and not prefers_tf32:
         # F(4x4, 3x3) turns each filter, and each 4x4 patch of input and output, into 6x6 values.
         patches = call.output[0] * math.prod(-(-side // 4) for side in call.output[2:])
         channels = call.weight[:2]

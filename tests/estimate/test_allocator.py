@@ -73,6 +73,8 @@ def test_winograd_holds_six_by_six_tiles_of_input_output_and_filter():
     call = Convolution('data', (2, 512, 64, 64), (2, 256, 64, 64), (256, 512, 3, 3), 1, 1, 1, 4, 0)
     tiles = 2 * 16 * 16
     assert cudnn_workspace(call, (7, 0)) == 36 * 4 * (tiles * (512 + 256) + 512 * 256)
+    copies = 4 * (2 * 64 * 64 * (512 + 256) + 512 * 256 * 9)
+    assert cudnn_workspace(call._replace(direction='forward'), (8, 6)) == copies
     assert cudnn_workspace(call._replace(dilation=2), (7, 0)) == 0
 
 
