@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import contextmanager
 from typing import Any, Callable, Iterator, TypeVar
 
+import torch
 import torch.distributed as dist
 
 T = TypeVar('T')
@@ -54,6 +55,13 @@ def _keep(*_: Any, **__: Any) -> _Finished:
     return _Finished()
 
 
+def _all_reduce(tensor: Any, op: Any = None, group: Any = None, *_: Any, **__: Any) -> _Finished:
+    """mmdet 2 and mmseg 0 check a sum against the world size in every step."""
+    if (op is None or op == dist.ReduceOp.SUM) and tensor.dtype != torch.bool:
+        tensor.data.mul_(dist.get_world_size(group))
+    return _Finished()
+
+
 def _all_gather(tensor_list: Any, tensor: Any, *_: Any, **__: Any) -> _Finished:
     for output in tensor_list:
         output.detach().copy_(tensor.detach())
@@ -70,7 +78,7 @@ def _all_gather_object(object_list: list[Any], obj: Any, *_: Any, **__: Any) -> 
 
 
 _LOCAL: dict[str, Callable[..., Any]] = {
-    'all_reduce': _keep,
+    'all_reduce': _all_reduce,
     'reduce': _keep,
     'broadcast': _keep,
     'broadcast_object_list': _keep,

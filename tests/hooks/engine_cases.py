@@ -460,7 +460,9 @@ def case_two_ranks_measure_against_the_tighter_and_outlive_a_fault():
 def reduced_batch_norm(self, x):
     """Talks to the other ranks in the middle of a step, as SyncBN does on a GPU."""
     if self.training:
-        torch.distributed.all_reduce(torch.ones(1))
+        count = torch.ones(1)
+        torch.distributed.all_reduce(count)
+        assert count == 2
     return torch.nn.modules.batchnorm._BatchNorm.forward(self, x)
 
 

@@ -20,13 +20,14 @@ from hook_cases import (
     assert_identical,
     assert_in,
     main,
+    on_two_ranks,
     raises,
     weights,
 )
 
 from mmfit.errors import MMFitError
 from mmfit.estimator import Estimator
-from mmfit.job import Target
+from mmfit.job import Target, Workload
 
 ROOT = Path(__file__).resolve().parents[2]
 LEGACY = find_spec('mmcv.runner') is not None
@@ -181,6 +182,15 @@ def case_the_measuring_tool_prints_both_figures():
     assert report['train']['measured_mib'] == 450
     assert report['train']['estimated_mib'] > 0 and report['val']['estimated_mib'] > 0
     assert_in('450 MiB', tool['table'](report))
+
+
+def case_one_of_two_ranks_measures_a_detector_alone():
+    """mmdet 2 sums the number of its losses over the ranks, and checks the sum."""
+    config = WORKERS.load(write_config('mmdet'))
+    compare = runpy.run_path(str(ROOT / 'tools' / 'measure.py'))['compare']
+    with ScriptedGpu(free=5000).installed():
+        report, _ = on_two_ranks(lambda rank: rank or compare(config, Workload(), WORKERS))
+    assert_in("'measured_mib': 450", report)
 
 
 if LEGACY:
