@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Iterable, Mapping, Sequence
 
 from mmfit.arguments import make_fit_options, make_target, make_workload
+from mmfit.config.header import with_recorded_workload
 from mmfit.config.origin import adopt_with_origin
 from mmfit.errors import MMFitError
 
 if TYPE_CHECKING:
-    from mmfit.job import LoadedConfig, Target
+    from mmfit.job import LoadedConfig, Target, Workload
     from mmfit.results import Estimate, FitResult
     from mmfit.stacks import Workers
 
@@ -42,7 +43,8 @@ def estimate(
     target = make_target(gpu, memory, gpus, torch, host_memory)
     workload = make_workload(image_size, objects, imports)
     with _workers(python) as workers:
-        return Estimator(workers, target, workload).estimate(_load(workers, config, cfg_options))
+        loaded = _load(workers, config, cfg_options)
+        return Estimator(workers, target, _workload_of(loaded, workload)).estimate(loaded)
 
 
 def fit(
@@ -81,9 +83,10 @@ def fit(
     workload = make_workload(image_size, objects, imports)
     options = make_fit_options(batch, base_batch, with_levers, without_levers, keep_recipe, hook)
     with _workers(python) as workers:
+        loaded = _load(workers, config, cfg_options)
         return fit_config(
-            _load(workers, config, cfg_options),
-            Estimator(workers, target, workload),
+            loaded,
+            Estimator(workers, target, _workload_of(loaded, workload)),
             options,
             output=None if output is None else Path(output),
             force=force,
@@ -98,6 +101,11 @@ def with_card(target: Target) -> Target:
             'Pass --gpu NAME (see `mmfit gpus`) or --memory SIZE.',
         )
     return target
+
+
+def _workload_of(config: LoadedConfig, given: Workload) -> Workload:
+    # A Config object has no path, but knows the file that it was read from.
+    return with_recorded_workload(given, next(iter(config.files), None))
 
 
 def _workers(python: str | None) -> Workers:

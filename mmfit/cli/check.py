@@ -19,8 +19,8 @@ from mmfit.memory.cards import local_card
 from mmfit.report import SCHEMA
 from mmfit.report.document import estimate_document
 from mmfit.results import Estimate
+from mmfit.worker.config_text import SUFFIXES
 
-_SUFFIXES = ('.py', '.yaml', '.yml', '.json')
 _NOT_SEARCHED = ('data', 'work_dirs', 'node_modules', 'site-packages')
 
 
@@ -72,7 +72,7 @@ def _completed(
     target: Target, gpus: int | None, workload: Workload, path: Path | None
 ) -> tuple[Target, Workload]:
     """What the options say, then what the file's header says, then the local GPU."""
-    from mmfit.config.header import read_header
+    from mmfit.config.header import read_header, with_recorded_workload
 
     header = read_header(path) if path else None
     if header:
@@ -82,18 +82,13 @@ def _completed(
             torch=target.torch or header.target.torch,
             host_memory_mib=target.host_memory_mib or header.target.host_memory_mib,
         )
-        workload = Workload(
-            image_size=workload.image_size or header.workload.image_size,
-            objects=workload.objects or header.workload.objects,
-            imports=tuple(dict.fromkeys((*header.workload.imports, *workload.imports))),
-        )
     card = target.card or local_card()
     if card is None:
         raise MMFitError(
             'No card was named, the file has no mmfit header, and this machine shows no GPU.',
             'Pass --gpu NAME or --memory SIZE.',
         )
-    return replace(target, card=card), workload
+    return replace(target, card=card), with_recorded_workload(workload, path)
 
 
 def _fitted_under(folder: str) -> Iterator[str]:
@@ -106,7 +101,7 @@ def _fitted_under(folder: str) -> Iterator[str]:
         for name in sorted(files):
             path = Path(parent, name)
             try:
-                if path.suffix in _SUFFIXES and read_header(path):
+                if path.suffix in SUFFIXES and read_header(path):
                     yield str(path)
             except MMFitError:  # a damaged header gets its own line in the report
                 yield str(path)

@@ -32,6 +32,7 @@ def estimate(config: str, html: str | None, force: bool, as_json: bool, **given:
 
     Needs no GPU, dataset or weights. A Python config is code, and is executed.
     """
+    from mmfit.config.header import with_recorded_workload
     from mmfit.estimator import Estimator
 
     target = make_target(*(given[name] for name in options.TARGET))
@@ -39,6 +40,7 @@ def estimate(config: str, html: str | None, force: bool, as_json: bool, **given:
     page = None if html is None else page_path(html, force)
     with working(given['python']) as (workers, progress):
         loaded = workers.load(config, given['cfg_options'])
+        workload = with_recorded_workload(workload, loaded.path)
         estimator = Estimator(workers, target, workload, progress)
         result = replace(estimator.estimate(loaded), config=config)
         following = _next_command(config, result)

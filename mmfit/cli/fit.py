@@ -46,6 +46,7 @@ def fit(config: str, html: str | None, force: bool, as_json: bool, **given: Any)
 
     CONFIG itself is never changed. Exits 1 when nothing fits.
     """
+    from mmfit.config.header import with_recorded_workload
     from mmfit.estimator import Estimator
     from mmfit.fitting import fit_config
 
@@ -56,6 +57,7 @@ def fit(config: str, html: str | None, force: bool, as_json: bool, **given: Any)
     page = None if html is None else page_path(html, force)
     with working(given['python']) as (workers, progress):
         loaded = workers.load(config, given['cfg_options'])
+        workload = with_recorded_workload(workload, loaded.path)
         estimator = Estimator(workers, target, workload, progress)
         result = fit_config(
             loaded, estimator, levers, output=output, force=force, dry_run=given['dry_run']

@@ -99,6 +99,18 @@ def read_header(path: Path | str) -> Header | None:
         ) from error
 
 
+def with_recorded_workload(workload: Workload, path: Path | None) -> Workload:
+    """`workload`, completed by what an earlier fit was told about this config's data."""
+    header = read_header(path) if path else None
+    if header is None:
+        return workload
+    return Workload(
+        image_size=workload.image_size or header.workload.image_size,
+        objects=workload.objects or header.workload.objects,
+        imports=tuple(dict.fromkeys((*header.workload.imports, *workload.imports))),
+    )
+
+
 def _stored_fields(path: Path, text: str) -> dict[str, Any]:
     if path.suffix == '.json':
         return dict(json.loads(text).get(JSON_KEY, {})) if f'"{JSON_KEY}"' in text else {}

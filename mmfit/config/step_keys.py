@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from mmfit.config.pipelines import CAP_HOOK
 from mmfit.job import LoadedConfig, Phase
 from mmfit.tree import Tree, type_name
@@ -19,6 +21,8 @@ _KEYS = {
     ('mmengine', 'train'): ('train_dataloader', 'optim_wrapper', 'custom_hooks'),
     ('mmengine', 'val'): ('val_dataloader',),
 }
+# These count wherever they are listed, but the trace looks for them in `custom_hooks`.
+_COSTLY_HOOKS = re.compile('EMA|Switch')
 _HOST_ONLY = frozenset({'num_workers', 'persistent_workers', 'prefetch_factor', 'pin_memory'})
 
 
@@ -27,6 +31,11 @@ def step_tree(config: LoadedConfig, phase: Phase) -> Tree:
     keys = (*_ALWAYS, *_KEYS[config.generation, phase])
     tree = {key: config.tree[key] for key in keys if key in config.tree}
     hooks = config.tree.get('custom_hooks') or ()
+    if phase == 'train' and config.generation == 'mmengine':
+        named = (config.tree.get('default_hooks') or {}).values()
+        costly = [hook for hook in named if _COSTLY_HOOKS.search(type_name(hook))]
+        if costly:
+            tree['custom_hooks'] = [*hooks, *costly]
     if phase == 'val' and config.generation == 'mmengine':
         tree['custom_hooks'] = [hook for hook in hooks if type_name(hook) == CAP_HOOK]
     loader = f'{phase}_dataloader'

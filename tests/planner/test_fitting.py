@@ -1,11 +1,17 @@
 """What `fit` writes, and what it leaves alone."""
 
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from small_configs import classifier, save
 
+import mmfit
 from mmfit import fitting
+from mmfit.cli.estimate import estimate as estimate_command
+from mmfit.cli.fit import fit as fit_command
+from mmfit.config.header import read_header
 from mmfit.destination import default_output, drafted, publish
 from mmfit.errors import MMFitError
 from mmfit.estimator import Estimator
@@ -161,3 +167,27 @@ def test_the_hook_joins_the_inherited_hooks_and_imports(fit, workers, tmp_path):
 def test_a_stock_config_gets_its_child_in_the_current_folder():
     assert default_output(Path('site/mmdet/.mim/configs/a.py')) == Path('a_fit.py')
     assert default_output(Path('mine/a.yaml')) == Path('mine/a_fit.yaml')
+
+
+def test_a_moving_average_counts_wherever_its_hook_is_listed(fit):
+    def ema_mib(**hooks):
+        tree = classifier(dict(type='ResNet', depth=18), 512, batch=2, **hooks)
+        return fit(tree).before.train.breakdown['ema']
+
+    hook = dict(type='EMAHook')
+    assert ema_mib(default_hooks=dict(ema=hook)) == ema_mib(custom_hooks=[hook]) > 40
+
+
+def test_a_fitted_config_keeps_its_workload(workers, original, monkeypatch):
+    monkeypatch.setattr('mmfit.stacks.Workers', lambda *_, **__: nullcontext(workers))
+    child = mmfit.fit(original, memory='24GiB', batch=32, image_size='3000x2000').output
+    run = CliRunner().invoke
+    assert '3000x2000' in ' '.join(mmfit.estimate(child).assumptions)
+    assert '3000x2000' in run(estimate_command, [str(child), '--json']).output
+    assert '3000x2000' not in ' '.join(mmfit.estimate(child, image_size='640x480').assumptions)
+
+    again = mmfit.fit(child, memory='24GiB', batch=16).output
+    assert read_header(again).workload.image_size == (3000, 2000)
+    again.unlink()
+    assert run(fit_command, [str(child), '--memory', '24GiB', '--batch', '16']).exit_code == 0
+    assert read_header(again).workload.image_size == (3000, 2000)
