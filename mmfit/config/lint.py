@@ -8,7 +8,7 @@ from mmfit.config import dialect_for
 from mmfit.config.chain import Link, read_chain, restates
 from mmfit.config.header import read_header
 from mmfit.job import LoadedConfig
-from mmfit.tree import Tree, lookup, walk
+from mmfit.tree import Tree, lookup, type_name, walk
 
 # A key of the other generation, and the one to use instead.
 _IGNORED_BY_MMENGINE = {
@@ -95,6 +95,13 @@ def _package_quirks(config: LoadedConfig) -> Iterator[str]:
         yield "mmseg ignores fp16 in training. Use optimizer_config.type='Fp16OptimizerHook'."
     if package != 'mmdet' and lookup(tree, 'auto_scale_lr', 'enable'):
         yield f'{package} 0.x ignores auto_scale_lr. Scale optimizer.lr yourself.'
+    hooks = [type_name(hook) for hook in tree.get('custom_hooks') or ()]
+    second = next((name for name in hooks if name.endswith('OptimizerHook')), '')
+    if second and tree.get('optimizer_config') is not None:
+        yield (
+            f'{second} in custom_hooks runs backward a second time, after optimizer_config. '
+            'Make it the type of optimizer_config instead.'
+        )
     batch = dialect_for(config).settings().train_batch
     shared = lookup(tree, 'data', 'samples_per_gpu', default=batch)
     if shared != batch:

@@ -75,7 +75,9 @@ def _search(config: LoadedConfig, gpus: int) -> Recipe:
         # A child that only copies its base's name says nothing new with it.
         copied = departure and any(_named(base, now.batch) == named for base in bases)
         if named and not copied and not _is_adapted_dump(link, bases, now):
-            return _recipe(now, named, f'the name {link.name}')
+            recipe = _recipe(now, named, f'the name {link.name}')
+            inherited_name = departure or _is_dump(link, bases)
+            return _perhaps_adapted(recipe, config, link, now, gpus) if inherited_name else recipe
         if departure:
             return _own(now, gpus, f'{link.name} sets its own {departure}')
         if _states_auto_scale(link, bases) and _auto_scale_gpus(config, now):
@@ -84,7 +86,25 @@ def _search(config: LoadedConfig, gpus: int) -> Recipe:
         recipe = _from_auto_scale(config, now)
     else:
         recipe = _from_schedule_name(chain, now) or _own(now, gpus, 'no file names another')
-    return replace(recipe, warnings=tuple(_doubts(config, chain, now, recipe)))
+    recipe = replace(recipe, warnings=tuple(_doubts(config, chain, now, recipe)))
+    files = [link for link in chain if link.path]
+    if len(files) == 1 and not files[0].stock and not recipe.warnings:
+        return _perhaps_adapted(recipe, config, files[0], now, gpus)
+    return recipe
+
+
+def _perhaps_adapted(
+    recipe: Recipe, config: LoadedConfig, link: Link, now: Written, gpus: int
+) -> Recipe:
+    """A copy keeps its original's name and auto_scale_lr, whatever was done to its lr."""
+    own = gpus * now.batch * now.accumulation
+    if own == recipe.total_batch or lookup(config.tree, 'auto_scale_lr', 'enable'):
+        return recipe
+    doubt = (
+        f'{link.name} may be a copy whose lr was already adapted. mmfit took its lr to be the one '
+        f'for a total batch of {recipe.total_batch}; if it is for {own}, pass --base-batch {own}.'
+    )
+    return replace(recipe, warnings=(doubt,))
 
 
 def _doubts(
@@ -132,8 +152,12 @@ def _own(now: Written, gpus: int, reason: str) -> Recipe:
 
 def _is_adapted_dump(link: Link, bases: Sequence[Link], now: Written) -> bool:
     """A work dir's copy of a run that was fitted, whose name still gives the original GPUs."""
-    dump = not link.stock and not bases and link.sets('work_dir')
-    return dump and (now.accumulation > 1 or bool(_FITTED_NAME.search(link.name)))
+    fitted = now.accumulation > 1 or bool(_FITTED_NAME.search(link.name))
+    return fitted and _is_dump(link, bases)
+
+
+def _is_dump(link: Link, bases: Sequence[Link]) -> bool:
+    return not link.stock and not bases and link.sets('work_dir')
 
 
 def _from_auto_scale(config: LoadedConfig, now: Written) -> Recipe:

@@ -30,6 +30,7 @@ train_cfg = dict(by_epoch=True, max_epochs=1)
         (mmcv1('mmseg', fp16=dict(loss_scale=512.0)), 'mmseg ignores fp16'),
         (mmcv1('mmcls', auto_scale_lr=dict(enable=True)), 'ignores auto_scale_lr'),
         (mmcv1(data=dict(imgs_per_gpu=4, samples_per_gpu=1)), 'data.imgs_per_gpu=4 does'),
+        (mmcv1(custom_hooks=[dict(type='GradientCumulativeOptimizerHook')]), 'a second time'),
     ],
 )
 def test_keys_that_the_framework_ignores(config, expected):

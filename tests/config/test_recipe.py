@@ -201,3 +201,20 @@ def test_the_dump_of_a_fitted_run_is_not_fitted_twice(workers, tmp_path, config,
     first, _ = fit(workers, original, 'net_8xb4_fit.py', 1, 4, accumulate=accumulate)
     dump = write(tmp_path / 'runs' / first.name, workers.load(first).tree)
     assert find_recipe(workers.load(dump), 1).total_batch == total
+
+
+@pytest.mark.parametrize(
+    'name, tree',
+    [
+        ('pasted.py', engine(**AUTO_SCALE).tree),
+        ('dump_4xb4.py', engine(work_dir='runs').tree),
+        ('cats_4xb4.py', dict(_base_='parts.py', optim_wrapper=dict(optimizer=dict(lr=0.001)))),
+    ],
+)
+def test_a_copy_whose_lr_may_be_adapted_already_comes_with_advice(workers, tmp_path, name, tree):
+    write(tmp_path / 'parts.py', engine().tree)
+    config = workers.load(write(tmp_path / name, tree))
+    recipe = find_recipe(config, 1)
+    assert recipe.total_batch == 16
+    assert '--base-batch 4' in recipe.warnings[0]
+    assert find_recipe(config, 4).warnings == find_recipe(config, 1, 4).warnings == ()
