@@ -65,6 +65,10 @@ class Dialect(ABC):
         """Why the loader cannot train on `size` samples per GPU, or '' when it can."""
         return '' if size >= 1 else 'a batch holds at least one sample'
 
+    def whole_batches(self) -> Edits:
+        """Drop an epoch's short last batch. Empty where the loader makes none."""
+        return ()
+
     def keeps_source_mix(self, size: int) -> bool:
         """Whether batches of `size` draw on each data source in the same proportion as now."""
         return True

@@ -65,6 +65,17 @@ class EngineDialect(Dialect):
             return f'the sampler would draw {shares} samples from its sources, dropping one'
         return super().batch_refusal(size)
 
+    def whole_batches(self) -> Edits:
+        sampler = type_name(self._get(_TRAIN, 'sampler'))
+        if 'Infinite' in sampler or 'MultiSource' in sampler:
+            return ()
+        batch_sampler = self._get(_TRAIN, 'batch_sampler')
+        if not batch_sampler:
+            return self._changed([Edit((_TRAIN, 'drop_last'), True)])
+        if 'drop_last' in batch_sampler or type_name(batch_sampler) == 'AspectRatioBatchSampler':
+            return self._changed([Edit((_TRAIN, 'batch_sampler', 'drop_last'), True)])
+        return ()
+
     def keeps_source_mix(self, size: int) -> bool:
         now = self._batch(_TRAIN)
         pairs = zip(self._samples_per_source(now), self._samples_per_source(size))

@@ -58,6 +58,13 @@ class Mmcv1Dialect(Dialect):
             edits.append(Edit(('data', 'samples_per_gpu'), size))
         return self._changed(edits)
 
+    def whole_batches(self) -> Edits:
+        # mmdet's samplers fill the last batch, and mmseg drops it unless told otherwise.
+        drops = self._loader_option('train', 'drop_last', default=self.config.package != 'mmcls')
+        if drops or self.config.package == 'mmdet':
+            return ()
+        return (Edit(('data', 'train_dataloader', 'drop_last'), True),)
+
     def accumulation(self, steps: int) -> Edits:
         if steps == self._get(*self._accumulation_path(), default=1):
             return ()

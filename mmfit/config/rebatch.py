@@ -55,8 +55,12 @@ def rebatch(
     accumulate: bool = True,
     scale_lr: bool = True,
     images: int | None = None,
+    needs_pairs: bool = False,
 ) -> Rebatch:
-    """The changes that train `recipe` on `gpus` GPUs at `batch` each. `images` is an epoch's."""
+    """The changes that train `recipe` on `gpus` GPUs at `batch` each.
+
+    `images` is an epoch's. `needs_pairs` says that the model crashes on a batch of one.
+    """
     dialect = dialect_for(config)
     before = dialect.settings()
     if batch != before.train_batch and dialect.batch_refusal(batch):
@@ -81,7 +85,11 @@ def rebatch(
         remixed = not dialect.keeps_source_mix(batch)
         if remixed:
             why += ' The data sources are mixed in another proportion.'
-        changes.append(Change('batch', dialect.batch(batch), why, changes_results=remixed))
+        whole = dialect.whole_batches() if needs_pairs else ()
+        if whole:
+            why += " An epoch's short last batch is dropped: one sample would crash BatchNorm."
+        edits = (*dialect.batch(batch), *whole)
+        changes.append(Change('batch', edits, why, changes_results=remixed))
     if steps != before.accumulation:
         why = _accumulation_reason(recipe, gpus, batch, steps, lr_factor)
         changes.append(Change('accumulate', dialect.accumulation(steps), why))

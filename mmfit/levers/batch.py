@@ -117,7 +117,10 @@ class Batches:
         if batch == 1 and self._facts.pooled_batch_norms:
             layer = self._facts.pooled_batch_norms[0]
             return f'the BatchNorm at {layer} follows global pooling and needs two samples'
-        return self._dialect.batch_refusal(batch)
+        refusal = self._dialect.batch_refusal(batch)
+        if not refusal and self._wishes.keep_recipe and not self._dialect.keeps_source_mix(batch):
+            return 'it mixes the data sources in another proportion, which --keep-recipe forbids'
+        return refusal
 
     def _rebatch(self, batch: int) -> Rebatch:
         if self._settled and batch == self.original:
@@ -132,5 +135,6 @@ class Batches:
                 accumulate=self._may_accumulate,
                 scale_lr='lr' not in self._wishes.forbidden,
                 images=self._situation.estimator.data(config, 'train').images,
+                needs_pairs=bool(self._facts.pooled_batch_norms),
             )
         return self._rebatched[batch]

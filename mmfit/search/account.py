@@ -13,6 +13,7 @@ from mmfit.search.bench import Bench
 from mmfit.search.plans import Plan
 
 _NOTICEABLE = 0.03  # a smaller change of training time is beyond what a trace can tell
+_CLEARLY_FASTER = 0.7
 
 
 def account(bench: Bench, plan: Plan) -> FitResult:
@@ -70,8 +71,11 @@ def _priced(bench: Bench, plan: Plan, after: Estimate, change: Change) -> Change
     costs = [change.cost]
     if change.lever == 'batch' and after.train.facts.live_batch_norms:
         costs.append(f'BatchNorm sees {plan.batch} samples per GPU')
-    if change.lever != 'assign-on-cpu':  # the trace times the GPU's work only
-        costs.append(_time_cost(_seconds(plan, after.train), _seconds(without, step)))
+    seconds = _seconds(plan, after.train), _seconds(without, step)
+    if change.lever == 'amp':
+        costs.append(_amp_time_cost(*seconds))
+    elif change.lever != 'assign-on-cpu':  # the trace times the GPU's work only
+        costs.append(_time_cost(*seconds))
     saves = step.required_mib - after.train.required_mib
     return replace(change, saves_mib=saves, cost='; '.join(filter(None, costs)))
 
@@ -88,6 +92,13 @@ def _time_cost(seconds: float, without: float) -> str:
         return 'about the same GPU time'
     percent = max(5, 5 * round(20 * abs(ratio - 1)))
     return f'about {percent}% {"more" if ratio > 1 else "less"} GPU time, by the traced work'
+
+
+def _amp_time_cost(seconds: float, without: float) -> str:
+    """No figure: the trace is timed at the card's peak fp16 rate, which real kernels miss."""
+    if not without:
+        return ''
+    return 'probably faster' if seconds < _CLEARLY_FASTER * without else 'little change in speed'
 
 
 def _forced_warnings(

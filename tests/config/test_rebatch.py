@@ -301,3 +301,25 @@ def test_what_cannot_be_kept_is_said():
     custom = mmcv1(optimizer_config=dict(type='SharpnessHook'))
     assert 'SharpnessHook' in warnings_of(custom)
     assert halved(custom)['optimizer']['lr'] == 0.01
+
+
+@pytest.mark.parametrize(
+    'config, key',
+    [
+        (engine(), 'train_dataloader.drop_last'),
+        (engine(dict(drop_last=True)), None),
+        (engine(dict(sampler=dict(type='InfiniteSampler'))), None),
+        (
+            engine(dict(batch_sampler=dict(type='AspectRatioBatchSampler'))),
+            'train_dataloader.batch_sampler.drop_last',
+        ),
+        (mmcv1('mmcls'), 'data.train_dataloader.drop_last'),
+        (mmcv1('mmseg'), None),
+        (mmcv1('mmdet'), None),
+    ],
+)
+def test_a_model_that_needs_pairs_is_never_left_a_last_batch_of_one(config, key):
+    def keys(**options):
+        return set(rebatch(config, recipe_for(config, 1), 1, 2, **options).changes[0].keys)
+
+    assert keys(needs_pairs=True) - keys() == ({key} if key else set())

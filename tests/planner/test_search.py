@@ -90,6 +90,7 @@ def test_each_lever_is_priced_against_the_plan_without_it():
         'amp': 16000 * 0.4 - 3840,
         'checkpoint': 16000 * 0.6 - 3840,
     }
+    assert result.changes[0].cost == 'probably faster'
     assert '20% more' in result.changes[1].cost
     assert 'BatchNorm keeps its batch of 16' in why_not(result, 'batch')
 
@@ -166,7 +167,9 @@ def test_ddp_never_gets_checkpointing_together_with_find_unused_parameters():
 
 def test_batch_norm_after_pooling_keeps_two_samples():
     estimator = Arithmetic(1800, facts=POOLED_NORM)
-    assert batch(fit(job(), estimator, keep_recipe=True)) == 2
+    result = fit(job(), estimator, keep_recipe=True)
+    assert batch(result) == 2
+    assert result.fitted.tree['train_dataloader']['drop_last']
     with pytest.raises(MMFitError, match='head.pool.bn follows global pooling'):
         fit(job(), estimator, batch=1)
 
@@ -248,3 +251,12 @@ def test_contradictions_are_refused_before_any_trace(options):
     with pytest.raises(MMFitError, match='Drop one'):
         fit(job(), estimator, **options)
     assert not estimator.traced
+
+
+def test_keep_recipe_forbids_a_batch_that_remixes_the_data_sources():
+    config = job(batch=10)
+    sampler = dict(type='MultiSourceSampler', batch_size=10, source_ratio=[1, 4])
+    config.tree['train_dataloader']['sampler'] = sampler
+    assert fit(config, Arithmetic(2000)).changes[0].changes_results
+    kept = fit(config, Arithmetic(2000), keep_recipe=True)
+    assert (kept.fits, batch(kept)) == (False, 5)
