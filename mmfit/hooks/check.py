@@ -68,17 +68,15 @@ class _Examination:
             return verdict
         short = next((phase for phase, found in trial.items() if found.out_of_memory), None)
         verdict = replace(verdict, misfit=f'mmfit: this run does not fit: {"; ".join(reasons)}.')
-        if estimate is None or self._options.on_misfit == 'warn' or not verdict.card_mib:
-            return replace(verdict, remedy=self._by_hand(verdict, short))
-        if not_live is not None:
+        plans = estimate is not None and self._options.on_misfit != 'warn' and verdict.card_mib
+        if plans and not_live is not None:
             result = self._fit_live(verdict, short, not_live)
             if result is not None:
                 return self._with_plan(verdict, result)
         doubt = self._doubt(estimate, trial)
-        if doubt:
-            return replace(
-                verdict, doubtful=True, remedy=f'{doubt} {self._by_hand(verdict, short)}'
-            )
+        if doubt or not plans:
+            remedy = f'{doubt} {self._by_hand(verdict, short)}'.lstrip()
+            return replace(verdict, doubtful=bool(doubt), remedy=remedy)
         options = FitOptions(forbidden=self._options.forbidden)
         result = self._fit(self._config, verdict, short, options)
         if result is None:
@@ -149,9 +147,9 @@ class _Examination:
             reasons.append(f'it needs {need} of host RAM, and the limit is {room}')
         return reasons
 
-    def _doubt(self, estimate: Estimate, trial: dict[Phase, Measurement]) -> str:
+    def _doubt(self, estimate: Estimate | None, trial: dict[Phase, Measurement]) -> str:
         """Why a shortage of GPU memory is too uncertain to stop the run for, or ''."""
-        if 'host' in estimate.overflows:
+        if estimate and 'host' in estimate.overflows:
             return ''
         if unmodelled_features(self._config):
             return 'Training goes on, since it uses features that the check does not follow.'

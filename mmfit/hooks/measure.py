@@ -78,7 +78,9 @@ def _as_if_trained(model: Any) -> None:
     crowd(model)
     for module in model.modules():
         for _, node in walk(getattr(module, 'test_cfg', None)):
-            if node.get('score_thr'):
+            # SOLO, known by its `filter_thr`, makes a mask for every score that passes, and only
+            # then caps their number. No card would hold one for each cell and class.
+            if node.get('score_thr') and 'filter_thr' not in node:
                 node['score_thr'] = 0.0
 
 

@@ -341,6 +341,19 @@ def case_without_a_worker_it_still_measures_and_watches():
     assert_identical(weights(runner.model), plain_weights('epochs'))
 
 
+def case_without_a_worker_a_compiled_models_misfit_only_warns():
+    missing = mock.Mock(side_effect=NoWorkerError('No Python can trace.', 'Run: mmfit setup'))
+    no_worker = mock.patch.multiple(WORKERS, load=missing, for_config=missing)
+    gpu = ScriptedGpu(free=5000, val=5000)
+    with no_worker, gpu.installed(), mock.patch.object(Runner, '_maybe_compile'):
+        path = write_config('iterations', extra='compile = True', on_misfit='raise')
+        runner = build(path)
+        with raises(RuntimeError, 'CUDA out of memory'):
+            runner.train()
+    assert_in('features that the check does not follow', runner.log)
+    assert runner.iter == 4
+
+
 def case_a_fault_inside_mmfit_never_ends_the_run():
     bug = mock.Mock(side_effect=KeyError('a bug'))
     in_watcher = mock.patch('mmfit.hooks.watcher.Watcher._follow_floor', bug)
