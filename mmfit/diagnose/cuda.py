@@ -93,9 +93,9 @@ def read_figures(sign: Sign) -> Figures | None:
 
 def find_stage(sign: Sign) -> tuple[str, str]:
     """'train', 'val' or 'startup', and the line that shows it ('' where none does)."""
-    if 'in validation' in sign.line:
+    if 'in validation' in sign.line or 'mmfit: validation' in sign.line:
         return 'val', ''
-    if sign.kind == 'recovered':
+    if sign.kind == 'recovered' or 'mmfit: training' in sign.line:
         return 'train', ''
     lines = decode(sign.before).splitlines()
     progress = max(

@@ -18,6 +18,7 @@ _WORDS = (
     b'out of mem', b'outofmem', b'out_of_mem', b'out-of-mem', b' oom', b'kill', b'allocat',
     b'_alloc', b'bus error', b'sigbus', b'</torch_', b'no space', b'memoryerror', b'memory limit',
     b'memlimit', b'cudnn algorithm', b'exit', b'cancelled at', b'traceback (', b'available ram',
+    b' ran out of ',
 )  # fmt: skip
 
 # The first kind that matches names the line.
@@ -36,12 +37,14 @@ _PATTERNS = {
         r'unable to find a valid cuDNN algorithm',
         r'(?<!except )torch\.(cuda\.)?OutOfMemoryError',
         r'Allocation on device \d+ would exceed',
+        r'mmfit: \w+ ran out of GPU memory',
     ),
     'shm': (
         r'bus error encountered in worker',
         r'killed by signal: bus error',
         r'unable to (write to|resize|allocate shared memory).{0,20}</torch_',
         r'/dev/shm.*no space left|no space left.*/dev/shm',
+        r'mmfit: \w+ ran out of shared memory',
     ),
     'host': (
         r'oom[-_]kill( event|er|:)',
@@ -57,6 +60,7 @@ _PATTERNS = {
         r'\(-4:Insufficient memory\)',
         r'crashed after using all available RAM',
         r'notebook tried to allocate more memory',
+        r'mmfit: \w+ ran out of host memory',
     ),
     'stopped': (r'(?-i:CANCELLED AT)',),
     'killed': (

@@ -148,18 +148,23 @@ class Guard:
         self, error: BaseException, locate: Callable[[BaseException], tuple[Phase, Any]]
     ) -> None:
         phase, batch = locate(error)
-        on_gpu = exhausted(error) == 'gpu'
-        limit = self._options.host_memory_mib or host.cgroup_limit()
-        command = self._command(phase) if on_gpu else self.verdict.host_command(limit)
+        kind = exhausted(error)
         lines = [
-            f'mmfit: {PHASE_NAMES[phase]} ran out of {"GPU" if on_gpu else "host"} memory'
+            f'mmfit: {PHASE_NAMES[phase]} ran out of {"GPU" if kind == "gpu" else kind} memory'
             f'{self._where}, after {self._iterations} training iterations.',
             *attempt(self._log, 'describe the batch', lambda: describe_batch(batch), []),
+            self._remedy(kind, phase),
         ]
-        report = self._watch(Watcher.report, False)
-        leak = report and report.findings.get('leak' if on_gpu else 'host-leak')
-        lines.append(leak or f'To write a config that fits: {command}')
         self._log.error('\n  '.join(lines))  # other ranks' loggers pass only errors
+
+    def _remedy(self, kind: str | None, phase: Phase) -> str:
+        if kind == 'shared':
+            return 'Enlarge /dev/shm (`docker run --shm-size=8g`), or use fewer loader workers.'
+        report = self._watch(Watcher.report, False)
+        leak = report and report.findings.get('leak' if kind == 'gpu' else 'host-leak')
+        limit = self._options.host_memory_mib or host.cgroup_limit()
+        command = self._command(phase) if kind == 'gpu' else self.verdict.host_command(limit)
+        return leak or f'To write a config that fits: {command}'
 
     def _sum_up(self) -> None:
         for phase in ('train', 'val'):

@@ -6,22 +6,23 @@ import re
 from collections import Counter
 from typing import Any, Iterator, Mapping, Sequence
 
-_HOST = re.compile(
-    r'DefaultCPUAllocator|DataLoader worker .* (killed by signal: (Killed|Bus error))|bad_alloc'
-)
-_GPU = re.compile(r'out of memory|CU(BLAS|DNN|SOLVER)_STATUS_ALLOC_FAILED', re.IGNORECASE)
+_SIGNS = {
+    'shared': r'DataLoader worker .* killed by signal: Bus error',
+    'host': r'DefaultCPUAllocator|DataLoader worker .* killed by signal: Killed|bad_alloc',
+    'gpu': r'out of memory|CU(BLAS|DNN|SOLVER)_STATUS_ALLOC_FAILED|find a valid cuDNN algorithm',
+}
 _MOST_LISTED = 16
 
 
 def exhausted(error: BaseException) -> str | None:
-    """Which memory ran out, 'gpu' or 'host', or None for any other error."""
+    """Which memory ran out, 'gpu', 'host' or 'shared', or None for any other error."""
     if isinstance(error, MemoryError):
         return 'host'
     if not isinstance(error, RuntimeError):
         return None
-    if _HOST.search(str(error)):
-        return 'host'
-    return 'gpu' if _GPU.search(str(error)) else None
+    # A loader says that a worker "exited unexpectedly", and keeps the signal in the cause.
+    text = f'{error}\n{error.__cause__}'
+    return next((kind for kind, sign in _SIGNS.items() if re.search(sign, text, re.I)), None)
 
 
 def describe_batch(batch: Any) -> list[str]:

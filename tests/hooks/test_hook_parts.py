@@ -1,15 +1,22 @@
 """Arguments, stored plans, cgroups and commands."""
 
+import logging
 import pickle
 import shlex
 from pathlib import Path
 
 import pytest
+from torch import nn
 
+from mmfit.diagnose.causes import name_cause
+from mmfit.diagnose.scan import Scan
 from mmfit.errors import MMFitError
 from mmfit.hooks import MMFitHook
+from mmfit.hooks.guard import Guard
 from mmfit.hooks.host import cgroup_limit
+from mmfit.hooks.measure import _as_if_trained
 from mmfit.hooks.oom import exhausted
+from mmfit.hooks.options import HookOptions
 from mmfit.hooks.plans import Plan
 from mmfit.hooks.run import Room, tightest
 from mmfit.hooks.verdict import Verdict
@@ -17,6 +24,12 @@ from mmfit.job import Card
 from mmfit.tree import apply_edits
 
 GIB = 2**30
+
+
+def worker_death(signal):
+    error = RuntimeError('DataLoader worker (pid(s) 7) exited unexpectedly')
+    error.__cause__ = RuntimeError(f'DataLoader worker (pid 7) is killed by signal: {signal}.')
+    return error
 
 
 @pytest.mark.parametrize(
@@ -136,6 +149,9 @@ def test_the_command_asks_for_less_where_the_estimate_was_too_low(short, require
         (RuntimeError('CUDA out of memory. Tried to allocate 2.00 GiB'), 'gpu'),
         (RuntimeError('CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling cublasCreate'), 'gpu'),
         (RuntimeError('DataLoader worker (pid 7) is killed by signal: Killed.'), 'host'),
+        (RuntimeError('Unable to find a valid cuDNN algorithm to run convolution'), 'gpu'),
+        (worker_death('Killed'), 'host'),
+        (worker_death('Bus error'), 'shared'),
         (MemoryError(), 'host'),
         (RuntimeError('DataLoader worker (pid 7) is killed by signal: Segmentation fault.'), None),
         (ValueError('out of memory'), None),
@@ -143,3 +159,31 @@ def test_the_command_asks_for_less_where_the_estimate_was_too_low(short, require
 )
 def test_which_memory_ran_out(error, expected):
     assert exhausted(error) == expected
+
+
+@pytest.mark.parametrize(
+    ('error', 'phase', 'remedy', 'cause'),
+    [
+        (RuntimeError('CUDA out of memory.'), 'train', 'mmfit fit', 'cuda-train'),
+        (RuntimeError('CUDA out of memory.'), 'val', 'mmfit fit', 'cuda-val'),
+        (worker_death('Killed'), 'train', '--host-memory', 'host-memory'),
+        (worker_death('Bus error'), 'train', '/dev/shm', 'shared-memory'),
+    ],
+)
+def test_the_report_of_an_error_is_enough_for_diagnose(error, phase, remedy, cause, caplog):
+    def fail():
+        raise error
+
+    guard = Guard(HookOptions(), nn.Linear(1, 1), logging.getLogger(__name__))
+    with pytest.raises(RuntimeError):
+        guard.reporting(fail, lambda _: (phase, None))()
+    assert remedy in caplog.text
+    assert name_cause(Scan([caplog.text.encode()]), None).cause == cause
+
+
+def test_a_trial_keeps_the_threshold_that_alone_bounds_solos_masks():
+    boxes, solo = nn.Module(), nn.Module()
+    boxes.test_cfg = {'rcnn': {'score_thr': 0.05}}
+    solo.test_cfg = {'nms_pre': 500, 'score_thr': 0.1, 'filter_thr': 0.05}
+    _as_if_trained(nn.ModuleList([boxes, solo]))
+    assert (boxes.test_cfg['rcnn']['score_thr'], solo.test_cfg['score_thr']) == (0, 0.1)
