@@ -66,11 +66,12 @@ class Watcher:
         _, peak = self._memory.read()
         # A counter that did not move says only that this step stayed below it.
         exact = peak != self._peak_before and phase not in self._unsteady
-        self._unsteady.discard(phase)
         known = self._peaks.get(phase)
         if known is None or (exact, peak) > (known.exact, known.mib):
             self._peaks[phase] = Peak(peak, exact)
         if phase == 'train':
+            # Validation images differ in shape, so the whole first validation is unsteady.
+            self._unsteady -= self._peaks.keys()
             self._iteration += 1
             self._follow_floor()
             if exact:

@@ -137,3 +137,16 @@ def test_the_spike_of_cudnn_benchmark_is_left_out():
     counter.step(watcher, 1000, 4000)
     report = watcher.report(False)
     assert (report.peaks, report.findings) == ({'train': Peak(5000)}, {})
+
+
+def test_cudnn_benchmark_spikes_on_each_new_shape_of_the_first_validation():
+    counter = Counter(capacity=16_000)
+    watcher = Watcher(counter, '', str, skip_first=True)
+    for taken_by_each_image in ([9000, 14_500], [500, 700]):
+        counter.step(watcher, 1000, 4000)
+        counter.peak = counter.now
+        for taken in taken_by_each_image:
+            counter.step(watcher, 1000, taken, 'val')
+        counter.peak = counter.now
+        report = watcher.report(False)
+    assert (report.peaks['val'], report.findings) == (Peak(1700), {})
