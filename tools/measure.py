@@ -24,7 +24,7 @@ from mmfit.config import dialect_for
 from mmfit.config.native import to_native
 from mmfit.errors import MMFitError
 from mmfit.estimator import Estimator
-from mmfit.job import LoadedConfig, Target, Workload
+from mmfit.job import LoadedConfig, Workload
 from mmfit.stacks import Workers
 from mmfit.tree import lookup, type_name
 
@@ -55,16 +55,14 @@ def compare(config: LoadedConfig, workload: Workload, workers: Workers) -> dict[
     _import_model_code(config, workload)
     from mmfit.hooks import device
     from mmfit.hooks.measure import measure_config
+    from mmfit.hooks.run import Room
 
     cfg = to_native(config.tree, config.generation)
     model = _build_model(cfg, config).to('cuda' if torch.cuda.is_available() else 'cpu')
     memory = device.memory_of(model)
     if memory is None:
         raise MMFitError('torch sees no GPU here.', 'Run this on the machine that you train on.')
-    major, minor = map(int, torch.__version__.split('.')[:2])
-    estimate = Estimator(workers, Target(memory.card(), 1, (major, minor)), workload).estimate(
-        config
-    )
+    estimate = Estimator(workers, Room(memory.card()).target(gpus=1), workload).estimate(config)
 
     torch.backends.cudnn.benchmark = dialect_for(config).settings().cudnn_benchmark
     averages = [copy.deepcopy(model.state_dict()) for _ in _ema_hooks(config)]

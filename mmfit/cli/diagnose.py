@@ -20,8 +20,7 @@ from mmfit.report.text import printable
 @click.command()
 @click.argument('file')
 @options.target_options
-@click.option('--image-size', metavar='WxH', help='The largest image file on disk.')
-@click.option('--objects', type=int, metavar='N', help='The most objects in one image.')
+@options.data_options
 @click.option(
     '--import',
     'imports',
@@ -101,7 +100,8 @@ def _print(diagnosis: Diagnosis) -> None:
     if diagnosis.card:
         count = f'{diagnosis.gpus} x ' if diagnosis.gpus else ''
         torch = f', torch {diagnosis.torch}' if diagnosis.torch else ''
-        say(f'\nIt ran on {count}{diagnosis.card}{torch}.')
+        unnamed = not count and diagnosis.card.endswith('iB')  # only the error gave its size
+        say(f'\nIt ran on {count}{"a card of " * unnamed}{diagnosis.card}{torch}.')
     if diagnosis.memory:
         table = Table('Allocated MiB', box=None, pad_edge=False)
         table.add_column('Logged', justify='right')

@@ -32,6 +32,11 @@ target_options = _together(
     click.option('--host-memory', metavar='SIZE', help='The RAM that the job may use.'),
 )
 
+data_options = _together(
+    click.option('--image-size', metavar='WxH', help='The largest image file on disk.'),
+    click.option('--objects', type=int, metavar='N', help='The most objects in one image.'),
+)
+
 workload_options = _together(
     click.option(
         '--cfg-options',
@@ -39,8 +44,7 @@ workload_options = _together(
         metavar='K=V ...',
         help='Override config keys, as in tools/train.py.',
     ),
-    click.option('--image-size', metavar='WxH', help='The largest image file on disk.'),
-    click.option('--objects', type=int, metavar='N', help='The most objects in one image.'),
+    data_options,
     click.option(
         '--import',
         'imports',

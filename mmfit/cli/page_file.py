@@ -5,16 +5,16 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from mmfit.destination import drafted, publish
 from mmfit.errors import MMFitError
 from mmfit.report.page import SIGNATURE
-
-_CONFIG_SUFFIXES = ('.py', '.yaml', '.yml', '.json')
+from mmfit.worker.config_text import SUFFIXES
 
 
 def page_path(name: str, force: bool) -> Path:
     """Only an earlier report is replaced without `force`, and a config never is."""
     path = Path(os.path.realpath(os.path.expanduser(name)))
-    if path.suffix.lower() in _CONFIG_SUFFIXES:
+    if path.suffix.lower() in SUFFIXES:
         raise MMFitError(f'--html {name} is named like a config.', 'Name it like report.html.')
     if path.exists() and not path.is_file():
         raise MMFitError(f'--html {name} is not a file.', 'Give a file name, such as report.html.')
@@ -34,17 +34,11 @@ def page_path(name: str, force: bool) -> Path:
 
 
 def write_page(path: Path, page: str) -> None:
-    partial = path.with_name(f'.mmfit-{os.getpid()}.tmp')
     try:
-        partial.write_bytes(page.encode())
-        partial.replace(path)
-    except OSError as error:
-        raise MMFitError(
-            f'Cannot write {path}: {error.strerror}.', 'Give --html another path.'
-        ) from error
-    finally:
-        if partial.exists():
-            partial.unlink()
+        with drafted(path, page) as draft:
+            publish(draft, path, force=True)
+    except MMFitError as error:
+        raise MMFitError(error.cause, 'Give --html another path.') from error
 
 
 def _is_replaceable(path: Path) -> bool:

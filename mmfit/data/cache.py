@@ -6,12 +6,13 @@ import contextlib
 import hashlib
 import json
 import os
-import tempfile
 from dataclasses import asdict
 from pathlib import Path
 from typing import Callable, Iterable
 
 from mmfit.data.survey import Survey
+from mmfit.destination import drafted, publish
+from mmfit.errors import MMFitError
 
 _FORMAT = 1
 
@@ -51,7 +52,7 @@ def cached_survey(key: str, read: Callable[[Watch], Survey]) -> Survey:
     if survey is None:
         watch = Watch()
         survey = read(watch)
-        with contextlib.suppress(OSError):  # a read-only cache only costs time
+        with contextlib.suppress(OSError, MMFitError):  # a read-only cache only costs time
             _store(file, survey, watch)
     return survey
 
@@ -69,8 +70,6 @@ def _load(file: Path) -> Survey | None:
 
 def _store(file: Path, survey: Survey, watch: Watch) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=file.parent) as folder:
-        draft = Path(folder, file.name)
-        stored = {'survey': asdict(survey), 'digest': watch.digest, 'paths': watch.paths}
-        draft.write_text(json.dumps(stored), encoding='ascii')
-        draft.replace(file)
+    stored = {'survey': asdict(survey), 'digest': watch.digest, 'paths': watch.paths}
+    with drafted(file, json.dumps(stored)) as draft:
+        publish(draft, file, force=True)

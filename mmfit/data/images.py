@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +10,7 @@ from typing import Sequence
 
 from mmfit.data.cache import Watch
 from mmfit.data.survey import Progress, Size, Survey, progress_line, worst_sizes
+from mmfit.data.text import decode_file
 
 EXTENSIONS = ('.jpg', '.png', '.jpeg', '.tif', '.tiff', '.bmp', '.webp', '.ppm', '.pgm')
 # Where every file is cropped to one size, the files' sizes only bear on host RAM.
@@ -38,14 +38,7 @@ def list_folder(folder: str, suffix: str, watch: Watch, progress: Progress) -> l
 
 
 def read_lines(file: str) -> list[str]:
-    content = Path(file).read_bytes()
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = content.decode('utf-16', 'replace')
-    else:
-        try:
-            text = content.decode('utf-8-sig')
-        except UnicodeDecodeError:
-            text = content.decode('gb18030', 'replace')
+    text, _, _ = decode_file(Path(file).read_bytes())
     return [line.strip() for line in text.splitlines() if line.strip()]
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 import re
 from dataclasses import replace
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Sequence
 
 from mmfit.config import dialect_for
 from mmfit.config.difference import merged_overrides
+from mmfit.data.text import decode_file
 from mmfit.diagnose import batch_sizes
 from mmfit.diagnose.batch_sizes import Setting
 from mmfit.diagnose.finding import Diagnosis
@@ -28,11 +28,6 @@ SUFFIXES = ('.py', '.yaml', '.yml', '.json', '.toml', '.ini', '.cfg', '.gin')
 
 _OPENMMLAB = re.compile(r'\b(_base_|read_base|train_dataloader|(samples|imgs)_per_gpu)\b')
 _COMPANIONS = re.compile(r'\bmax_images\b')
-_MARKS = (
-    (codecs.BOM_UTF8, 'utf-8'),
-    (codecs.BOM_UTF16_LE, 'utf-16-le'),
-    (codecs.BOM_UTF16_BE, 'utf-16-be'),
-)
 
 
 class ConfigText:
@@ -42,14 +37,7 @@ class ConfigText:
         if len(content) > MOST_CONFIG_BYTES:
             raise beyond_limit(name, f'is over the {MOST_CONFIG_BYTES // 2**20} MiB of a config')
         self.name, self.suffix = name, suffix
-        marked = [(mark, encoding) for mark, encoding in _MARKS if content.startswith(mark)]
-        for mark, encoding in (*marked, (b'', 'utf-8'), (b'', 'gb18030'), (b'', 'latin-1')):
-            try:
-                self.text = content[len(mark) :].decode(encoding)
-            except UnicodeDecodeError:
-                continue
-            self._mark, self._encoding = mark, encoding
-            break
+        self.text, self._mark, self._encoding = decode_file(content)
         if not self.text.strip():
             raise MMFitError(f'{name} is empty.', 'Pass the training config or the log.')
         if '\0' in self.text:
@@ -98,8 +86,8 @@ def diagnose_config(source: ConfigText, request: Request, workers: Workers) -> D
         return Diagnosis('none', summary, evidence, tuple(notes))
 
     keys = ' and '.join(each.key for each in forgotten)
-    summary = f'{cut.key} is {cut.value}, but {keys} stayed at {forgotten[0].value}'
-    summary += '.' if len({each.value for each in forgotten}) == 1 else ' or so.'
+    values = ' and '.join(dict.fromkeys(str(each.value) for each in forgotten))
+    summary = f'{cut.key} is {cut.value}, but {keys} stayed at {values}.'
     advice = [f'Lower {keys} to {cut.value} as well. The largest batch sets the peak.']
     if _COMPANIONS.search(source.text):
         advice.append('max_images is how many images are loaded for such a batch: lower it too.')
