@@ -26,7 +26,8 @@ def diagnose(content, *args, name='job.log'):
     if name != '-':
         Path(name).write_bytes(content)
     result = CliRunner().invoke(main, ['diagnose', name, '--json', *args], input=content)
-    document, _ = json.JSONDecoder().raw_decode(result.stdout)
+    # Before click 8.2 this holds standard error too, where a slow run reports its progress.
+    document, _ = json.JSONDecoder().raw_decode(result.stdout, result.stdout.index('{\n'))
     return {**document, 'status': result.exit_code}
 
 
