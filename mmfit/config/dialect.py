@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from fractions import Fraction
 from typing import Any, Iterable, Sequence, Tuple
@@ -9,9 +10,11 @@ from typing import Any, Iterable, Sequence, Tuple
 from mmfit.config import iterations, rates
 from mmfit.errors import MMFitError
 from mmfit.job import LoadedConfig, Settings
-from mmfit.tree import REMOVE, Edit, KeyPath, Reference, Tree, lookup, type_name
+from mmfit.tree import REMOVE, Edit, KeyPath, Reference, Tree, lookup, type_name, walk
 
 Edits = Tuple[Edit, ...]
+
+_EXPONENT_FORM = re.compile(r'\d+[eE]-\d+')
 
 
 class Dialect(ABC):
@@ -150,6 +153,18 @@ class Dialect(ABC):
             found = 'is not set' if value is None else f'is {value!r}'
             raise MMFitError(f'{key} {found}.', f'Set it to a whole number of {least} or more.')
         return value
+
+    def _check_optimizers(self) -> None:
+        """YAML reads 1e-4 as text, on which torch fails without naming the key."""
+        for path in self._optimizer_paths():
+            for inner, node in walk(self._get(*path), path):
+                for name, value in node.items():
+                    if isinstance(value, str) and _EXPONENT_FORM.fullmatch(value):
+                        raise MMFitError(
+                            f'{Edit((*inner, name), value).key} is the text {value!r}.',
+                            f'Write {value.lower().replace("e", ".0e")} without quotes: '
+                            'a number in YAML needs the decimal point.',
+                        )
 
     def _changed(self, edits: Iterable[Edit]) -> Edits:
         return tuple(edit for edit in edits if self._get(*edit.path, default=REMOVE) != edit.value)

@@ -16,6 +16,7 @@ _BATCH_SAMPLER_SIZE = (_TRAIN, 'batch_sampler', 'batch_size')
 
 class EngineDialect(Dialect):
     def settings(self) -> Settings:
+        self._check_optimizers()
         validates = self.dataset_path('val') is not None
         wrapper = self._wrapper_paths()[0]
         return Settings(

@@ -19,6 +19,7 @@ _DEFAULT_LOSS_SCALE = 512.0
 
 class Mmcv1Dialect(Dialect):
     def settings(self) -> Settings:
+        self._check_optimizers()
         validates = self.dataset_path('val') is not None
         half = self._is_half()
         mmdet = self.config.package == 'mmdet'

@@ -258,3 +258,15 @@ def test_a_lazy_config_imports_the_hook_because_it_ignores_custom_imports():
     assert keys(config, 'add_hook', 'mmfit', dict(type='MMFitHook')) == {
         'default_hooks.mmfit': dict(type=Reference('mmfit.hooks', 'MMFitHook'))
     }
+
+
+@pytest.mark.parametrize(
+    'config',
+    [
+        engine(optim_wrapper=dict(optimizer=dict(type='SGD', lr=0.1, weight_decay='1e-4'))),
+        mmcv1(optimizer=dict(type='SGD', lr=0.1, weight_decay='1e-4')),
+    ],
+)
+def test_a_number_that_yaml_read_as_text_is_named(config):
+    with pytest.raises(MMFitError, match=r"(?s)optimizer.weight_decay is the text '1e-4'.*1\.0e-4"):
+        dialect_for(config).settings()
