@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Iterable, Iterator
 
 from mmfit.errors import MMFitError
+from mmfit.worker.config_text import SUFFIXES
 
-_SUFFIXES = ('.py', '.yaml', '.yml', '.json')
 _ELSEWHERE = 'Name another file with -o.'
 
 
 def default_output(config: Path) -> Path:
     """Beside the config, unless that is inside an installed package."""
-    suffix = config.suffix if config.suffix in _SUFFIXES else '.py'
+    suffix = config.suffix if config.suffix in SUFFIXES else '.py'
     folder = Path() if '.mim' in config.parts else config.parent
     return folder / f'{config.stem}_fit{suffix}'
 
@@ -26,7 +26,7 @@ def check_destination(output: Path, inputs: Iterable[Path], *, force: bool) -> N
     try:
         if output.is_dir():
             raise MMFitError(f'{output} is a folder.', 'Give -o the name of a file.')
-        if output.suffix not in _SUFFIXES:
+        if output.suffix not in SUFFIXES:
             raise MMFitError(
                 f'The frameworks cannot load a config named {output.name}.',
                 'Give -o a name that ends in .py, .yaml, .yml or .json.',

@@ -159,7 +159,7 @@ class Estimator:
         gpus = self.target.gpus
         lines = [
             f'Training runs on torch {major}.{minor} and '
-            + ('one GPU' if gpus == 1 else f'{gpus} GPUs under DDP')
+            + ('one GPU without DDP' if gpus == 1 else f'{gpus} GPUs under DDP')
             + ', with no other process on the card.',
             f'The model code is {self.worker(config).model_code}.',
             self.data(config, 'train').source,

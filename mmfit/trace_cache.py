@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import gzip
 import hashlib
 import json
@@ -20,19 +19,8 @@ _MOST_TRACES = 5000  # about 30 kB each
 
 def trace_key(fingerprint: str, question: dict[str, Any]) -> str:
     """Key order is kept: the order of a dict can decide the order of layers."""
-    text = json.dumps([fingerprint, _tracer_digest(), encode(question)])
+    text = json.dumps([fingerprint, encode(question)])
     return hashlib.sha256(text.encode()).hexdigest()[:32]
-
-
-@functools.lru_cache(maxsize=None)
-def _tracer_digest() -> str:
-    """mmfit's own code that runs inside a trace."""
-    package = Path(__file__).parent
-    digest = hashlib.sha256()
-    for room in ('worker', 'hooks'):
-        for source in sorted((package / room).rglob('*.py')):
-            digest.update(source.read_bytes())
-    return digest.hexdigest()
 
 
 class TraceCache:

@@ -112,7 +112,7 @@ def fits(sweep: Sweep) -> None:
 @main.command('speed')
 @click.pass_obj
 def time_commands(sweep: Sweep) -> None:
-    """Time whole commands against importing the package. Needs an idle machine."""
+    """Time whole commands against importing the package. Empties the trace cache."""
     sweep.run('speed', speed.jobs(sweep.workers), partial(speed.measure, sweep.workers))
 
 

@@ -45,9 +45,7 @@ def _explain(error: BaseException, doing: str, warnings: Sequence[str]) -> Model
         )
     if 'more than 1 value per channel' in message:
         return ModelError(cause, 'BatchNorm follows global pooling here: use a batch of 2 or more.')
-    return ModelError(
-        cause, 'No estimate was made. If this config trains on a GPU, report it as a bug in mmfit.'
-    )
+    return ModelError(cause, 'If this config trains on a GPU, report it as a bug in mmfit.')
 
 
 def _where(error: BaseException) -> str:
