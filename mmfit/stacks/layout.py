@@ -46,6 +46,8 @@ class Layout:
             environ.pop(name, None)
         environ.update(
             CUDA_VISIBLE_DEVICES='',
+            # Left to itself, glibc keeps freed tensors in a heap that grows with every image.
+            MALLOC_MMAP_THRESHOLD_=str(1 << 19),
             MPLBACKEND='agg',
             PYTHONHASHSEED='0',
             PYTHONIOENCODING='utf-8',

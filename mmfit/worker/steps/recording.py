@@ -21,6 +21,7 @@ from mmfit.worker.steps.crowding import crowd, has_mask_per_positive, score_thre
 from mmfit.worker.steps.observer import Observer
 
 _DDP_BUCKET_BYTES = 25 << 20
+_SPECK_BYTES, _SPECK_EVENTS = 512, 16  # at most this large, and this long-lived
 _EXACT_ASSIGNMENT = 8  # times the usual effort: enough to assign every prior to real objects
 
 
@@ -116,13 +117,30 @@ def _statistics_from_all_ranks(job: Job, model: nn.Module) -> Any:
     return nullcontext()
 
 
+def _without_specks(ledger: Ledger, start: int) -> list[int]:
+    """A loop over objects makes tiny, fleeting tensors by the thousand. They only slow a replay."""
+    events = ledger.events[start:]
+    births: dict[int, int] = {}
+    specks = set()
+    for position, event in enumerate(events):
+        if event > 0:
+            births[event] = position
+        elif -event in births and position - births[-event] <= _SPECK_EVENTS:
+            specks.add(-event)
+    return [
+        e
+        for e in events
+        if abs(e) not in specks or not 0 < ledger.sizes[abs(e) - 1] <= _SPECK_BYTES
+    ]
+
+
 def _result(
     mode: HollowMode, start: int, shapes: list[list[int]], facts: dict[str, Any]
 ) -> dict[str, Any]:
     """The fields of `mmfit.memory.trace.Trace` that the step itself decides."""
     ledger = mode.ledger
     return {
-        'events': ledger.events,
+        'events': ledger.events[:start] + _without_specks(ledger, start),
         'step_start': start,
         'sizes': ledger.sizes,
         'categories': ledger.categories,
