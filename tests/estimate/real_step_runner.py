@@ -24,7 +24,7 @@ class RealMode(TorchDispatchMode):
     def __init__(self, platform):
         super().__init__()
         self.ledger, self.platform = Ledger(), platform
-        self.seconds = self.nested_backward_calls = 0
+        self.seconds = self.checkpointed_calls = 0
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         result = op(*args, **(kwargs or {}))

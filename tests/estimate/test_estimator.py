@@ -155,4 +155,5 @@ def test_the_oldest_tracing_torch_agrees_with_the_newest(job, load, estimator, r
     with Workers(real_python('mmengine')) as old_workers:
         oldest = Estimator(old_workers, newest.target).estimate(load(*job))
     assert oldest.train.allocated_mib == pytest.approx(newest.train.allocated_mib, rel=0.02)
+    assert oldest.train.facts.checkpointed_calls == newest.train.facts.checkpointed_calls
     assert oldest.val.allocated_mib == pytest.approx(newest.val.allocated_mib, rel=0.02)

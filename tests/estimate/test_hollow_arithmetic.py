@@ -77,6 +77,7 @@ def test_a_checkpoint_keeps_only_its_ends(reentrant):
         assert meter.now == 4 * WEIGHT + 2 * ACTIVATION
         output.sum().backward()
         assert meter.peak >= 4 * WEIGHT + 5 * ACTIVATION
+        assert meter.mode.checkpointed_calls == 1
         assert all(weight.grad is not None for weight in model.parameters())
 
 

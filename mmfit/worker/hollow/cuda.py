@@ -53,9 +53,24 @@ def pretend_cuda() -> Iterator[None]:
         for name, module in list(sys.modules.items()):
             if name.startswith('mmcv.ops.') and 'IS_CUDA_AVAILABLE' in vars(module):
                 stack.enter_context(mock.patch.object(module, 'IS_CUDA_AVAILABLE', True))
+        # A reentrant checkpoint calls the first; `Tensor.backward` is caught before it would.
+        stack.enter_context(_counted(torch.autograd, 'backward'))
+        stack.enter_context(
+            _counted(torch.utils.checkpoint, '_checkpoint_without_reentrant_generator')
+        )
         stack.enter_context(_indexable_instances())
         stack.enter_context(_Redirect())
         yield
+
+
+def _counted(owner: Any, name: str) -> Any:
+    original = getattr(owner, name)
+
+    def checkpointed(*args: Any, **kwargs: Any) -> Any:
+        HollowMode.current.checkpointed_calls += 1
+        return original(*args, **kwargs)
+
+    return mock.patch.object(owner, name, checkpointed)
 
 
 def _indexable_instances() -> Any:
@@ -93,8 +108,6 @@ def _redirected(device: Any) -> Any:
 class _Redirect(TorchFunctionMode):
     """Catches what torch decides before dispatch: device names, and data that `meta` would drop."""
 
-    depth = 0
-
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if not kwargs:
             kwargs = {}
@@ -113,15 +126,10 @@ class _Redirect(TorchFunctionMode):
         roots = (roots,) if isinstance(roots, Tensor) else tuple(roots)
         given = (given,) * len(roots) if given is None or isinstance(given, Tensor) else given
         seeds = tuple(torch.ones_like(r) if g is None else g for r, g in zip(roots, given))
-        HollowMode.current.nested_backward_calls += self.depth > 0
-        self.depth += 1
-        try:
-            with self:
-                torch.autograd.Variable._execution_engine.run_backward(
-                    roots, seeds, bool(options.get('retain_graph')), False, (), True, True
-                )
-        finally:
-            self.depth -= 1
+        with self:
+            torch.autograd.Variable._execution_engine.run_backward(
+                roots, seeds, bool(options.get('retain_graph')), False, (), True, True
+            )
 
 
 def _to(func: Any, tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:

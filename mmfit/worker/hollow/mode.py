@@ -42,7 +42,7 @@ class HollowMode(TorchDispatchMode):
         self.score_thresholds: frozenset[float] = frozenset()
         self.amp_hazards: dict[str, None] = {}
         self.warnings: dict[str, None] = {}
-        self.nested_backward_calls = 0
+        self.checkpointed_calls = 0
         self.used_blas = False
         self._handlers: dict[Any, Callable[..., Any]] = {}
         HollowMode.current = self

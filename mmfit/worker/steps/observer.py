@@ -66,7 +66,7 @@ class Observer:
             'without_gradient': [name for name in self.trainable if name not in self._gradients],
             'frozen_late': [name for name in self.wrapped if name not in self.trainable],
             'reduced_twice': [name for name, count in self._gradients.items() if count > 1],
-            'checkpointed_calls': self.mode.nested_backward_calls,
+            'checkpointed_calls': self.mode.checkpointed_calls,
             'live_batch_norms': len(self._batch_norms),
             'pooled_batch_norms': [name for name, pooled in self._batch_norms.items() if pooled],
         }
