@@ -53,11 +53,9 @@ def pretend_cuda() -> Iterator[None]:
         for name, module in list(sys.modules.items()):
             if name.startswith('mmcv.ops.') and 'IS_CUDA_AVAILABLE' in vars(module):
                 stack.enter_context(mock.patch.object(module, 'IS_CUDA_AVAILABLE', True))
-        # A reentrant checkpoint calls the first; `Tensor.backward` is caught before it would.
+        # Each kind of checkpoint calls one of these. `Tensor.backward` is caught before it would.
         stack.enter_context(_counted(torch.autograd, 'backward'))
-        stack.enter_context(
-            _counted(torch.utils.checkpoint, '_checkpoint_without_reentrant_generator')
-        )
+        stack.enter_context(_counted(torch.utils.checkpoint._checkpoint_hook, '__init__'))
         stack.enter_context(_indexable_instances())
         stack.enter_context(_Redirect())
         yield
