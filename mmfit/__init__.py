@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from mmfit.errors import MMFitError
+from mmfit.core.errors import MMFitError
 
 if TYPE_CHECKING:
     from mmfit.api import estimate, fit

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, Iterable, Mapping, Sequence
 
 from mmfit.arguments import make_fit_options, make_target, make_workload
 from mmfit.config.header import with_recorded_workload
-from mmfit.config.origin import adopt_with_origin
-from mmfit.errors import MMFitError
+from mmfit.core.errors import MMFitError
+from mmfit.stacks.origin import adopt_with_origin
 
 if TYPE_CHECKING:
-    from mmfit.job import LoadedConfig, Target, Workload
-    from mmfit.results import Estimate, FitResult
+    from mmfit.core.job import LoadedConfig, Target, Workload
+    from mmfit.core.results import Estimate, FitResult
     from mmfit.stacks import Workers
 
 __all__ = ['estimate', 'fit', 'make_target']
@@ -38,7 +38,7 @@ def estimate(
 
     The arguments are the options of `mmfit estimate`. Raises `MMFitError` where that exits 2.
     """
-    from mmfit.estimator import Estimator
+    from mmfit.estimation.estimator import Estimator
 
     target = make_target(gpu, memory, gpus, torch, host_memory)
     workload = make_workload(image_size, objects, imports)
@@ -76,8 +76,8 @@ def fit(
     and its `fits` is False where the command exits 1. A path gets a child file beside it; a
     `Config` gets one only with `output`.
     """
-    from mmfit.estimator import Estimator
-    from mmfit.fitting import fit_config
+    from mmfit.estimation.estimator import Estimator
+    from mmfit.planner.fit import fit_config
 
     target = with_card(make_target(gpu, memory, gpus, torch, host_memory))
     workload = make_workload(image_size, objects, imports)

@@ -6,11 +6,11 @@ import difflib
 import re
 from typing import Any, Iterable
 
-from mmfit.errors import MMFitError
-from mmfit.job import Card, Target, Workload
-from mmfit.memory.cards import find_card, local_card
-from mmfit.results import FitOptions
-from mmfit.units import format_mib, parse_size
+from mmfit.core.errors import MMFitError
+from mmfit.core.job import Card, Target, Workload
+from mmfit.core.results import FitOptions
+from mmfit.core.units import format_mib, parse_size
+from mmfit.estimation.cards import find_card, local_card
 
 # Far above real use: a slip of the finger is refused at once instead of traced for minutes.
 MOST_GPUS = 65_536

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from mmfit.job import LoadedConfig
+from mmfit.core.job import LoadedConfig
 from mmfit.stacks import Workers
 from mmfit.stacks.provider import Provider
 

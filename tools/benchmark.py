@@ -23,8 +23,8 @@ import speed  # noqa: E402
 from fits import fit_to_half  # noqa: E402
 
 from mmfit.api import make_target  # noqa: E402
-from mmfit.errors import MMFitError  # noqa: E402
-from mmfit.estimator import Estimator  # noqa: E402
+from mmfit.core.errors import MMFitError  # noqa: E402
+from mmfit.estimation.estimator import Estimator  # noqa: E402
 from mmfit.stacks import Workers  # noqa: E402
 
 Record = scoring.Record

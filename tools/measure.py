@@ -22,11 +22,11 @@ from mmfit.cli import options
 from mmfit.cli.output import as_error, print_error, working
 from mmfit.config import dialect_for
 from mmfit.config.native import to_native
-from mmfit.errors import MMFitError
-from mmfit.estimator import Estimator
-from mmfit.job import LoadedConfig, Workload
+from mmfit.core.errors import MMFitError
+from mmfit.core.job import LoadedConfig, Workload
+from mmfit.core.tree import lookup, type_name
+from mmfit.estimation.estimator import Estimator
 from mmfit.stacks import Workers
-from mmfit.tree import lookup, type_name
 
 _BUILDERS = {'mmdet': 'build_detector', 'mmseg': 'build_segmentor', 'mmcls': 'build_classifier'}
 

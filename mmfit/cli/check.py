@@ -13,13 +13,13 @@ import click
 from mmfit.arguments import make_target, make_workload
 from mmfit.cli import options
 from mmfit.cli.output import as_error, print_json, working
-from mmfit.errors import MMFitError
-from mmfit.job import Target, Workload
-from mmfit.memory.cards import local_card
+from mmfit.core.config_file import SUFFIXES
+from mmfit.core.errors import MMFitError
+from mmfit.core.job import Target, Workload
+from mmfit.core.results import Estimate
+from mmfit.estimation.cards import local_card
 from mmfit.report import SCHEMA
 from mmfit.report.document import estimate_document
-from mmfit.results import Estimate
-from mmfit.worker.config_text import SUFFIXES
 
 _NOT_SEARCHED = ('data', 'work_dirs', 'node_modules', 'site-packages')
 
@@ -36,7 +36,7 @@ def check(configs: tuple[str, ...], as_json: bool, **given: Any) -> None:
     For a config that mmfit wrote, options that you leave out are taken from its header. A folder
     stands for every config under it that mmfit wrote.
     """
-    from mmfit.estimator import Estimator
+    from mmfit.estimation.estimator import Estimator
     from mmfit.report.terminal import print_check
 
     target = make_target(*(given[name] for name in options.TARGET), local=False)

@@ -12,8 +12,8 @@ import click
 from mmfit.arguments import make_target, make_workload
 from mmfit.cli import options
 from mmfit.cli.output import print_error, print_json, working
+from mmfit.core.errors import MMFitError
 from mmfit.diagnose.finding import Diagnosis
-from mmfit.errors import MMFitError
 from mmfit.report.text import printable
 
 

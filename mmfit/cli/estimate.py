@@ -11,12 +11,12 @@ from mmfit.arguments import make_target, make_workload
 from mmfit.cli import options
 from mmfit.cli.output import print_json, working
 from mmfit.cli.page_file import page_path, write_page
-from mmfit.memory.cards import common_cards
+from mmfit.core.results import Estimate
+from mmfit.estimation.cards import common_cards
 from mmfit.report.batch_curve import trace_batches
 from mmfit.report.document import estimate_document
 from mmfit.report.other_cards import suggested_cards
 from mmfit.report.page import estimate_page
-from mmfit.results import Estimate
 
 
 @click.command(cls=options.WorkloadCommand)
@@ -33,7 +33,7 @@ def estimate(config: str, html: str | None, force: bool, as_json: bool, **given:
     Needs no GPU, dataset or weights. A Python config is code, and is executed.
     """
     from mmfit.config.header import with_recorded_workload
-    from mmfit.estimator import Estimator
+    from mmfit.estimation.estimator import Estimator
 
     target = make_target(*(given[name] for name in options.TARGET))
     workload = make_workload(*(given[name] for name in options.WORKLOAD))

@@ -15,12 +15,12 @@ from mmfit.arguments import make_fit_options, make_target, make_workload
 from mmfit.cli import options
 from mmfit.cli.output import print_json, working
 from mmfit.cli.page_file import page_path, write_page
+from mmfit.core.results import FitResult
 from mmfit.levers import LEVER_NAMES
 from mmfit.report.batch_curve import trace_batches
 from mmfit.report.document import fit_document
 from mmfit.report.other_cards import suggested_cards
 from mmfit.report.page import fit_page
-from mmfit.results import FitResult
 
 _FIT_OPTIONS = ('batch', 'base_batch', 'with_levers', 'without_levers', 'keep_recipe', 'hook')
 
@@ -47,8 +47,8 @@ def fit(config: str, html: str | None, force: bool, as_json: bool, **given: Any)
     CONFIG itself is never changed. Exits 1 when nothing fits.
     """
     from mmfit.config.header import with_recorded_workload
-    from mmfit.estimator import Estimator
-    from mmfit.fitting import fit_config
+    from mmfit.estimation.estimator import Estimator
+    from mmfit.planner.fit import fit_config
 
     target = with_card(make_target(*(given[name] for name in options.TARGET)))
     workload = make_workload(*(given[name] for name in options.WORKLOAD))

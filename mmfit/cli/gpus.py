@@ -6,7 +6,7 @@ import click
 
 from mmfit.cli.options import json_option
 from mmfit.cli.output import print_json
-from mmfit.memory.cards import Listing, listings
+from mmfit.estimation.cards import Listing, listings
 from mmfit.report import SCHEMA
 
 

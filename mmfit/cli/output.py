@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Iterator
 
 import click
 
-from mmfit.errors import MMFitError
+from mmfit.core.errors import MMFitError
 from mmfit.report.text import printable
 
 if TYPE_CHECKING:

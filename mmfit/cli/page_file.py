@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from mmfit.destination import drafted, publish
-from mmfit.errors import MMFitError
+from mmfit.core.atomic import drafted, publish
+from mmfit.core.config_file import SUFFIXES
+from mmfit.core.errors import MMFitError
 from mmfit.report.page import SIGNATURE
-from mmfit.worker.config_text import SUFFIXES
 
 
 def page_path(name: str, force: bool) -> Path:

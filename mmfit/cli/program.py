@@ -12,7 +12,7 @@ import click
 
 from mmfit import __version__
 from mmfit.cli.output import as_error, print_error, print_json
-from mmfit.errors import MMFitError
+from mmfit.core.errors import MMFitError
 from mmfit.report import SCHEMA
 
 # Each is `mmfit.cli.<name>.<name>`. The summaries are here so that --help imports none of them.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 from mmfit.cli.options import python_option
-from mmfit.job import Generation
+from mmfit.core.job import Generation
 from mmfit.stacks import pins
 from mmfit.stacks.provider import Provider
 

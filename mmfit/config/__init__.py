@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from mmfit.config.dialect import Dialect
-from mmfit.config.engine import EngineDialect
-from mmfit.config.mmcv1 import Mmcv1Dialect
-from mmfit.job import LoadedConfig
+from mmfit.config.dialects.base import Dialect
+from mmfit.config.dialects.engine import EngineDialect
+from mmfit.config.dialects.mmcv1 import Mmcv1Dialect
+from mmfit.core.job import LoadedConfig
 
 __all__ = ['Dialect', 'dialect_for']
 

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Iterator, Sequence
 
-from mmfit.errors import MMFitError
-from mmfit.job import LoadedConfig
-from mmfit.tree import KeyPath
-from mmfit.worker.config_text import read_config_text
+from mmfit.core.config_file import read_config_text
+from mmfit.core.errors import MMFitError
+from mmfit.core.job import LoadedConfig
+from mmfit.core.tree import KeyPath
 
 COMPUTED: Any = object()  # a value that only running the file would reveal
 

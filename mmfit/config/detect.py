@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from typing import Any, Iterator
 
-from mmfit.errors import MMFitError
-from mmfit.job import Generation
-from mmfit.tree import Reference, Tree, lookup, type_name, walk
+from mmfit.core.errors import MMFitError
+from mmfit.core.job import Generation
+from mmfit.core.tree import Reference, Tree, lookup, type_name, walk
 
 PACKAGES = ('mmdet', 'mmseg', 'mmcls', 'mmpretrain')
 

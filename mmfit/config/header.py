@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mmfit.errors import MMFitError
-from mmfit.job import Card, Target, Workload
-from mmfit.results import FitOptions
-from mmfit.worker.config_text import read_config_text
+from mmfit.core.config_file import read_config_text
+from mmfit.core.errors import MMFitError
+from mmfit.core.job import Card, Target, Workload
+from mmfit.core.results import FitOptions
 
 FORMAT = 1
 COMMENT_PREFIX = '# mmfit: '

@@ -7,8 +7,8 @@ from typing import Any, Iterator, Sequence
 from mmfit.config import dialect_for
 from mmfit.config.chain import Link, read_chain, restates
 from mmfit.config.header import read_header
-from mmfit.job import LoadedConfig
-from mmfit.tree import Tree, lookup, type_name, walk
+from mmfit.core.job import LoadedConfig
+from mmfit.core.tree import Tree, lookup, type_name, walk
 
 # A key of the other generation, and the one to use instead.
 _IGNORED_BY_MMENGINE = {

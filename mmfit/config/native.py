@@ -10,9 +10,9 @@ import inspect
 import pickle
 from typing import Any, Callable
 
-from mmfit.errors import MMFitError
-from mmfit.job import Generation
-from mmfit.tree import Opaque, Reference, Tree
+from mmfit.core.errors import MMFitError
+from mmfit.core.job import Generation
+from mmfit.core.tree import Opaque, Reference, Tree
 
 _PICKLE_PROTOCOL = 4  # the two ends may be different Pythons
 

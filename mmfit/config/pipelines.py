@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Iterator
 
-from mmfit.job import Generation, Phase
-from mmfit.tree import KeyPath, lookup, type_name
+from mmfit.core.job import Generation, Phase
+from mmfit.core.tree import KeyPath, lookup, type_name
 
 CAP_HOOK = 'ValCapHook'
 

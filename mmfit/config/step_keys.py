@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 
 from mmfit.config.pipelines import CAP_HOOK
-from mmfit.job import LoadedConfig, Phase
-from mmfit.tree import Tree, type_name
+from mmfit.core.job import LoadedConfig, Phase
+from mmfit.core.tree import Tree, type_name
 
 _ALWAYS = (
     'model',

@@ -10,9 +10,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Callable, Iterable
 
+from mmfit.core.atomic import drafted, publish
+from mmfit.core.errors import MMFitError
 from mmfit.data.survey import Survey
-from mmfit.destination import drafted, publish
-from mmfit.errors import MMFitError
 
 _FORMAT = 1
 

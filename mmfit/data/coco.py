@@ -12,9 +12,9 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any, BinaryIO, Iterable, Iterator, Tuple
 
+from mmfit.core.errors import MMFitError
+from mmfit.core.tree import lookup
 from mmfit.data.survey import Progress, Size, Survey, as_size, progress_line, worst_sizes
-from mmfit.errors import MMFitError
-from mmfit.tree import lookup
 
 Event = Tuple[str, str, Any]
 

@@ -6,11 +6,11 @@ import os
 from dataclasses import dataclass, replace
 from typing import Iterable
 
+from mmfit.core.job import DataFacts, LoadedConfig, Phase, Workload
 from mmfit.data.known import fetches_itself, recognise
+from mmfit.data.locations import Source, find_root, find_sources
 from mmfit.data.reading import read_source
-from mmfit.data.sources import Source, find_root, find_sources
 from mmfit.data.survey import Progress, Size, Survey, worst_sizes
-from mmfit.job import DataFacts, LoadedConfig, Phase, Workload
 
 ASSUMED_SIZES = ((1920, 1080), (1080, 1920), (1600, 1200), (1200, 1600))
 # For a segmentor, the "objects" are the classes in one label map.

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from mmfit.data.sources import Source
+from mmfit.core.tree import Tree, walk
+from mmfit.data.locations import Source
 from mmfit.data.survey import Size, Survey
-from mmfit.tree import Tree, walk
 
 _HELD_OUT = re.compile(r'(?<![a-z])(mini)?(val|test)[^/]*(/[^/]*)?$')
 _COCO_CLASSES = frozenset(

@@ -6,13 +6,13 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from mmfit.core.errors import MMFitError
 from mmfit.data.cache import Watch, cached_survey
 from mmfit.data.coco import survey_json, survey_json_lines
 from mmfit.data.images import list_folder, match_names, read_lines, survey_files
-from mmfit.data.sources import Source
+from mmfit.data.locations import Source
 from mmfit.data.survey import Progress, Survey
 from mmfit.data.voc import survey_voc
-from mmfit.errors import MMFitError
 
 
 def read_source(source: Source, root: Path, detection: bool, progress: Progress) -> Survey:

@@ -7,9 +7,9 @@ import re
 from dataclasses import dataclass
 from typing import Any, Iterator
 
+from mmfit.core.errors import MMFitError
+from mmfit.core.tree import KeyPath, Tree, walk
 from mmfit.diagnose.limits import MOST_EXPANDED_VALUES, MOST_NESTING, beyond_limit
-from mmfit.errors import MMFitError
-from mmfit.tree import KeyPath, Tree, walk
 
 _BATCH_KEY = re.compile(
     r'batch_?size|(^|_)(bs|bsz|batch)$|(samples|imgs|images|videos)_per_(gpu|device)|max_sentences'

@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Sequence
 
 from mmfit.config import dialect_for
-from mmfit.config.difference import merged_overrides
-from mmfit.data.text import decode_file
+from mmfit.config.writer.overrides import merged_overrides
+from mmfit.core.errors import MMFitError
+from mmfit.core.job import LoadedConfig
+from mmfit.core.text import decode_file
+from mmfit.core.tree import Edit
 from mmfit.diagnose import batch_sizes
 from mmfit.diagnose.batch_sizes import Setting
 from mmfit.diagnose.finding import Diagnosis
 from mmfit.diagnose.forgotten import find_forgotten, role
 from mmfit.diagnose.limits import MOST_CONFIG_BYTES, beyond_limit
 from mmfit.diagnose.request import Request
-from mmfit.errors import MMFitError
-from mmfit.job import LoadedConfig
-from mmfit.tree import Edit
 
 if TYPE_CHECKING:
     from mmfit.stacks import Workers

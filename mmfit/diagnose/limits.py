@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mmfit.errors import MMFitError
+from mmfit.core.errors import MMFitError
 
 MOST_CONFIG_BYTES = 2**20
 MOST_NESTING = 100

@@ -5,17 +5,17 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from mmfit.core.errors import MMFitError
+from mmfit.core.job import Card, Target
+from mmfit.core.tree import Tree
+from mmfit.core.units import format_mib
 from mmfit.diagnose import fairseq
 from mmfit.diagnose.causes import name_cause, overflow_figures
 from mmfit.diagnose.finding import HOST_CAUSES, Comparison, Diagnosis
 from mmfit.diagnose.recovery import Machine, read_config, read_machine
 from mmfit.diagnose.request import Request
 from mmfit.diagnose.scan import Scan
-from mmfit.errors import MMFitError
-from mmfit.job import Card, Target
-from mmfit.memory.cards import find_card
-from mmfit.tree import Tree
-from mmfit.units import format_mib
+from mmfit.estimation.cards import find_card
 
 if TYPE_CHECKING:
     from mmfit.stacks import Workers

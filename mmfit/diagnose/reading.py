@@ -9,6 +9,7 @@ import sys
 from itertools import chain
 from typing import IO, TYPE_CHECKING, Iterator
 
+from mmfit.core.errors import MMFitError
 from mmfit.data.survey import progress_line
 from mmfit.diagnose.configs import SUFFIXES, ConfigText, diagnose_config
 from mmfit.diagnose.finding import Diagnosis
@@ -17,7 +18,6 @@ from mmfit.diagnose.logs import diagnose_log
 from mmfit.diagnose.request import Request
 from mmfit.diagnose.scan import Scan
 from mmfit.diagnose.stream import blocks
-from mmfit.errors import MMFitError
 
 if TYPE_CHECKING:
     from mmfit.stacks import Workers

@@ -7,17 +7,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mmfit.config import dialect_for
-from mmfit.destination import check_destination, drafted, publish
+from mmfit.core.atomic import drafted, publish
+from mmfit.core.errors import MMFitError
+from mmfit.core.job import LoadedConfig, Target
+from mmfit.core.results import Estimate, FitOptions, FitResult
+from mmfit.core.tree import Tree, lookup
+from mmfit.core.units import format_mib
 from mmfit.diagnose.finding import HOST_CAUSES, Comparison, Diagnosis
-from mmfit.diagnose.inert import make_inert
 from mmfit.diagnose.request import Request
-from mmfit.errors import MMFitError
-from mmfit.estimator import Estimator
-from mmfit.fitting import fit_config
-from mmfit.job import LoadedConfig, Target
-from mmfit.results import Estimate, FitOptions, FitResult
-from mmfit.tree import Tree, lookup
-from mmfit.units import format_mib
+from mmfit.diagnose.sanitize import make_inert
+from mmfit.estimation.estimator import Estimator
+from mmfit.planner.destination import check_destination
+from mmfit.planner.fit import fit_config
 
 if TYPE_CHECKING:
     from mmfit.stacks import Workers

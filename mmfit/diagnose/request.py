@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Callable
 
-from mmfit.destination import drafted, publish
-from mmfit.errors import MMFitError
-from mmfit.job import LoadedConfig, Target, Workload
+from mmfit.core.atomic import drafted, publish
+from mmfit.core.errors import MMFitError
+from mmfit.core.job import LoadedConfig, Target, Workload
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import zlib
 from itertools import chain
 from typing import IO, Iterable, Iterator
 
-from mmfit.errors import MMFitError
+from mmfit.core.errors import MMFitError
 
 BLOCK_BYTES = 2 * 2**20
 LONGEST_LINE = 2**20  # a longer one is read in pieces

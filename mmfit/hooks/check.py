@@ -8,23 +8,23 @@ from pathlib import Path
 from typing import Any
 
 from mmfit.config import dialect_for
-from mmfit.config.recipe import find_recipe
+from mmfit.config.recipe.finding import find_recipe
 from mmfit.config.step_keys import unmodelled_features
-from mmfit.estimator import Estimator
+from mmfit.core.job import Card, LoadedConfig, Phase
+from mmfit.core.results import Estimate, FitOptions, FitResult, PhaseEstimate
+from mmfit.core.units import format_mib
+from mmfit.estimation.estimator import Estimator
 from mmfit.hooks import ranks, source
 from mmfit.hooks.device import CudaMemory
+from mmfit.hooks.live_edits import Plan
 from mmfit.hooks.measure import Measurement, measure_config
 from mmfit.hooks.options import HookOptions
-from mmfit.hooks.plans import Plan
 from mmfit.hooks.run import Room, Run, attempt
 from mmfit.hooks.state import StateLostError, kept_rng
 from mmfit.hooks.verdict import Verdict
 from mmfit.hooks.watcher import NEARLY_FULL, PHASE_NAMES
-from mmfit.job import Card, LoadedConfig, Phase
 from mmfit.levers import RESULT_CHANGING
-from mmfit.results import Estimate, FitOptions, FitResult, PhaseEstimate
 from mmfit.stacks import Workers
-from mmfit.units import format_mib
 
 # A checkpoint restores iteration counts and rates over whatever these levers would write.
 _UNDONE_BY_RESUME = frozenset({'batch', 'accumulate', 'lr', 'freeze'})
@@ -210,7 +210,7 @@ class _Examination:
         options = replace(options, forced=forced, forbidden=forbidden)
 
         def fit() -> FitResult:
-            from mmfit.fitting import fit_config
+            from mmfit.planner.fit import fit_config
 
             return fit_config(config, estimator, options, output=self._free_path())
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from mmfit.job import Card
-from mmfit.units import MIB
+from mmfit.core.job import Card
+from mmfit.core.units import MIB
 
 
 class CudaMemory:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
 
-from mmfit.hooks.plans import CHECKPOINT_KEY
-from mmfit.job import Phase
+from mmfit.core.job import Phase
+from mmfit.hooks.live_edits import CHECKPOINT_KEY
 
 if TYPE_CHECKING:
     from mmfit.hooks.guard import Guard

@@ -9,14 +9,15 @@ from typing import Any, Callable
 
 import torch
 
-from mmfit.errors import MMFitError
-from mmfit.hooks import device, host, ranks
+from mmfit.core.errors import MMFitError
+from mmfit.core.job import Phase
+from mmfit.hooks import device, ranks
+from mmfit.hooks import host_usage as host
 from mmfit.hooks.oom import describe_batch, exhausted
 from mmfit.hooks.options import HookOptions
 from mmfit.hooks.run import Room, Run, attempt, tightest
 from mmfit.hooks.verdict import MisfitError, Verdict
 from mmfit.hooks.watcher import PHASE_NAMES, ROUND, Tally, Watcher
-from mmfit.job import Phase
 
 
 class Guard:

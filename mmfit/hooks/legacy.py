@@ -12,8 +12,8 @@ from mmcv import Config
 from mmcv.parallel import is_module_wrapper
 from mmcv.runner import HOOKS, DistEvalHook, Hook
 
-from mmfit.errors import MMFitError
-from mmfit.job import Phase
+from mmfit.core.errors import MMFitError
+from mmfit.core.job import Phase
 
 if TYPE_CHECKING:
     from mmfit.hooks.guard import Guard

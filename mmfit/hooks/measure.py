@@ -8,16 +8,16 @@ from typing import Any, Callable, Mapping, Sequence
 
 from mmfit.config import dialect_for
 from mmfit.config.native import to_native
+from mmfit.core.job import LoadedConfig, Phase, Settings, Workload
+from mmfit.core.tree import walk
 from mmfit.data import data_facts
 from mmfit.hooks import ranks
 from mmfit.hooks.device import CudaMemory
 from mmfit.hooks.oom import exhausted
 from mmfit.hooks.state import kept_rng, sandbox
 from mmfit.hooks.steps import Steps
-from mmfit.job import LoadedConfig, Phase, Settings, Workload
-from mmfit.tree import walk
-from mmfit.worker.batches import largest_augments, worst_batches
-from mmfit.worker.steps.crowding import crowd
+from mmfit.runtime.batches import largest_augments, worst_batches
+from mmfit.runtime.trained_model import crowd
 
 
 @dataclass(frozen=True)

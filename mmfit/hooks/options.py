@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any, Mapping
 
 from mmfit.arguments import make_fit_options, make_target, make_workload
-from mmfit.errors import MMFitError
-from mmfit.job import Card, Workload
+from mmfit.core.errors import MMFitError
+from mmfit.core.job import Card, Workload
 from mmfit.levers import RESULT_CHANGING
 
 ON_MISFIT = ('raise', 'warn', 'fit')

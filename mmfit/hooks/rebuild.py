@@ -14,10 +14,10 @@ from mmengine.runner.priority import get_priority
 from torch import nn
 
 from mmfit.config.native import to_native, to_tree
-from mmfit.errors import MMFitError
+from mmfit.core.errors import MMFitError
+from mmfit.core.tree import Edit, Tree, apply_edits, lookup
 from mmfit.hooks.state import kept_rng
 from mmfit.levers import LEVER_NAMES
-from mmfit.tree import Edit, Tree, apply_edits, lookup
 
 # Acted on when the Runner was constructed, for good. Any other key is either rebuilt here, read
 # from `runner.cfg` later or a variable that the Runner never reads.

@@ -9,15 +9,15 @@ from typing import Any, Callable, Sequence
 
 import torch
 
-from mmfit.errors import MMFitError
-from mmfit.hooks import host
+from mmfit.core.errors import MMFitError
+from mmfit.core.job import Card, Target
+from mmfit.core.units import format_mib
+from mmfit.estimation.host_ram import GPUS_PER_MACHINE
+from mmfit.estimation.overheads import context_mib, nccl_mib
+from mmfit.hooks import host_usage as host
 from mmfit.hooks.device import CudaMemory
 from mmfit.hooks.options import HookOptions
 from mmfit.hooks.steps import Steps
-from mmfit.job import Card, Target
-from mmfit.memory.host import GPUS_PER_MACHINE
-from mmfit.memory.overheads import context_mib, nccl_mib
-from mmfit.units import format_mib
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mmfit.config.detect import PACKAGES
-from mmfit.config.difference import assignments
 from mmfit.config.header import read_header
-from mmfit.errors import MMFitError
+from mmfit.core.difference import edits_between
+from mmfit.core.errors import MMFitError
+from mmfit.core.job import LoadedConfig, Workload
+from mmfit.core.tree import type_name, walk
 from mmfit.hooks.run import Run
-from mmfit.job import LoadedConfig, Workload
-from mmfit.tree import Edit, type_name, walk
 
 if TYPE_CHECKING:
     from mmfit.stacks import Workers
@@ -32,7 +32,7 @@ def running_config(workers: Workers, run: Run) -> LoadedConfig:
         written = workers.load(run.source)
     except MMFitError:
         return running  # the file has gone, or only loads in this process
-    edits = (Edit(*change) for change in assignments(written.tree, running.tree))
+    edits = edits_between(written.tree, running.tree)
     overrides = tuple(edit for edit in edits if edit.path[0] not in _SET_BY_SCRIPTS)
     return replace(written.edited(overrides), overrides=overrides, file_tree=written.tree)
 

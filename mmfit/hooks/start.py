@@ -11,16 +11,16 @@ from mmengine.runner import CheckpointLoader, Runner, find_latest_checkpoint
 from torch.nn.parallel import DistributedDataParallel
 
 from mmfit.config.native import to_tree
-from mmfit.errors import MMFitError
+from mmfit.core.errors import MMFitError
+from mmfit.core.units import MIB
 from mmfit.hooks import ranks
 from mmfit.hooks.guard import Guard
+from mmfit.hooks.live_edits import CHECKPOINT_KEY, Plan
 from mmfit.hooks.options import HookOptions
-from mmfit.hooks.plans import CHECKPOINT_KEY, Plan
 from mmfit.hooks.rebuild import Rebuild, unusable_levers, unwrapped
 from mmfit.hooks.run import Run, attempt
 from mmfit.hooks.steps import EngineSteps
 from mmfit.levers import LEVER_NAMES
-from mmfit.units import MIB
 
 # The Runner applies these between before_run and before_train, and they lower the peak.
 _APPLIED_LATE = ('activation_checkpointing', 'efficient_conv_bn_eval')

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from mmfit.errors import MMFitError
+from mmfit.core.errors import MMFitError
 
 # Modules nest freely. Other objects (assigners, optimizers, scalers) are followed only this far,
 # so that a stray reference does not pull in the whole process.

@@ -8,7 +8,7 @@ from typing import Any, Iterable, Protocol
 import torch
 from torch import nn
 
-from mmfit.job import Settings
+from mmfit.core.job import Settings
 
 
 class Steps(Protocol):

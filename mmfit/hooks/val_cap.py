@@ -7,7 +7,7 @@ from typing import Any
 from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
 
-from mmfit.hooks.capped_results import capped_batch, restore_size
+from mmfit.runtime.capped_results import capped_batch, restore_size
 
 
 @HOOKS.register_module()

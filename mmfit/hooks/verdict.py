@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Mapping
 
-from mmfit.errors import MMFitError
-from mmfit.hooks.plans import Plan
-from mmfit.job import Phase, Workload
+from mmfit.core.errors import MMFitError
+from mmfit.core.job import Phase, Workload
+from mmfit.hooks.live_edits import Plan
 
 # Where the card proved too small although the estimate fits it, ask for this share of the estimate.
 _DISTRUST = 0.85

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Callable, Mapping, Sequence
 
-from mmfit.hooks import host
+from mmfit.core.job import Phase
+from mmfit.core.units import format_mib
+from mmfit.hooks import host_usage as host
 from mmfit.hooks.device import CudaMemory
 from mmfit.hooks.oom import describe_batch
 from mmfit.hooks.trends import Floor, Imbalance, Spikes
-from mmfit.job import Phase
-from mmfit.units import format_mib
 
 ROUND = 50  # iterations between two exchanges among the ranks
 NEARLY_FULL = 0.9

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from mmfit.config import dialect_for
+from mmfit.core.results import Change
 from mmfit.levers.amp_support import is_known_safe, known_problem
 from mmfit.levers.base import AlreadyApplied, Lever, Option, Situation, Unavailable, as_sentence
-from mmfit.results import Change
 
 
 def options(situation: Situation) -> list[Option]:

@@ -6,8 +6,8 @@ import math
 import re
 from typing import Any
 
-from mmfit.job import LoadedConfig
-from mmfit.tree import lookup, type_name, walk
+from mmfit.core.job import LoadedConfig
+from mmfit.core.tree import lookup, type_name, walk
 
 _PROBABILITIES = 'takes binary cross entropy on probabilities, which autocast refuses.'
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from mmfit.core.results import Change
+from mmfit.core.tree import Edit, KeyPath, type_name, walk
 from mmfit.levers.base import AlreadyApplied, Lever, Option, Situation, Unavailable
-from mmfit.results import Change
-from mmfit.tree import Edit, KeyPath, type_name, walk
 
 _KEY = 'gpu_assign_thr'
 _STEP = 4  # each grade leaves the GPU a quarter as many objects

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Callable, Literal, Sequence
 
-from mmfit.errors import MMFitError
-from mmfit.job import LoadedConfig
-from mmfit.results import Change, Estimate
+from mmfit.core.errors import MMFitError
+from mmfit.core.job import LoadedConfig
+from mmfit.core.results import Change, Estimate
 
 if TYPE_CHECKING:
-    from mmfit.estimator import Estimator
+    from mmfit.estimation.estimator import Estimator
 
 Part = Literal['train', 'val', 'host']
 

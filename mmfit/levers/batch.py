@@ -6,11 +6,11 @@ import math
 
 from mmfit.config import dialect_for
 from mmfit.config.header import read_header
-from mmfit.config.rebatch import Rebatch, allowed_batches, rebatch
-from mmfit.config.recipe import find_recipe, written_values
-from mmfit.errors import MMFitError
+from mmfit.config.recipe.finding import find_recipe, written_values
+from mmfit.config.recipe.rebatch import Rebatch, allowed_batches, rebatch
+from mmfit.core.errors import MMFitError
+from mmfit.core.results import FitOptions, StepFacts
 from mmfit.levers.base import Option, Situation, as_sentence, cannot_force
-from mmfit.results import FitOptions, StepFacts
 
 _SMALL_FOR_BATCH_NORM = 4
 _INEXACT_TOTAL = 3  # missing the recipe's total is as bad as a BatchNorm batch this much smaller

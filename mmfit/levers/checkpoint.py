@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from mmfit.config import dialect_for
+from mmfit.core.results import Change
+from mmfit.core.tree import Edit
 from mmfit.levers.base import AlreadyApplied, Lever, Option, Situation, Unavailable
-from mmfit.results import Change
-from mmfit.tree import Edit
 
 
 def options(situation: Situation) -> list[Option]:

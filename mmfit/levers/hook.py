@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from mmfit.config import dialect_for
-from mmfit.job import LoadedConfig
+from mmfit.core.job import LoadedConfig
+from mmfit.core.results import Change
 from mmfit.levers.base import Option
-from mmfit.results import Change
 
 
 def hook_options(config: LoadedConfig) -> list[Option]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Collection
 
-from mmfit.results import StepFacts
+from mmfit.core.results import StepFacts
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Iterator, Sequence
 
-from mmfit.tree import Edit, KeyPath, Tree, lookup, type_name, walk
+from mmfit.core.tree import Edit, KeyPath, Tree, lookup, type_name, walk
 
 FACTORS = (0.9, 0.8, 0.7, 0.6, 0.5)
 SIZE_KEYS = (

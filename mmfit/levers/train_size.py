@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from mmfit.config.pipelines import pipeline_paths
+from mmfit.core.results import Change
+from mmfit.core.tree import KeyPath, Tree, lookup, type_name, walk
 from mmfit.levers import sizes
 from mmfit.levers.base import Lever, Option, Situation, Unavailable
-from mmfit.results import Change
-from mmfit.tree import KeyPath, Tree, lookup, type_name, walk
 
 SMALLEST_INPUT = 64
 YOLOX_DEFAULTS = {'input_size': (640, 640), 'random_size_range': (15, 25), 'size_multiplier': 32}

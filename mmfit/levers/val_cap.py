@@ -7,10 +7,10 @@ from typing import Any
 
 from mmfit.config import dialect_for
 from mmfit.config.pipelines import CAP_HOOK, pipeline_paths, result_cap
+from mmfit.core.results import Change
+from mmfit.core.tree import Edit, KeyPath, Tree, lookup, type_name, walk
 from mmfit.levers import sizes
 from mmfit.levers.base import Lever, Option, Situation, Unavailable
-from mmfit.results import Change
-from mmfit.tree import Edit, KeyPath, Tree, lookup, type_name, walk
 
 HOOK_MODULE = 'mmfit.hooks.val_cap'
 NOTABLE_SHARE = 0.1  # of the card; a smaller enlargement is not worth depending on mmfit for

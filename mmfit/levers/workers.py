@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from mmfit.config import dialect_for
+from mmfit.core.results import Change
 from mmfit.levers.base import AlreadyApplied, Lever, Option, Situation
-from mmfit.results import Change
 
 
 def options(situation: Situation) -> list[Option]:

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from mmfit.config import dialect_for
-from mmfit.errors import MMFitError
-from mmfit.job import Card, LoadedConfig
+from mmfit.core.errors import MMFitError
+from mmfit.core.job import Card, LoadedConfig
 
 if TYPE_CHECKING:
-    from mmfit.estimator import Estimator
+    from mmfit.estimation.estimator import Estimator
 
 _FURTHEST = 8  # times the config's batch; larger batches take too long to trace
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Sequence
 from xml.etree.ElementTree import Element
 
-from mmfit.job import Card
+from mmfit.core.job import Card
+from mmfit.core.results import PhaseEstimate
+from mmfit.core.units import format_mib
 from mmfit.report.batch_curve import BatchCurve
 from mmfit.report.markup import tag
 from mmfit.report.wording import card_words
-from mmfit.results import PhaseEstimate
-from mmfit.units import format_mib
 
 _WIDTH, _HEIGHT = 520, 250
 _LEFT, _RIGHT, _TOP, _BOTTOM = 58, 14, 10, 36

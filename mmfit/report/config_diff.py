@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Iterator
 
-from mmfit.tree import REMOVE, Opaque, Reference
+from mmfit.core.tree import REMOVE, Opaque, Reference
 
 
 def config_diff(old: Any, new: Any, key: str = '') -> Iterator[str]:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import Any
 
+from mmfit.core.results import Estimate, FitResult, PhaseEstimate
 from mmfit.report import SCHEMA
 from mmfit.report.other_cards import cards_that_hold
-from mmfit.results import Estimate, FitResult, PhaseEstimate
 
 
 def estimate_document(estimate: Estimate) -> dict[str, Any]:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from mmfit.job import Card
-from mmfit.memory import overheads
-from mmfit.memory.cards import all_cards, common_cards
-from mmfit.results import Estimate
+from mmfit.core.job import Card
+from mmfit.core.results import Estimate
+from mmfit.estimation import overheads
+from mmfit.estimation.cards import all_cards, common_cards
 
 
 def spare_mib(estimate: Estimate, card: Card) -> int:

@@ -5,16 +5,16 @@ from __future__ import annotations
 from pathlib import Path
 from xml.etree.ElementTree import Element, tostring
 
-from mmfit.job import LoadedConfig
-from mmfit.memory.cards import common_cards
+from mmfit.core.job import LoadedConfig
+from mmfit.core.results import Estimate, FitResult, PhaseEstimate
+from mmfit.core.units import format_mib
+from mmfit.estimation.cards import common_cards
 from mmfit.report import wording
 from mmfit.report.batch_curve import BatchCurve
 from mmfit.report.charts import batch_chart, step_chart
 from mmfit.report.config_diff import config_diff
 from mmfit.report.markup import Child, bullets, meter, section, table, tag
 from mmfit.report.other_cards import cards_that_hold, spare_mib
-from mmfit.results import Estimate, FitResult, PhaseEstimate
-from mmfit.units import format_mib
 
 SIGNATURE = '<!DOCTYPE html>\n<!-- A report by mmfit. -->\n'
 _TONES = {True: 'yes', False: 'no', None: 'plain'}

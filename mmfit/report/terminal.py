@@ -9,12 +9,12 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from mmfit.errors import MMFitError
+from mmfit.core.errors import MMFitError
+from mmfit.core.results import Estimate, FitResult, PhaseEstimate
+from mmfit.core.units import format_mib
 from mmfit.report import wording
 from mmfit.report.console import make_console, print_table
 from mmfit.report.text import printable
-from mmfit.results import Estimate, FitResult, PhaseEstimate
-from mmfit.units import format_mib
 
 _TONES = {True: 'green', False: 'red', None: 'cyan'}
 _COLOURS = ('blue', 'cyan', 'magenta', 'green', 'yellow', 'bright_red', 'bright_blue')

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Iterable
 
-from mmfit.job import Card
+from mmfit.core.job import Card
+from mmfit.core.results import Change, Estimate, FitResult, PhaseEstimate, TensorUse
+from mmfit.core.units import format_mib
 from mmfit.report.other_cards import suggested_cards
-from mmfit.results import Change, Estimate, FitResult, PhaseEstimate, TensorUse
-from mmfit.units import format_mib
 
 ALLOCATED_AND_REQUIRED = (
     'Allocated is the memory figure of a training log. Required adds what else the card must hold.'

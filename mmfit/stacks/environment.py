@@ -11,8 +11,8 @@ import sys
 from pathlib import Path
 from typing import Any, Iterable
 
-from mmfit.errors import NoWorkerError
-from mmfit.job import Generation
+from mmfit.core.errors import NoWorkerError
+from mmfit.core.job import Generation
 from mmfit.stacks import pins, probe
 
 FRAMEWORK_MODULES = ('mmcv', 'mmengine', 'mmdet', 'mmseg', 'mmcls', 'mmpretrain')

@@ -10,8 +10,8 @@ import sys
 from pathlib import Path
 from typing import Callable, Iterable, Sequence
 
-from mmfit.errors import NoWorkerError
-from mmfit.job import Generation
+from mmfit.core.errors import NoWorkerError
+from mmfit.core.job import Generation
 from mmfit.stacks import pins
 from mmfit.stacks.cache import cache_dir
 from mmfit.stacks.environment import foreign_environ

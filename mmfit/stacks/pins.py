@@ -5,7 +5,7 @@ from __future__ import annotations
 import platform
 import sys
 
-from mmfit.job import Generation
+from mmfit.core.job import Generation
 
 OLDEST_TRACING_TORCH = (2, 1)  # earlier ones have no meta kernel for convolution backward
 OLDEST_MMENGINE = (0, 10, 7)  # earlier ones fail to import beside recent torch

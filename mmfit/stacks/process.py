@@ -14,11 +14,10 @@ import time
 import weakref
 from typing import IO, Any
 
-from mmfit import errors
-from mmfit.errors import MMFitError
+from mmfit.core import errors, protocol
+from mmfit.core.errors import MMFitError
 from mmfit.stacks.layout import MMFIT_FOLDER, Layout
 from mmfit.stacks.watchdog import Watchdog
-from mmfit.worker import protocol
 
 _POLL_SECONDS = 0.25
 _LOG_TAIL_BYTES = 16384

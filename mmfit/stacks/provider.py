@@ -8,8 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Callable, Iterator, Mapping
 
-from mmfit.errors import NoWorkerError
-from mmfit.job import Generation
+from mmfit.core.errors import NoWorkerError
+from mmfit.core.job import Generation
 from mmfit.stacks import install, pins
 from mmfit.stacks.environment import Environment
 

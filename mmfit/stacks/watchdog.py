@@ -6,7 +6,7 @@ import contextlib
 import os
 import time
 
-from mmfit.errors import MMFitError
+from mmfit.core.errors import MMFitError
 
 _IDLE_SECONDS = 120
 _LOADING_CPU_SECONDS = 60

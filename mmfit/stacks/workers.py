@@ -9,15 +9,15 @@ from typing import Any, Callable, Mapping, Sequence
 
 from mmfit.config.detect import PACKAGES, detect
 from mmfit.config.native import to_tree
-from mmfit.errors import MMFitError
-from mmfit.job import LoadedConfig
-from mmfit.stacks import sources
+from mmfit.core.config_file import check_config_file, stock_configs
+from mmfit.core.errors import MMFitError
+from mmfit.core.job import LoadedConfig
+from mmfit.core.tree import Edit, Tree
+from mmfit.stacks import model_code as sources
 from mmfit.stacks.fingerprint import fingerprint
 from mmfit.stacks.layout import Layout
 from mmfit.stacks.process import WorkerProcess
 from mmfit.stacks.provider import Provider
-from mmfit.tree import Edit, Tree
-from mmfit.worker.config_text import check_config_file, stock_configs
 
 _MOST_PROCESSES = 4  # each holds torch and a package: about a gigabyte
 

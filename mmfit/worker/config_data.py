@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from mmfit.errors import MMFitError
+from mmfit.core.errors import MMFitError
 
 DEEPEST_NESTING = 100
 MOST_VALUES = 1_000_000  # with aliases expanded

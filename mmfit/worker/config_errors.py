@@ -6,7 +6,7 @@ import os
 import re
 import traceback
 
-from mmfit.errors import MMFitError
+from mmfit.core.errors import MMFitError
 
 
 def explain(error: BaseException, file: str) -> MMFitError:

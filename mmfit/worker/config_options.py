@@ -8,8 +8,8 @@ import re
 from typing import Any, Mapping, Sequence
 
 from mmfit.config.native import to_tree
-from mmfit.errors import MMFitError
-from mmfit.tree import REMOVE, KeyPath, Tree, lookup
+from mmfit.core.errors import MMFitError
+from mmfit.core.tree import REMOVE, KeyPath, Tree, lookup
 
 _VARIABLE = re.compile(r'\$\{([\w.]+)\}')
 _EXAMPLE = "Write KEY=VALUE, such as model.backbone.with_cp=True or 'img_scale=(1333,800)'."

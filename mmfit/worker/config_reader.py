@@ -15,16 +15,16 @@ import re
 from pathlib import Path
 from typing import Any, Callable, Iterator, Mapping
 
-from mmfit.errors import MMFitError
-from mmfit.job import Generation
-from mmfit.worker.config_data import parse_data
-from mmfit.worker.config_text import (
+from mmfit.core.config_file import (
     ENCODING_FAULTS,
     check_config_file,
     read_config_text,
     stock_configs,
     suggest_file,
 )
+from mmfit.core.errors import MMFitError
+from mmfit.core.job import Generation
+from mmfit.worker.config_data import parse_data
 
 _ENGINE_ONLY = {
     r'\{\{[\'"]?\s*\$\w+\s*:': 'uses {{$VARIABLE:default}}, which only mmengine expands',

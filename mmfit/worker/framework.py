@@ -10,9 +10,9 @@ import types
 from dataclasses import dataclass
 from typing import Any, Sequence
 
-from mmfit.errors import MMFitError
-from mmfit.job import Generation
-from mmfit.tree import Tree, lookup
+from mmfit.core.errors import MMFitError
+from mmfit.core.job import Generation
+from mmfit.core.tree import Tree, lookup
 
 # mmfit's own hook is not part of the model, and needs packages that a worker may lack.
 _SKIPPED_IMPORTS = frozenset({'mmfit.hooks'})

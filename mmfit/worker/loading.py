@@ -11,13 +11,13 @@ from typing import Any, Iterator, Mapping, Sequence
 
 from mmfit.config.detect import PACKAGES, detect
 from mmfit.config.native import to_tree
-from mmfit.errors import MMFitError
-from mmfit.job import Generation
-from mmfit.tree import Tree
+from mmfit.core.config_file import read_config_text
+from mmfit.core.errors import MMFitError
+from mmfit.core.job import Generation
+from mmfit.core.tree import Tree
 from mmfit.worker.config_errors import explain
 from mmfit.worker.config_options import apply_options, expand_mmdet2_variables
 from mmfit.worker.config_reader import NeedsPackage, Reader, packages_at, true_standard_library
-from mmfit.worker.config_text import read_config_text
 
 _DATA_STYLES = {'.yaml': 'yaml', '.yml': 'yaml', '.json': 'json'}
 

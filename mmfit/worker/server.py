@@ -10,8 +10,7 @@ import threading
 import traceback
 from typing import Any, BinaryIO
 
-from mmfit import errors
-from mmfit.worker import protocol
+from mmfit.core import errors, protocol
 from mmfit.worker.old_names import restore_old_names
 
 QUESTIONS = {
@@ -20,7 +19,7 @@ QUESTIONS = {
     'load_natively': 'mmfit.worker.loading:load_natively',
     'switches': 'mmfit.worker.switches:switches',
     'trace': 'mmfit.worker.tracing:trace',
-    'worst_batch': 'mmfit.worker.batches:describe',
+    'worst_batch': 'mmfit.worker.worst_batch:describe',
 }
 
 

@@ -11,9 +11,9 @@ from typing import Any, Iterator, Sequence
 
 from torch import nn
 
-from mmfit.errors import ModelError
-from mmfit.job import Generation
-from mmfit.tree import Edit, KeyPath, Tree, apply_edits, lookup, type_name, walk
+from mmfit.core.errors import ModelError
+from mmfit.core.job import Generation
+from mmfit.core.tree import Edit, KeyPath, Tree, apply_edits, lookup, type_name, walk
 from mmfit.worker.framework import activate
 from mmfit.worker.steps.building import build_model
 from mmfit.worker.steps.failures import explained

@@ -7,8 +7,8 @@ import gc
 import warnings
 from typing import Any, Sequence
 
-from mmfit.job import DataFacts, Generation, Phase, Settings
-from mmfit.tree import Tree
+from mmfit.core.job import DataFacts, Generation, Phase, Settings
+from mmfit.core.tree import Tree
 from mmfit.worker.framework import activate, import_package
 from mmfit.worker.steps.failures import explained
 
@@ -30,7 +30,7 @@ def trace(
         _import_once(package, generation)
         activation = activate(tree, package, generation, imports)
 
-    from mmfit.worker.batches import largest_augments, worst_batches
+    from mmfit.runtime.batches import largest_augments, worst_batches
     from mmfit.worker.hollow.mode import Platform
     from mmfit.worker.steps.building import build_model, quiet_logs
     from mmfit.worker.steps.recording import Job, record_training, record_validation

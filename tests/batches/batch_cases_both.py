@@ -20,9 +20,9 @@ from batch_tools import (
     write_coco,
 )
 
-from mmfit.errors import ModelError
-from mmfit.job import DataFacts
-from mmfit.worker.batches import largest_augments
+from mmfit.core.errors import ModelError
+from mmfit.core.job import DataFacts
+from mmfit.runtime.batches import largest_augments
 
 MASK_RCNN = ('mask_rcnn/mask-rcnn_r50_fpn_1x_coco.py', 'mask_rcnn/mask_rcnn_r50_fpn_1x_coco.py')
 YOLOX = ('yolox/yolox_s_8xb8-300e_coco.py', 'yolox/yolox_s_8x8_300e_coco.py')

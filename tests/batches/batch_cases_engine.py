@@ -3,7 +3,7 @@
 from batch_cases_both import MASK_RCNN, SQUARE, refusal
 from batch_tools import batches, boxes_of, dataset_of, padded_shape, stock, worst
 
-from mmfit.job import DataFacts
+from mmfit.core.job import DataFacts
 
 
 def case_portrait_meets_landscape_when_nothing_groups_them(generation):

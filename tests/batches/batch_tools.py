@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image
 
 from mmfit.config.native import to_native, to_tree
-from mmfit.job import DataFacts
-from mmfit.worker.batches import worst_batches
+from mmfit.core.job import DataFacts
+from mmfit.runtime.batches import worst_batches
 
 PHOTOS = DataFacts(((640, 640), (640, 200), (200, 640)), 10, '')
 _scopes = count()

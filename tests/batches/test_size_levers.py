@@ -3,13 +3,13 @@
 import pytest
 
 from mmfit.config.pipelines import pipeline_paths, result_cap
-from mmfit.estimator import Estimator
-from mmfit.job import Card, Target, Workload
+from mmfit.core.job import Card, Target, Workload
+from mmfit.core.results import Estimate, HostEstimate, PhaseEstimate
+from mmfit.core.tree import Edit, lookup, type_name, walk
+from mmfit.estimation.estimator import Estimator
 from mmfit.levers import train_size, val_cap
 from mmfit.levers.base import Situation, Unavailable
 from mmfit.levers.sizes import Shrink
-from mmfit.results import Estimate, HostEstimate, PhaseEstimate
-from mmfit.tree import Edit, lookup, type_name, walk
 
 MASK2FORMER = ('mmdet', 'mmengine', 'mask2former/mask2former_r50_8xb2-lsj-50e_coco.py')
 FASTER_RCNN = ('mmdet', 'mmengine', 'faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py')

@@ -11,7 +11,7 @@ from PIL import Image
 
 import mmfit.hooks.val_cap  # noqa: F401
 from mmfit.config.native import to_native
-from mmfit.tree import walk
+from mmfit.core.tree import walk
 
 WIDTH, HEIGHT, CAP = 480, 320, 192
 RESIZE = dict(type='Resize', scale=(96, 64), keep_ratio=True)

@@ -4,7 +4,7 @@ import pprint
 
 from mmfit.config import dialect_for
 from mmfit.config.header import Recipe
-from mmfit.job import LoadedConfig
+from mmfit.core.job import LoadedConfig
 
 MODELS = {
     'mmdet': dict(

@@ -6,8 +6,8 @@ import pytest
 from config_samples import engine, mmcv1
 
 from mmfit.config import dialect_for
-from mmfit.errors import MMFitError
-from mmfit.tree import Reference, lookup
+from mmfit.core.errors import MMFitError
+from mmfit.core.tree import Reference, lookup
 
 CLIP = dict(max_norm=5)
 

@@ -3,9 +3,9 @@ from config_samples import engine, mmcv1, write
 
 from mmfit.config.header import Header
 from mmfit.config.lint import lint
-from mmfit.config.recipe import find_recipe
-from mmfit.config.writer import render_child
-from mmfit.job import Target, Workload
+from mmfit.config.recipe.finding import find_recipe
+from mmfit.config.writer.child import render_child
+from mmfit.core.job import Target, Workload
 
 BASE = """
 default_scope = 'mmdet'

@@ -21,10 +21,10 @@ from tiny_jobs import (
     write_dataset,
 )
 
-from mmfit.estimator import Estimator
-from mmfit.fitting import fit_config
-from mmfit.job import Card, Target
-from mmfit.results import FitOptions
+from mmfit.core.job import Card, Target
+from mmfit.core.results import FitOptions
+from mmfit.estimation.estimator import Estimator
+from mmfit.planner.fit import fit_config
 
 pytestmark = pytest.mark.real_stacks
 

@@ -2,12 +2,12 @@ import pytest
 from config_samples import engine, mmcv1, write
 
 from mmfit.config.header import Header
-from mmfit.config.origin import adopt_with_origin
-from mmfit.config.rebatch import rebatch
-from mmfit.config.recipe import find_recipe
-from mmfit.config.writer import render_child
-from mmfit.errors import MMFitError
-from mmfit.job import Target, Workload
+from mmfit.config.recipe.finding import find_recipe
+from mmfit.config.recipe.rebatch import rebatch
+from mmfit.config.writer.child import render_child
+from mmfit.core.errors import MMFitError
+from mmfit.core.job import Target, Workload
+from mmfit.stacks.origin import adopt_with_origin
 
 AUTO_SCALE = dict(auto_scale_lr=dict(enable=False, base_batch_size=16))
 

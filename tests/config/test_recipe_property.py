@@ -11,9 +11,9 @@ import pytest
 from config_samples import changed, engine, mmcv1, recipe_for
 
 from mmfit.config import dialect_for
-from mmfit.config.rebatch import rebatch
-from mmfit.job import LoadedConfig
-from mmfit.tree import Edit, lookup
+from mmfit.config.recipe.rebatch import rebatch
+from mmfit.core.job import LoadedConfig
+from mmfit.core.tree import Edit, lookup
 
 SEED = 20240229
 CASES = 80

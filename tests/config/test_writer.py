@@ -6,15 +6,15 @@ import pytest
 from config_samples import changed, engine, mmcv1, write
 
 from mmfit.config import dialect_for
-from mmfit.config.difference import same
 from mmfit.config.header import JSON_KEY, Header, Recipe, Written, read_header
-from mmfit.config.rebatch import rebatch
-from mmfit.config.recipe import find_recipe
-from mmfit.config.writer import render_child
-from mmfit.errors import MMFitError
-from mmfit.job import Card, Target, Workload
-from mmfit.results import Change, FitOptions
-from mmfit.tree import REMOVE, Edit, Reference
+from mmfit.config.recipe.finding import find_recipe
+from mmfit.config.recipe.rebatch import rebatch
+from mmfit.config.writer.child import render_child
+from mmfit.core.difference import same
+from mmfit.core.errors import MMFitError
+from mmfit.core.job import Card, Target, Workload
+from mmfit.core.results import Change, FitOptions
+from mmfit.core.tree import REMOVE, Edit, Reference
 
 T4 = Target(Card('Tesla T4', 14913, (7, 5), 't4'), gpus=4)
 SUFFIXES = ['.py', '.yaml', '.json']

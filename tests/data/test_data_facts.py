@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from mmfit.core.errors import MMFitError
+from mmfit.core.job import LoadedConfig, Workload
 from mmfit.data import data_facts, images
-from mmfit.errors import MMFitError
-from mmfit.job import LoadedConfig, Workload
 
 
 @pytest.fixture(autouse=True)

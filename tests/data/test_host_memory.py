@@ -3,11 +3,11 @@ from dataclasses import replace
 import pytest
 
 from mmfit.config import dialect_for
-from mmfit.job import DataFacts, LoadedConfig, Target
+from mmfit.core.job import DataFacts, LoadedConfig, Target
+from mmfit.core.tree import Edit
+from mmfit.estimation.host_ram import estimate_host
 from mmfit.levers.base import Situation, Unavailable
 from mmfit.levers.workers import LEVER
-from mmfit.memory.host import estimate_host
-from mmfit.tree import Edit
 
 MIB = 2**20
 FEW = DataFacts(((64, 64),), 1, '', images=10)

@@ -13,9 +13,9 @@ from sample_logs import (
     traceback,
 )
 
-from mmfit.diagnose.inert import make_inert
+from mmfit.core.errors import MMFitError
 from mmfit.diagnose.recovery import read_config
-from mmfit.errors import MMFitError
+from mmfit.diagnose.sanitize import make_inert
 
 pytestmark = pytest.mark.usefixtures('in_tmp_path')
 

@@ -9,11 +9,11 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten
 
-from mmfit.job import DataFacts, Settings
-from mmfit.tree import decode_object
+from mmfit.core.job import DataFacts, Settings
+from mmfit.core.tree import decode_object
 from mmfit.worker.framework import activate
 from mmfit.worker.hollow.ledger import Ledger
-from mmfit.worker.hollow.plans import Platform
+from mmfit.worker.hollow.op_effects import Platform
 from mmfit.worker.steps import mmcv1
 from mmfit.worker.steps.building import build_model
 from mmfit.worker.steps.observer import Observer
@@ -64,7 +64,7 @@ def uploaded(data):
 
 
 def compare(tree, package, generation):
-    from mmfit.worker.batches import worst_batches
+    from mmfit.runtime.batches import worst_batches
 
     cfg = activate(tree, package, generation).cfg
     job = Job(tree, cfg, package, Settings(2, None), Platform((2, 9), (7, 0), generation), False)

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from mmfit.tree import encode
+from mmfit.core.tree import encode
 
 SMALL_GFL = [  # its losses are plain Python, so the CPU runs the same code as a GPU
     'model.backbone.depth=18',

@@ -1,7 +1,7 @@
-from mmfit.memory.allocator import MIB, Allocator
-from mmfit.memory.replay import find_peak, smallest_capacity
-from mmfit.memory.schedule import Schedule
-from mmfit.memory.workspace import Convolution, cublas_workspace, cudnn_workspace
+from mmfit.estimation.allocator import MIB, Allocator
+from mmfit.estimation.replay import find_peak, smallest_capacity
+from mmfit.estimation.schedule import Schedule
+from mmfit.estimation.workspace import Convolution, cublas_workspace, cudnn_workspace
 
 
 def schedule(sizes_mib, events, optional=()):

@@ -1,9 +1,9 @@
 import pytest
 
-from mmfit.errors import ModelError
-from mmfit.estimator import Estimator
-from mmfit.job import Target, Workload
-from mmfit.memory.cards import find_card
+from mmfit.core.errors import ModelError
+from mmfit.core.job import Target, Workload
+from mmfit.estimation.cards import find_card
+from mmfit.estimation.estimator import Estimator
 from mmfit.stacks import Workers
 
 RESNET = {
@@ -101,7 +101,7 @@ def test_validation_of_900_queries_on_large_photos_overflows_24_gb(load, estimat
 def test_a_trace_is_reused_until_something_that_matters_changes(
     load, estimator, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr('mmfit.estimator.cache_dir', lambda: tmp_path)
+    monkeypatch.setattr('mmfit.estimation.estimator.cache_dir', lambda: tmp_path)
 
     def traces(*options, **setup):
         fresh = estimator(**setup)

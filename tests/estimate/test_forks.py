@@ -1,8 +1,8 @@
 import pytest
 
-from mmfit.errors import ModelError
-from mmfit.estimator import Estimator
-from mmfit.job import Target, Workload
+from mmfit.core.errors import ModelError
+from mmfit.core.job import Target, Workload
+from mmfit.estimation.estimator import Estimator
 from mmfit.stacks import Workers
 
 PROJECT = """

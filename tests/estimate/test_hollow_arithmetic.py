@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from mmfit.worker.hollow.device import hollow_device, move_to_device
 from mmfit.worker.hollow.mmcv_ops import run_kernel
-from mmfit.worker.hollow.plans import Platform
+from mmfit.worker.hollow.op_effects import Platform
 
 ROWS, WIDTH = 4096, 256
 ACTIVATION = ROWS * WIDTH * 4

@@ -4,9 +4,9 @@ from click.testing import CliRunner
 
 from mmfit.arguments import make_fit_options, make_target, make_workload
 from mmfit.cli import options
-from mmfit.errors import MMFitError
-from mmfit.job import Workload
-from mmfit.units import format_mib, parse_size
+from mmfit.core.errors import MMFitError
+from mmfit.core.job import Workload
+from mmfit.core.units import format_mib, parse_size
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from mmfit.errors import MMFitError
-from mmfit.memory.cards import all_cards, find_card, listings, local_card
+from mmfit.core.errors import MMFitError
+from mmfit.estimation.cards import all_cards, find_card, listings, local_card
 
 
 @pytest.mark.parametrize(

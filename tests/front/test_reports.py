@@ -5,16 +5,16 @@ from html.parser import HTMLParser
 
 import pytest
 
-from mmfit.job import LoadedConfig, Target
-from mmfit.memory.cards import find_card
+from mmfit.core.job import LoadedConfig, Target
+from mmfit.core.results import Change, Estimate, FitResult, HostEstimate, PhaseEstimate, TensorUse
+from mmfit.core.tree import Edit
+from mmfit.estimation.cards import find_card
 from mmfit.report.batch_curve import BatchCurve
 from mmfit.report.config_diff import config_diff
 from mmfit.report.console import make_console
 from mmfit.report.other_cards import cards_that_hold
 from mmfit.report.page import estimate_page, fit_page
 from mmfit.report.terminal import print_estimate, print_fit
-from mmfit.results import Change, Estimate, FitResult, HostEstimate, PhaseEstimate, TensorUse
-from mmfit.tree import Edit
 
 CURVE = BatchCurve(2, {2: 5000, 4: 9000}, {1: 'BatchNorm needs two samples.'})
 ODD = '<b id="x">&amp; [red]模型[/red] :smile: \x1b[2J'

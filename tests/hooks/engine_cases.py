@@ -26,12 +26,12 @@ from mmengine.runner import Runner
 
 import mmfit
 from mmfit.config.native import to_tree
-from mmfit.errors import MMFitError, NoWorkerError
-from mmfit.estimator import Estimator
-from mmfit.hooks.plans import Plan
+from mmfit.core.errors import MMFitError, NoWorkerError
+from mmfit.core.job import Card, Target
+from mmfit.core.tree import Edit, apply_edits
+from mmfit.estimation.estimator import Estimator
+from mmfit.hooks.live_edits import Plan
 from mmfit.hooks.verdict import Verdict
-from mmfit.job import Card, Target
-from mmfit.tree import Edit, apply_edits
 
 CONFIG = """
 default_scope = 'mmpretrain'

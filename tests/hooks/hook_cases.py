@@ -23,7 +23,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from mmfit.job import Card
+from mmfit.core.job import Card
 from mmfit.stacks import Workers
 
 os.environ['TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD'] = '1'  # mmengine's checkpoints hold objects
@@ -38,7 +38,7 @@ def main(namespace):
     folder, chosen = Path(sys.argv[1]).absolute(), sys.argv[2:]
     for place in ('mmfit.hooks.check.Workers', 'mmfit.stacks.Workers'):
         mock.patch(place, lambda *_, **__: contextlib.nullcontext(WORKERS)).start()
-    mock.patch('mmfit.hooks.host.cgroup_limit', lambda: None).start()
+    mock.patch('mmfit.hooks.host_usage.cgroup_limit', lambda: None).start()
     results = {}
     with WORKERS:
         for name, case in list(namespace.items()):

@@ -25,9 +25,9 @@ from hook_cases import (
     weights,
 )
 
-from mmfit.errors import MMFitError
-from mmfit.estimator import Estimator
-from mmfit.job import Target, Workload
+from mmfit.core.errors import MMFitError
+from mmfit.core.job import Target, Workload
+from mmfit.estimation.estimator import Estimator
 
 ROOT = Path(__file__).resolve().parents[2]
 LEGACY = find_spec('mmcv.runner') is not None

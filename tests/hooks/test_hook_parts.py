@@ -8,20 +8,20 @@ from pathlib import Path
 import pytest
 from torch import nn
 
+from mmfit.core.errors import MMFitError
+from mmfit.core.job import Card
+from mmfit.core.tree import apply_edits
 from mmfit.diagnose.causes import name_cause
 from mmfit.diagnose.scan import Scan
-from mmfit.errors import MMFitError
 from mmfit.hooks import MMFitHook
 from mmfit.hooks.guard import Guard
-from mmfit.hooks.host import cgroup_limit
+from mmfit.hooks.host_usage import cgroup_limit
+from mmfit.hooks.live_edits import Plan
 from mmfit.hooks.measure import _as_if_trained
 from mmfit.hooks.oom import exhausted
 from mmfit.hooks.options import HookOptions
-from mmfit.hooks.plans import Plan
 from mmfit.hooks.run import Room, tightest
 from mmfit.hooks.verdict import Verdict
-from mmfit.job import Card
-from mmfit.tree import apply_edits
 
 GIB = 2**30
 

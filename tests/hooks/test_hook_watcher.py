@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from mmfit.hooks import host
+from mmfit.hooks import host_usage as host
 from mmfit.hooks.watcher import ROUND, Peak, Tally, Watcher
 
 WORDS = {

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field, replace
 
 from mmfit.config import dialect_for
-from mmfit.errors import ModelError
-from mmfit.job import Card, DataFacts, LoadedConfig, Target, Workload
-from mmfit.results import Estimate, HostEstimate, PhaseEstimate, StepFacts
-from mmfit.tree import lookup
+from mmfit.core.errors import ModelError
+from mmfit.core.job import Card, DataFacts, LoadedConfig, Target, Workload
+from mmfit.core.results import Estimate, HostEstimate, PhaseEstimate, StepFacts
+from mmfit.core.tree import lookup
 
 CONTEXT = 500
 SIDE = 640

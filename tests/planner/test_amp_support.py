@@ -2,8 +2,8 @@
 
 import pytest
 
+from mmfit.core.tree import Edit
 from mmfit.levers.amp_support import is_known_safe, known_problem
-from mmfit.tree import Edit
 
 COCO = (2, 3, 800, 1344)
 

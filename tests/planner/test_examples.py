@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from mmfit.config.header import read_header
-from mmfit.estimator import Estimator
-from mmfit.fitting import fit_config
-from mmfit.results import FitOptions
+from mmfit.core.results import FitOptions
+from mmfit.estimation.estimator import Estimator
+from mmfit.planner.fit import fit_config
 
 CONFIGS = Path(__file__).resolve().parents[2] / 'configs'
 EXAMPLES = sorted(path for path in CONFIGS.glob('*/*.py') if not path.stem.endswith('_fit'))

@@ -8,15 +8,16 @@ from click.testing import CliRunner
 from small_configs import classifier, save
 
 import mmfit
-from mmfit import fitting
 from mmfit.cli.estimate import estimate as estimate_command
 from mmfit.cli.fit import fit as fit_command
 from mmfit.config.header import read_header
-from mmfit.destination import default_output, drafted, publish
-from mmfit.errors import MMFitError
-from mmfit.estimator import Estimator
-from mmfit.job import Card, Target
-from mmfit.results import FitOptions
+from mmfit.core.atomic import drafted, publish
+from mmfit.core.errors import MMFitError
+from mmfit.core.job import Card, Target
+from mmfit.core.results import FitOptions
+from mmfit.estimation.estimator import Estimator
+from mmfit.planner import fit as fitting
+from mmfit.planner.destination import default_output
 
 ROOMY = 10**6
 

@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 from small_configs import FORK, SMALL_RESNET, classifier, save
 
-from mmfit.errors import MMFitError
-from mmfit.estimator import Estimator
-from mmfit.job import Card, Target, Workload
-from mmfit.planner import plan
-from mmfit.results import FitOptions
-from mmfit.tree import Edit
+from mmfit.core.errors import MMFitError
+from mmfit.core.job import Card, Target, Workload
+from mmfit.core.results import FitOptions
+from mmfit.core.tree import Edit
+from mmfit.estimation.estimator import Estimator
+from mmfit.planner.search import plan
 
 PRETRAINED = dict(type='Pretrained', checkpoint='weights.pth')
 VIT = dict(

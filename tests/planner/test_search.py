@@ -9,10 +9,10 @@ import pytest
 from arithmetic_jobs import Arithmetic, crash_with, job
 
 from mmfit.config import dialect_for
-from mmfit.errors import MMFitError
-from mmfit.planner import plan
-from mmfit.results import FitOptions, StepFacts
-from mmfit.tree import lookup
+from mmfit.core.errors import MMFitError
+from mmfit.core.results import FitOptions, StepFacts
+from mmfit.core.tree import lookup
+from mmfit.planner.search import plan
 
 LIVE_NORM = StepFacts(trainable=frozenset({'backbone', 'head'}), live_batch_norms=1)
 POOLED_NORM = replace(LIVE_NORM, pooled_batch_norms=('head.pool.bn',))

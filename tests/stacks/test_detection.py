@@ -9,8 +9,8 @@ from mmengine.config import Config
 
 from mmfit.config.detect import detect, named_modules
 from mmfit.config.native import to_native, to_tree
-from mmfit.errors import MMFitError
-from mmfit.tree import Reference
+from mmfit.core.errors import MMFitError
+from mmfit.core.tree import Reference
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ import pytest
 from click.testing import CliRunner
 
 from mmfit.cli.setup import setup
-from mmfit.errors import NoWorkerError
-from mmfit.job import LoadedConfig
+from mmfit.core.errors import NoWorkerError
+from mmfit.core.job import LoadedConfig
 from mmfit.stacks import Workers, install, pins
 
 

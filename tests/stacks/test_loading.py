@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from mmfit.errors import MMFitError
-from mmfit.tree import Edit, Opaque, Reference, apply_edits
+from mmfit.core.errors import MMFitError
+from mmfit.core.tree import Edit, Opaque, Reference, apply_edits
 
 ENGINE = """\
 default_scope = 'mmdet'

@@ -8,8 +8,8 @@ import venv
 
 import pytest
 
-from mmfit.errors import NoWorkerError
-from mmfit.job import LoadedConfig
+from mmfit.core.errors import NoWorkerError
+from mmfit.core.job import LoadedConfig
 from mmfit.stacks import Workers, cache_dir
 from mmfit.stacks.layout import MMFIT_FOLDER
 
@@ -133,7 +133,7 @@ def old_environment(tmp_path):
 def run_front(python, code, **environ):
     prelude = (
         f'import sys; sys.path.append({str(MMFIT_FOLDER.parent)!r})\n'
-        'from mmfit.job import LoadedConfig; from mmfit.stacks import Workers\n'
+        'from mmfit.core.job import LoadedConfig; from mmfit.stacks import Workers\n'
         "job = LoadedConfig({}, 'mmdet', 'mmcv1')\n"
     )
     environ = {'MMFIT_CACHE': str(cache_dir()), **environ}

@@ -8,9 +8,9 @@ import time
 import psutil
 import pytest
 
-from mmfit.errors import MMFitError
+from mmfit.core import protocol
+from mmfit.core.errors import MMFitError
 from mmfit.stacks import Workers, watchdog
-from mmfit.worker import protocol
 
 pytestmark = pytest.mark.skipif(os.name != 'posix', reason='uses signals and process groups')
 

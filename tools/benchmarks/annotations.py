@@ -18,7 +18,7 @@ MOST_SECONDS, MOST_MIB = 30, 2048
 READ = """
 import json, sys, time
 from mmfit.data import data_facts
-from mmfit.job import LoadedConfig, Workload
+from mmfit.core.job import LoadedConfig, Workload
 
 tree = {'data': {'train': {'type': 'CocoDataset', 'ann_file': sys.argv[1]}}}
 facts = data_facts(LoadedConfig(tree, 'mmdet', 'mmcv1'), 'train', Workload())

@@ -12,10 +12,10 @@ from typing import Any, Iterator
 
 from ruamel.yaml import YAML
 
-from mmfit.errors import MMFitError
-from mmfit.job import LoadedConfig
+from mmfit.core.errors import MMFitError
+from mmfit.core.job import LoadedConfig
+from mmfit.core.tree import type_name
 from mmfit.stacks import Workers
-from mmfit.tree import type_name
 
 PACKAGES = {  # label -> import name, generation
     'mmdet3': ('mmdet', 'mmengine'),

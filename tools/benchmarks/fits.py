@@ -16,12 +16,12 @@ from typing import Any
 import psutil
 
 from mmfit.config.header import read_header
-from mmfit.errors import MMFitError
-from mmfit.estimator import Estimator
-from mmfit.fitting import fit_config
-from mmfit.job import LoadedConfig, Target
-from mmfit.memory.cards import find_card
-from mmfit.results import FitOptions
+from mmfit.core.errors import MMFitError
+from mmfit.core.job import LoadedConfig, Target
+from mmfit.core.results import FitOptions
+from mmfit.estimation.cards import find_card
+from mmfit.estimation.estimator import Estimator
+from mmfit.planner.fit import fit_config
 from mmfit.stacks import Workers
 
 CARD = 'v100-32gb'

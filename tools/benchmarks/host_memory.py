@@ -24,9 +24,9 @@ import fake_datasets
 import psutil
 
 from mmfit.config import dialect_for
+from mmfit.core.job import Target, Workload
 from mmfit.data import data_facts
-from mmfit.job import Target, Workload
-from mmfit.memory.host import estimate_host
+from mmfit.estimation.host_ram import estimate_host
 from mmfit.stacks import Workers
 
 TOLERANCE = 0.30

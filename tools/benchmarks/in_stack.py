@@ -22,8 +22,8 @@ def real_step(package: str, generation: Any, path: str, batch: str) -> None:
     from mmengine import Config
 
     from mmfit.config.native import to_tree
-    from mmfit.job import DataFacts
-    from mmfit.worker.batches import worst_batches
+    from mmfit.core.job import DataFacts
+    from mmfit.runtime.batches import worst_batches
     from mmfit.worker.steps.building import build_model
 
     cfg = activate(to_tree(Config.fromfile(path)), package, generation).cfg

@@ -16,7 +16,7 @@ import psutil
 from cases import PACKAGES, Case, stock_configs
 
 from mmfit.config import dialect_for
-from mmfit.job import LoadedConfig
+from mmfit.core.job import LoadedConfig
 from mmfit.stacks import Workers, cache_dir
 
 _ROOT = Path(__file__).resolve().parents[2]

@@ -8,9 +8,17 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from mmfit.worker.hollow import host, readers, work
+from mmfit.worker.hollow import cpu_ops as host
+from mmfit.worker.hollow import readers, work
 from mmfit.worker.hollow.ledger import Ledger
-from mmfit.worker.hollow.plans import SHAPE_ONLY, Plan, Platform, effort_of, make_plan, signature
+from mmfit.worker.hollow.op_effects import (
+    SHAPE_ONLY,
+    Plan,
+    Platform,
+    effort_of,
+    make_plan,
+    signature,
+)
 from mmfit.worker.hollow.values import Call, Noise, Result, Value, View, on_cpu
 
 aten = torch.ops.aten

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Callable
 import torch
 from torch import Tensor
 
-from mmfit.worker.hollow.host import LARGEST_REAL_TENSOR
+from mmfit.worker.hollow.cpu_ops import LARGEST_REAL_TENSOR
 from mmfit.worker.hollow.values import Noise, on_cpu
 
 if TYPE_CHECKING:

@@ -24,7 +24,7 @@ def scratch_sizes(op: Any, args: Sequence[Any], torch_version: tuple[int, int]) 
 
 
 def cudnn_calls(op: Any, args: Sequence[Any], output: Any) -> Iterator[tuple[Any, ...]]:
-    """Descriptions for `mmfit.memory.workspace`, in the order of its `Convolution` fields."""
+    """Descriptions for `mmfit.estimation.workspace`, in the order of its `Convolution` fields."""
     if op is aten.convolution.default:
         image, weight, _, stride, _, dilation, transposed, _, groups = args
         passes = ['data' if transposed else 'forward']

@@ -15,8 +15,8 @@ from unittest import mock
 import torch
 from torch import Tensor, nn
 
-from mmfit.job import Generation
-from mmfit.tree import walk
+from mmfit.core.job import Generation
+from mmfit.core.tree import walk
 from mmfit.worker.hollow.device import LARGEST_REAL_WEIGHT, seed_everything
 
 _MMCV1_BUILDERS = {

@@ -9,8 +9,8 @@ from typing import Any, Iterator
 import torch
 from torch import nn
 
-from mmfit.job import Settings
-from mmfit.tree import type_name
+from mmfit.core.job import Settings
+from mmfit.core.tree import type_name
 from mmfit.worker.steps.observer import Observer
 from mmfit.worker.steps.optimizers import choose_kernels, drops_gradients
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Iterator, Sequence
 
-from mmfit.errors import MMFitError, ModelError
+from mmfit.core.errors import MMFitError, ModelError
 
 _UNREGISTERED = re.compile(r'([\w.]+) is not in the ([\w: ]+?) registry')
 _NOT_THE_MODEL = {'torch', 'mmfit', 'contextlib.py', 'registry', 'registry.py'}

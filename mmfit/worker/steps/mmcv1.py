@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from mmfit.job import Settings
+from mmfit.core.job import Settings
 from mmfit.worker.hollow.mode import META
 from mmfit.worker.steps.observer import Observer
 from mmfit.worker.steps.optimizers import choose_kernels, drops_gradients

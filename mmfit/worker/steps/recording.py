@@ -10,14 +10,14 @@ from unittest import mock
 import torch
 from torch import Tensor, nn
 
-from mmfit.job import Settings
-from mmfit.tree import Tree, type_name
+from mmfit.core.job import Settings
+from mmfit.core.tree import Tree, type_name
+from mmfit.runtime.trained_model import crowd, has_mask_per_positive, score_thresholds
 from mmfit.worker.hollow.device import hollow_device, move_to_device
 from mmfit.worker.hollow.ledger import Ledger
 from mmfit.worker.hollow.mode import HollowMode, Platform
 from mmfit.worker.hollow.scratch import size_of
 from mmfit.worker.steps import engine, mmcv1
-from mmfit.worker.steps.crowding import crowd, has_mask_per_positive, score_thresholds
 from mmfit.worker.steps.observer import Observer
 
 _DDP_BUCKET_BYTES = 25 << 20
@@ -137,7 +137,7 @@ def _without_specks(ledger: Ledger, start: int) -> list[int]:
 def _result(
     mode: HollowMode, start: int, shapes: list[list[int]], facts: dict[str, Any]
 ) -> dict[str, Any]:
-    """The fields of `mmfit.memory.trace.Trace` that the step itself decides."""
+    """The fields of `mmfit.estimation.trace.Trace` that the step itself decides."""
     ledger = mode.ledger
     return {
         'events': ledger.events[:start] + _without_specks(ledger, start),

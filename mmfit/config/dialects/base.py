@@ -1,0 +1,170 @@
+"""What both generations of configs can be asked, and the edits that both can make."""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from fractions import Fraction
+from typing import Any, Iterable, Sequence, Tuple
+
+from mmfit.config.recipe import iterations, rates
+from mmfit.core.errors import MMFitError
+from mmfit.core.job import LoadedConfig, Settings
+from mmfit.core.tree import REMOVE, Edit, KeyPath, Reference, Tree, lookup, type_name, walk
+
+Edits = Tuple[Edit, ...]
+
+_EXPONENT_FORM = re.compile(r'\d+[eE]-\d+')
+
+
+class Dialect(ABC):
+    """Reads one config. Edit makers leave it as it is and return only what would change.
+
+    To combine two makers, ask the second of the config with the first one's edits made.
+    """
+
+    def __init__(self, config: LoadedConfig) -> None:
+        self.config = config
+        self.tree = config.tree
+
+    @abstractmethod
+    def settings(self) -> Settings: ...
+
+    @abstractmethod
+    def dataset_path(self, phase: str) -> KeyPath | None:
+        """Where the dataset of 'train', 'val' or 'test' is, or None without one."""
+
+    @abstractmethod
+    def by_iteration(self) -> bool:
+        """Whether the run's length is counted in iterations rather than epochs."""
+
+    @abstractmethod
+    def resumes(self) -> str:
+        """The key that makes the run resume from a checkpoint, or ''."""
+
+    @abstractmethod
+    def batch(self, size: int) -> Edits:
+        """Train on `size` samples per GPU."""
+
+    @abstractmethod
+    def accumulation(self, steps: int) -> Edits:
+        """Update once every `steps` iterations."""
+
+    @abstractmethod
+    def amp(self) -> Edits:
+        """Train in float16 with a dynamic loss scale."""
+
+    @abstractmethod
+    def val_batch(self, size: int) -> Edits: ...
+
+    @abstractmethod
+    def workers(self, train: int | None = None, val: int | None = None) -> Edits:
+        """Set the loader processes per GPU; None leaves that loader alone."""
+
+    @abstractmethod
+    def _optimizer_paths(self) -> list[KeyPath]: ...
+
+    def batch_refusal(self, size: int) -> str:
+        """Why the loader cannot train on `size` samples per GPU, or '' when it can."""
+        return '' if size >= 1 else 'a batch holds at least one sample'
+
+    def whole_batches(self) -> Edits:
+        """Drop an epoch's short last batch. Empty where the loader makes none."""
+        return ()
+
+    def keeps_source_mix(self, size: int) -> bool:
+        """Whether batches of `size` draw on each data source in the same proportion as now."""
+        return True
+
+    def accumulation_refusal(self) -> str:
+        """Why `accumulation` cannot be used on this config, or ''."""
+        return ''
+
+    def amp_refusal(self) -> str:
+        """Why `amp` cannot be used on this config, or ''."""
+        return ''
+
+    def lr(self) -> float | None:
+        """The optimizer's learning rate as written."""
+        written = (self._get(*path, 'lr') for path in self._optimizer_paths())
+        return next((lr for lr in written if rates.is_number(lr)), None)
+
+    def lr_factor(self, factor: Fraction) -> Edits:
+        """Multiply the learning rate and every absolute rate that goes with it."""
+        return self._changed(rates.scaled_rates(self.tree, self._optimizer_paths(), factor))
+
+    def rescale_iterations(self, factor: Fraction, accumulation: tuple[int, int] = (1, 1)) -> Edits:
+        """Multiply whatever counts iterations.
+
+        `accumulation` is the steps per update that the counts were written for and the steps
+        from now on: a count that fell on an update stays on one.
+        """
+        scale = iterations.Scale(Fraction(factor), *accumulation)
+        if scale.factor == 1 and scale.old_window == scale.new_window:
+            return ()
+        return self._changed(iterations.rescaled(self.config, self.by_iteration(), scale))
+
+    def find_unused_parameters(self) -> Edits:
+        # mmengine reads the top-level key only when there is no `model_wrapper_cfg`.
+        wrapped = self.config.generation == 'mmengine' and self._get('model_wrapper_cfg')
+        owner = ('model_wrapper_cfg',) if wrapped else ()
+        return self._changed([Edit((*owner, 'find_unused_parameters'), True)])
+
+    def checkpointed_modules(self) -> tuple[str, ...]:
+        """The modules that the runner itself wraps in checkpointing."""
+        return ()
+
+    def checkpoint_modules(self, names: Sequence[str]) -> Edits:
+        """Have the runner wrap these modules too. Empty where the runner cannot."""
+        return ()
+
+    def component(self, module: str, name: str) -> str | Reference:
+        """The `type` for a class that `add_import(module)` registers."""
+        return Reference(module, name) if self.config.style == 'lazy' else name
+
+    def add_import(self, module: str) -> Edits:
+        """Import `module` when the config is loaded, after the inherited imports."""
+        if self.config.style == 'lazy':
+            return ()  # These ignore `custom_imports`; `component` imports the class instead.
+        imports = self._get('custom_imports', 'imports') or []
+        imports = [imports] if isinstance(imports, str) else list(imports)
+        if module in imports:
+            return ()
+        return (Edit(('custom_imports', 'imports'), [*imports, module]),)
+
+    def add_hook(self, name: str, hook: Tree) -> Edits:
+        """Add a hook, keeping the inherited ones. `name` is its key where hooks have keys."""
+        hooks = list(self._get('custom_hooks') or [])
+        if any(type_name(other) == type_name(hook) for other in hooks):
+            return ()
+        return (Edit(('custom_hooks',), [*hooks, hook]),)
+
+    def _get(self, *path: str | int, default: Any = None) -> Any:
+        return lookup(self.tree, *path, default=default)
+
+    def _has(self, *path: str | int) -> bool:
+        return self._get(*path, default=REMOVE) is not REMOVE
+
+    def _count(self, path: KeyPath, default: int | None, least: int = 1) -> int:
+        """The whole number at `path`; the framework would fail on anything else."""
+        value = self._get(*path, default=default)
+        if isinstance(value, bool) or not isinstance(value, int) or value < least:
+            key = '.'.join(map(str, path))
+            found = 'is not set' if value is None else f'is {value!r}'
+            raise MMFitError(f'{key} {found}.', f'Set it to a whole number of {least} or more.')
+        return value
+
+    def _check_optimizers(self) -> None:
+        """YAML reads 1e-4 as text, on which torch fails without naming the key."""
+        for path in self._optimizer_paths():
+            for inner, node in walk(self._get(*path), path):
+                for name, value in node.items():
+                    if isinstance(value, str) and _EXPONENT_FORM.fullmatch(value):
+                        raise MMFitError(
+                            f'{Edit((*inner, name), value).key} is the text {value!r}.',
+                            f'Write {value.lower().replace("e", ".0e")} without quotes: '
+                            'a number in YAML needs the decimal point.',
+                        )
+
+    def _changed(self, edits: Iterable[Edit]) -> Edits:
+        return tuple(edit for edit in edits if self._get(*edit.path, default=REMOVE) != edit.value)

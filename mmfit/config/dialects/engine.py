@@ -1,0 +1,208 @@
+"""The keys of mmdet 3, mmseg 1 and mmpretrain."""
+
+from __future__ import annotations
+
+from typing import Sequence
+
+from mmfit.config.dialects.base import Dialect, Edits
+from mmfit.core.errors import MMFitError
+from mmfit.core.job import Settings
+from mmfit.core.tree import REMOVE, Edit, KeyPath, Reference, Tree, type_name
+
+_TRAIN = 'train_dataloader'
+_VAL = 'val_dataloader'
+_BATCH_SAMPLER_SIZE = (_TRAIN, 'batch_sampler', 'batch_size')
+
+
+class EngineDialect(Dialect):
+    def settings(self) -> Settings:
+        self._check_optimizers()
+        validates = self.dataset_path('val') is not None
+        wrapper = self._wrapper_paths()[0]
+        return Settings(
+            train_batch=self._batch(_TRAIN),
+            val_batch=self._batch(_VAL) if validates else None,
+            accumulation=self._count((*wrapper, 'accumulative_counts'), 1),
+            amp=self._amp_dtype(wrapper),
+            val_amp=bool(self._get('val_cfg', 'fp16')),
+            train_workers=self._count((_TRAIN, 'num_workers'), 0, least=0),
+            val_workers=self._count((_VAL, 'num_workers'), 0, least=0) if validates else 0,
+            persistent_workers=self._loader_flag(_TRAIN, 'persistent_workers'),
+            prefetch_factor=self._get(_TRAIN, 'prefetch_factor') or 2,
+            pin_memory=self._loader_flag(_TRAIN, 'pin_memory'),
+            grad_clip=self._get(*wrapper, 'clip_grad') or None,
+            find_unused_parameters=not self.find_unused_parameters(),
+            cudnn_benchmark=bool(self._get('env_cfg', 'cudnn_benchmark')),
+        )
+
+    def dataset_path(self, phase: str) -> KeyPath | None:
+        path = (f'{phase}_dataloader', 'dataset')
+        return path if self._get(*path) else None
+
+    def by_iteration(self) -> bool:
+        loop = self._get('train_cfg') or {}
+        return 'max_iters' in loop and ('max_epochs' not in loop or 'Iter' in type_name(loop))
+
+    def resumes(self) -> str:
+        return 'resume' if self._get('resume') else ''
+
+    def batch(self, size: int) -> Edits:
+        # auto_scale_lr reads the loader's own key even where a batch sampler's beats it.
+        edits = [Edit((_TRAIN, 'batch_size'), size)]
+        if self._has(_TRAIN, 'sampler', 'batch_size'):
+            edits.append(Edit((_TRAIN, 'sampler', 'batch_size'), size))
+        if self._has(*_BATCH_SAMPLER_SIZE):
+            edits.append(Edit(_BATCH_SAMPLER_SIZE, size))
+        if self._sizes_per_dataset():
+            edits = [Edit(self._batch_path(_TRAIN), self._sizes_per_dataset(size))]
+        for index, hook in enumerate(self._get('custom_hooks') or ()):
+            if type_name(hook) == 'SwAVHook':
+                edits.append(Edit(('custom_hooks', index, 'batch_size'), size))
+        return self._changed(edits)
+
+    def batch_refusal(self, size: int) -> str:
+        if size >= 1 and 0 in self._samples_per_source(size):
+            shares = ' + '.join(map(str, self._samples_per_source(size)))
+            return f'the sampler would draw {shares} samples from its sources, dropping one'
+        return super().batch_refusal(size)
+
+    def whole_batches(self) -> Edits:
+        sampler = type_name(self._get(_TRAIN, 'sampler'))
+        if 'Infinite' in sampler or 'MultiSource' in sampler:
+            return ()
+        batch_sampler = self._get(_TRAIN, 'batch_sampler')
+        if not batch_sampler:
+            return self._changed([Edit((_TRAIN, 'drop_last'), True)])
+        if 'drop_last' in batch_sampler or type_name(batch_sampler) == 'AspectRatioBatchSampler':
+            return self._changed([Edit((_TRAIN, 'batch_sampler', 'drop_last'), True)])
+        return ()
+
+    def keeps_source_mix(self, size: int) -> bool:
+        now = self._batch(_TRAIN)
+        pairs = zip(self._samples_per_source(now), self._samples_per_source(size))
+        return all(old * size == new * now for old, new in pairs)
+
+    def accumulation(self, steps: int) -> Edits:
+        return tuple(
+            Edit((*wrapper, 'accumulative_counts'), steps)
+            for wrapper in self._wrapper_paths()
+            if self._get(*wrapper, 'accumulative_counts', default=1) != steps
+        )
+
+    def accumulation_refusal(self) -> str:
+        if self._wrapper_type(self._wrapper_paths()[0]) == 'DeepSpeedOptimWrapper':
+            return 'DeepSpeed takes its accumulation from the strategy, which mmfit does not edit'
+        return ''
+
+    def amp(self) -> Edits:
+        if self.amp_refusal():
+            raise MMFitError(f'AMP cannot be switched on: {self.amp_refusal()}.')
+        edits = []
+        for wrapper in self._wrapper_paths():
+            if self._amp_dtype(wrapper) is None:
+                by_class = isinstance(self._get(*wrapper, 'type'), Reference)
+                kind = Reference('mmengine.optim', 'AmpOptimWrapper')
+                edits.append(Edit((*wrapper, 'type'), kind if by_class else kind.name))
+                edits.append(Edit((*wrapper, 'loss_scale'), 'dynamic'))
+        return self._changed(edits)
+
+    def amp_refusal(self) -> str:
+        for wrapper in self._wrapper_paths():
+            kind = self._wrapper_type(wrapper)
+            if kind != 'OptimWrapper' and self._amp_dtype(wrapper) is None:
+                return f'it would replace the custom optimizer wrapper {kind}'
+        return ''
+
+    def val_batch(self, size: int) -> Edits:
+        if self.dataset_path('val') is None:
+            return ()
+        return self._changed([Edit(self._batch_path(_VAL), size)])
+
+    def workers(self, train: int | None = None, val: int | None = None) -> Edits:
+        edits = []
+        for loader, count in ((_TRAIN, train), (_VAL, val)):
+            if count is None or not self._get(loader):
+                continue
+            edits.append(Edit((loader, 'num_workers'), count))
+            # torch refuses both options in a loader that has no workers.
+            if count == 0 and self._loader_flag(loader, 'persistent_workers'):
+                edits.append(Edit((loader, 'persistent_workers'), False))
+            if count == 0 and self._has(loader, 'prefetch_factor'):
+                edits.append(Edit((loader, 'prefetch_factor'), REMOVE))
+        return self._changed(edits)
+
+    def add_hook(self, name: str, hook: Tree) -> Edits:
+        present = [*(self._get('default_hooks') or {}).values(), *(self._get('custom_hooks') or ())]
+        if any(type_name(other) == type_name(hook) for other in present):
+            return ()
+        if hook['type'] == 'MMFitHook':
+            hook = {**hook, 'type': self.component('mmfit.hooks', 'MMFitHook')}
+        return (Edit(('default_hooks', name), hook),)
+
+    def checkpointed_modules(self) -> tuple[str, ...]:
+        names = self._get('activation_checkpointing') or ()
+        return (names,) if isinstance(names, str) else tuple(names)
+
+    def checkpoint_modules(self, names: Sequence[str]) -> Edits:
+        wrapped = tuple(dict.fromkeys((*self.checkpointed_modules(), *names)))
+        if wrapped == self.checkpointed_modules():
+            return ()
+        return (Edit(('activation_checkpointing',), list(wrapped)),)
+
+    def _loader_flag(self, loader: str, flag: str) -> bool:
+        # mmpretrain's train script switches on the flags that the config leaves out.
+        default = self.config.package in ('mmpretrain', 'mmcls')
+        return bool(self._get(loader, flag, default=default))
+
+    def _batch_path(self, loader: str) -> KeyPath:
+        own = (loader, 'batch_sampler', 'batch_size')
+        return own if self._has(*own) else (loader, 'batch_size')
+
+    def _batch(self, loader: str) -> int:
+        path = self._batch_path(loader)
+        sizes = self._get(*path)
+        if isinstance(sizes, (list, tuple)) and sizes:
+            return max(self._count((*path, index), None) for index in range(len(sizes)))
+        return self._count(path, 1)
+
+    def _sizes_per_dataset(self, largest: int | None = None) -> list[int]:
+        """A batch size for each dataset, where the config has that, scaled to `largest`."""
+        sizes = self._get(*self._batch_path(_TRAIN))
+        if not isinstance(sizes, (list, tuple)):
+            return []
+        return [size * (largest or max(sizes)) // max(sizes) for size in sizes]
+
+    def _samples_per_source(self, size: int) -> list[int]:
+        """What a batch of `size` takes from each source that the config means to use."""
+        if self._sizes_per_dataset():
+            return self._sizes_per_dataset(size)
+        ratios = self._get(_TRAIN, 'sampler', 'source_ratio')
+        if not ratios:
+            return []
+        others = [int(size * ratio / sum(ratios)) for ratio in ratios[1:]]
+        return [count for count, ratio in zip([size - sum(others), *others], ratios) if ratio]
+
+    def _wrapper_paths(self) -> list[KeyPath]:
+        """`optim_wrapper`, or its members when the model has several optimizers."""
+        wrapper = self._get('optim_wrapper')
+        if not isinstance(wrapper, dict) or 'optimizer' in wrapper:
+            return [('optim_wrapper',)]
+        members: list[KeyPath] = [
+            ('optim_wrapper', name)
+            for name in wrapper
+            if self._has('optim_wrapper', name, 'optimizer')
+        ]
+        return members or [('optim_wrapper',)]
+
+    def _optimizer_paths(self) -> list[KeyPath]:
+        return [(*wrapper, 'optimizer') for wrapper in self._wrapper_paths()]
+
+    def _wrapper_type(self, wrapper: KeyPath) -> str:
+        return type_name(self._get(*wrapper)) or 'OptimWrapper'
+
+    def _amp_dtype(self, wrapper: KeyPath) -> str | None:
+        kind = self._wrapper_type(wrapper)
+        apex = kind == 'ApexOptimWrapper' and self._get(*wrapper, 'opt_level') != 'O0'
+        if not (apex or kind.endswith('AmpOptimWrapper')):
+            return None
+        return 'bfloat16' if 'bfloat16' in repr(self._get(*wrapper, 'dtype')) else 'float16'

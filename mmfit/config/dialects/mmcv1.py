@@ -1,0 +1,201 @@
+"""The keys of mmdet 2, mmseg 0 and mmcls 0, which differ a little from package to package."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mmfit.config.dialects.base import Dialect, Edits
+from mmfit.core.errors import MMFitError
+from mmfit.core.job import Settings
+from mmfit.core.tree import REMOVE, Edit, KeyPath, type_name
+
+_HOOK = 'optimizer_config'
+_PLAIN = 'OptimizerHook'
+_HALF = 'Fp16OptimizerHook'
+_CUMULATIVE = 'GradientCumulativeOptimizerHook'
+_CUMULATIVE_HALF = 'GradientCumulativeFp16OptimizerHook'
+_DEFAULT_LOSS_SCALE = 512.0
+
+
+class Mmcv1Dialect(Dialect):
+    def settings(self) -> Settings:
+        self._check_optimizers()
+        validates = self.dataset_path('val') is not None
+        half = self._is_half()
+        mmdet = self.config.package == 'mmdet'
+        return Settings(
+            train_batch=self._count(self._batch_path(), 2 if mmdet else None),
+            val_batch=self._count(self._val_batch_source(), 1) if validates else None,
+            accumulation=self._count(self._accumulation_path(), 1),
+            amp='float16' if half else None,
+            val_amp=half,
+            train_workers=self._workers('train'),
+            val_workers=self._workers('val') if validates else 0,
+            persistent_workers=self._persistent('train'),
+            prefetch_factor=self._loader_option('train', 'prefetch_factor') or 2,
+            pin_memory=bool(self._loader_option('train', 'pin_memory', default=not mmdet)),
+            grad_clip=self._get(_HOOK, 'grad_clip') or None,
+            find_unused_parameters=bool(self._get('find_unused_parameters')),
+            cudnn_benchmark=bool(self._get('cudnn_benchmark')),
+        )
+
+    def dataset_path(self, phase: str) -> KeyPath | None:
+        return ('data', phase) if self._get('data', phase) else None
+
+    def by_iteration(self) -> bool:
+        if self._get('runner') is None:
+            return self.config.package == 'mmseg'
+        return 'Iter' in type_name(self._get('runner'))
+
+    def resumes(self) -> str:
+        keys = (
+            ('resume_from',) if self.config.package == 'mmcls' else ('resume_from', 'auto_resume')
+        )
+        return next((key for key in keys if self._get(key)), '')
+
+    def batch(self, size: int) -> Edits:
+        edits = [Edit(self._batch_path(), size)]
+        if self._batch_path() == ('data', 'imgs_per_gpu') and self._has('data', 'samples_per_gpu'):
+            edits.append(Edit(('data', 'samples_per_gpu'), size))
+        return self._changed(edits)
+
+    def whole_batches(self) -> Edits:
+        # mmdet's samplers fill the last batch, and mmseg drops it unless told otherwise.
+        drops = self._loader_option('train', 'drop_last', default=self.config.package != 'mmcls')
+        if drops or self.config.package == 'mmdet':
+            return ()
+        return (Edit(('data', 'train_dataloader', 'drop_last'), True),)
+
+    def accumulation(self, steps: int) -> Edits:
+        if steps == self._get(*self._accumulation_path(), default=1):
+            return ()
+        if self.accumulation_refusal():
+            raise MMFitError(f'Gradients cannot be accumulated: {self.accumulation_refusal()}.')
+        if self._has(*self._accumulation_path()) and self._top_level_fp16() is None:
+            return (Edit(self._accumulation_path(), steps),)
+        edits = self._use_hook(_CUMULATIVE_HALF if self._is_half() else _CUMULATIVE)
+        edits.append(Edit((_HOOK, 'cumulative_iters'), steps))
+        fp16 = self._top_level_fp16()
+        if fp16 is not None:
+            # With `fp16` set, the train script builds its own hook and fails on any `type`.
+            edits.append(Edit((_HOOK, 'loss_scale'), fp16.get('loss_scale', _DEFAULT_LOSS_SCALE)))
+            edits.append(Edit(('fp16',), None))
+        return self._changed(edits)
+
+    def accumulation_refusal(self) -> str:
+        return '' if self._has(*self._accumulation_path()) else self._hook_refusal()
+
+    def amp(self) -> Edits:
+        if self._is_half():
+            return ()
+        if self.amp_refusal():
+            raise MMFitError(f'AMP cannot be switched on: {self.amp_refusal()}.')
+        cumulative = type_name(self._get(_HOOK)) == _CUMULATIVE
+        if self.config.package != 'mmseg' and not self._has(_HOOK, 'type'):
+            edits = [Edit((_HOOK, 'detect_anomalous_params'), REMOVE)]
+            return self._changed([Edit(('fp16',), {'loss_scale': 'dynamic'}), *edits])
+        edits = self._use_hook(_CUMULATIVE_HALF if cumulative else _HALF)
+        return self._changed([*edits, Edit((_HOOK, 'loss_scale'), 'dynamic')])
+
+    def amp_refusal(self) -> str:
+        return '' if self._is_half() else self._hook_refusal()
+
+    def val_batch(self, size: int) -> Edits:
+        if self.dataset_path('val') is None or self.settings().val_batch == size:
+            return ()
+        source = self._val_batch_source()
+        if source == ('data', 'samples_per_gpu'):
+            source = ('data', 'val_dataloader', 'samples_per_gpu')
+        return (Edit(source, size),)
+
+    def workers(self, train: int | None = None, val: int | None = None) -> Edits:
+        validates = self.dataset_path('val') is not None
+        now = {phase: self._workers(phase) for phase in (('train', 'val')[: 1 + validates])}
+        asked = {'train': train, 'val': val}
+        wanted = {phase: now[phase] if asked[phase] is None else asked[phase] for phase in now}
+        if wanted == now:
+            return ()
+        shared: KeyPath = ('data', 'workers_per_gpu')
+        paths = {phase: self._loader_path(phase, 'workers_per_gpu') for phase in now}
+        edits = []
+        if len(set(wanted.values())) == 1 and set(paths.values()) == {shared}:
+            edits.append(Edit(shared, wanted['train']))
+        elif self.config.package == 'mmdet' and self._has(*shared):
+            # mmdet's shared key beats the loaders' own, and only restating `data` removes it.
+            edits.append(Edit(shared, min(count or 0 for count in wanted.values())))
+            wanted = dict.fromkeys(wanted, edits[0].value)
+        else:
+            for phase in now:
+                if wanted[phase] != now[phase]:
+                    path = ('data', f'{phase}_dataloader', 'workers_per_gpu')
+                    edits.append(Edit(path, wanted[phase]))
+        for phase in now:
+            # torch refuses both options in a loader that has no workers.
+            if wanted[phase] == 0 and self._persistent(phase):
+                edits.append(Edit(self._loader_path(phase, 'persistent_workers'), False))
+            if wanted[phase] == 0:
+                edits.append(Edit(self._loader_path(phase, 'prefetch_factor'), REMOVE))
+        return self._changed({edit.path: edit for edit in edits}.values())
+
+    def _optimizer_paths(self) -> list[KeyPath]:
+        return [('optimizer',)]
+
+    def _batch_path(self) -> KeyPath:
+        if self.config.package == 'mmdet' and self._has('data', 'imgs_per_gpu'):
+            return ('data', 'imgs_per_gpu')
+        return self._loader_path('train', 'samples_per_gpu')
+
+    def _val_batch_source(self) -> KeyPath:
+        own = ('data', 'val_dataloader', 'samples_per_gpu')
+        if self.config.package == 'mmdet' and self._has('data', 'val', 'samples_per_gpu'):
+            return ('data', 'val', 'samples_per_gpu')
+        if self.config.package in ('mmdet', 'mmseg') or self._has(*own):
+            return own
+        return ('data', 'samples_per_gpu')
+
+    def _loader_path(self, phase: str, option: str) -> KeyPath:
+        """The key that decides a loader's option, whether or not it is set."""
+        own, shared = ('data', f'{phase}_dataloader', option), ('data', option)
+        if self.config.package != 'mmdet':
+            return own if self._has(*own) else shared
+        handed_on = ('workers_per_gpu', 'samples_per_gpu', 'persistent_workers')
+        if option not in (handed_on if phase == 'train' else handed_on[:1]):
+            return own
+        return own if self._has(*own) and not self._has(*shared) else shared
+
+    def _loader_option(self, phase: str, option: str, default: Any = None) -> Any:
+        return self._get(*self._loader_path(phase, option), default=default)
+
+    def _workers(self, phase: str) -> int:
+        return self._count(self._loader_path(phase, 'workers_per_gpu'), 2, least=0)
+
+    def _persistent(self, phase: str) -> bool:
+        default = self.config.package != 'mmdet'
+        return bool(self._loader_option(phase, 'persistent_workers', default=default))
+
+    def _accumulation_path(self) -> KeyPath:
+        # The Swin forks bring a hook of their own with this key.
+        forked = self._has(_HOOK, 'update_interval')
+        return (_HOOK, 'update_interval' if forked else 'cumulative_iters')
+
+    def _top_level_fp16(self) -> Any:
+        """mmseg reads `fp16` only when testing."""
+        return None if self.config.package == 'mmseg' else self._get('fp16')
+
+    def _is_half(self) -> bool:
+        by_hook = 'Fp16' in type_name(self._get(_HOOK)) or self._get(_HOOK, 'use_fp16')
+        return bool(by_hook) or self._top_level_fp16() is not None
+
+    def _hook_refusal(self) -> str:
+        if not isinstance(self._get(_HOOK), dict):
+            return f'{_HOOK} is not set, so the model steps its own optimizer'
+        kind = type_name(self._get(_HOOK)) or _PLAIN
+        if kind not in (_PLAIN, _HALF, _CUMULATIVE, _CUMULATIVE_HALF):
+            return f'it would replace the custom optimizer hook {kind}'
+        return ''
+
+    def _use_hook(self, kind: str) -> list[Edit]:
+        """Switch the optimizer hook, dropping the arguments that the new one does not take."""
+        half = 'Fp16' in kind
+        foreign = ('detect_anomalous_params',) if half else ('coalesce', 'bucket_size_mb')
+        return [Edit((_HOOK, 'type'), kind), *(Edit((_HOOK, key), REMOVE) for key in foreign)]

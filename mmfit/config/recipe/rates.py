@@ -1,0 +1,56 @@
+"""The learning rate and the absolute rates that must follow it."""
+
+from __future__ import annotations
+
+from fractions import Fraction
+from typing import Any, Iterator
+
+from mmfit.core.tree import Edit, KeyPath, Tree, lookup, type_name, walk
+
+_SCHEDULER_RATES = ('eta_min', 'eta_max', 'min_value')
+_POLICY_RATES = ('min_lr', 'max_lr')
+_HOOK_RATES = {'SimSiamHook': 'lr'}
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, (int, float)) and not isinstance(value, bool)
+
+
+def tidy(value: float) -> float:
+    """Without the noise of binary arithmetic: 0.0003, not 0.00030000000000000003."""
+    return float(f'{value:.12g}')
+
+
+def schedulers(tree: Tree) -> Iterator[tuple[KeyPath, Tree]]:
+    """Each mmengine scheduler, whether there is one, a list or a list per optimizer."""
+    found = walk(tree.get('param_scheduler'), ('param_scheduler',))
+    return ((path, node) for path, node in found if 'type' in node)
+
+
+def schedules_lr(scheduler: Tree) -> bool:
+    kind = type_name(scheduler)
+    if kind.endswith('ParamScheduler'):
+        return scheduler.get('param_name') == 'lr'
+    return 'Momentum' not in kind and 'WeightDecay' not in kind
+
+
+def scaled_rates(tree: Tree, optimizers: list[KeyPath], factor: Fraction) -> Iterator[Edit]:
+    paths: list[KeyPath] = [(*optimizer, 'lr') for optimizer in optimizers]
+    paths += [('lr_config', key) for key in _POLICY_RATES]
+    for path, scheduler in schedulers(tree):
+        if schedules_lr(scheduler):
+            paths += [(*path, key) for key in _SCHEDULER_RATES]
+    for index, hook in enumerate(tree.get('custom_hooks') or ()):
+        if type_name(hook) in _HOOK_RATES:
+            paths.append(('custom_hooks', index, _HOOK_RATES[type_name(hook)]))
+    for path in paths:
+        if lookup(tree, *path):
+            yield Edit(path, _scaled(lookup(tree, *path), factor))
+
+
+def _scaled(rate: Any, factor: Fraction) -> Any:
+    if isinstance(rate, dict):
+        return {name: _scaled(each, factor) for name, each in rate.items()}
+    if isinstance(rate, (list, tuple)):
+        return type(rate)(_scaled(each, factor) for each in rate)
+    return tidy(rate * factor) if is_number(rate) and factor != 1 else rate

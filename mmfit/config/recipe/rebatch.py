@@ -1,0 +1,227 @@
+"""Move a config to another batch or GPU count and keep its recipe."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from fractions import Fraction
+from typing import NamedTuple
+
+from mmfit.config import dialect_for
+from mmfit.config.dialects.base import Edits
+from mmfit.config.header import Recipe
+from mmfit.config.lint import resume_warning
+from mmfit.config.recipe.iterations import unknown_counts
+from mmfit.config.recipe.rates import is_number, tidy
+from mmfit.core.errors import MMFitError
+from mmfit.core.job import LoadedConfig
+from mmfit.core.results import Change
+from mmfit.core.tree import Edit, lookup, type_name, walk
+
+LEVERS = ('batch', 'accumulate', 'lr')
+_FEW_UPDATES = 20
+_CONTRASTIVE = ('BarlowTwins', 'MoCoV3', 'SimCLR', 'SwAV')
+_LOSS_TIMES_BATCH = ('YOLOv5Head', 'YOLOv7Head', 'YOLOv8Head')
+
+
+class Rebatch(NamedTuple):
+    changes: tuple[Change, ...]  # to be made in this order
+    warnings: tuple[str, ...]
+
+
+def allowed_batches(
+    config: LoadedConfig, recipe: Recipe, gpus: int, *, exact: bool = True
+) -> tuple[int, ...]:
+    """The config's batch per GPU, then the smaller ones that its loader can train on.
+
+    With `exact`, sizes that cannot make up the recipe's total are left out, unless none can.
+    """
+    dialect = dialect_for(config)
+    now = dialect.settings().train_batch
+    usable = [size for size in range(now - 1, 0, -1) if not dialect.batch_refusal(size)]
+    preferred = [
+        size
+        for size in usable
+        if recipe.total_batch % (gpus * size) == 0 and dialect.keeps_source_mix(size)
+    ]
+    return (now, *(preferred if exact and preferred else usable))
+
+
+def rebatch(
+    config: LoadedConfig,
+    recipe: Recipe,
+    gpus: int,
+    batch: int,
+    *,
+    accumulate: bool = True,
+    scale_lr: bool = True,
+    images: int | None = None,
+    needs_pairs: bool = False,
+) -> Rebatch:
+    """The changes that train `recipe` on `gpus` GPUs at `batch` each.
+
+    `images` is an epoch's. `needs_pairs` says that the model crashes on a batch of one.
+    """
+    dialect = dialect_for(config)
+    before = dialect.settings()
+    if batch != before.train_batch and dialect.batch_refusal(batch):
+        raise MMFitError(
+            f'This config cannot train at batch {batch}: {dialect.batch_refusal(batch)}.',
+            'Choose a larger --batch.',
+        )
+    per_iteration = gpus * batch
+    warnings = list(recipe.warnings)
+    steps = before.accumulation
+    if accumulate and not dialect.accumulation_refusal():
+        steps = _nearest_steps(recipe.total_batch, per_iteration)
+    elif accumulate and per_iteration * steps < recipe.total_batch:
+        warnings.append(f'Gradients cannot be accumulated: {dialect.accumulation_refusal()}.')
+    total = per_iteration * steps
+    lr = dialect.lr()
+    lr_factor = Fraction(total, recipe.lr_batch) if scale_lr and lr else Fraction(1)
+
+    changes = []
+    if batch != before.train_batch:
+        why = f'{before.train_batch} -> {batch} per GPU.'
+        remixed = not dialect.keeps_source_mix(batch)
+        if remixed:
+            why += ' The data sources are mixed in another proportion.'
+        whole = dialect.whole_batches() if needs_pairs else ()
+        if whole:
+            why += " An epoch's short last batch is dropped: one sample would crash BatchNorm."
+        edits = (*dialect.batch(batch), *whole)
+        changes.append(Change('batch', edits, why, changes_results=remixed))
+    if steps != before.accumulation:
+        why = _accumulation_reason(recipe, gpus, batch, steps, lr_factor)
+        changes.append(Change('accumulate', dialect.accumulation(steps), why))
+    if lr and lr_factor != 1:
+        why = f'{lr:g} -> {lr * lr_factor:g}, for a total batch of {total}, not {recipe.lr_batch}.'
+        edited = _with(config, changes)
+        changes.append(Change('lr', dialect_for(edited).lr_factor(lr_factor), why))
+    if total != recipe.lr_batch * lr_factor:
+        warnings.append(
+            f'The total batch is {total}, but the lr is still the one for {recipe.lr_batch}.'
+        )
+    if not changes:
+        return Rebatch((), tuple(warnings))
+
+    # The schedule follows from all three levers, so it goes with the last one used.
+    edited = _with(config, changes)
+    stretch = Fraction(recipe.iteration_batch, per_iteration)
+    counts = dialect_for(edited).rescale_iterations(stretch, (before.accumulation, steps))
+    guard = _auto_scale(config, recipe, before.accumulation, steps, lr_factor)
+    stretched = f'Iteration counts x{float(stretch):.4g}, to cover the same samples.'
+    changes[-1] = _joined(
+        changes[-1],
+        Change('schedule', counts, stretched if stretch != 1 else 'Counts now fall on updates.'),
+        Change('lr', guard, 'auto_scale_lr follows, so that it never scales a second time.'),
+    )
+    warnings += _batch_effects(config, batch, steps)
+    warnings += _side_effects(config, recipe, total, steps, stretch, images)
+    return Rebatch(tuple(changes), tuple(warnings))
+
+
+def recipe_after(
+    recipe: Recipe, config: LoadedConfig, changes: tuple[Change, ...], gpus: int
+) -> Recipe:
+    """`recipe` as it stands once `changes` have been made to `config`."""
+    levers = {change.lever for change in changes}
+    after = dialect_for(_with(config, list(changes))).settings()
+    per_iteration = gpus * after.train_batch
+    return replace(
+        recipe,
+        iteration_batch=per_iteration if levers & set(LEVERS) else recipe.iteration_batch,
+        lr_batch=per_iteration * after.accumulation if 'lr' in levers else recipe.lr_batch,
+    )
+
+
+def _with(config: LoadedConfig, changes: list[Change]) -> LoadedConfig:
+    return config.edited(edit for change in changes for edit in change.edits)
+
+
+def _joined(change: Change, *consequences: Change) -> Change:
+    parts = (change, *(part for part in consequences if part.edits))
+    edits = tuple(edit for part in parts for edit in part.edits)
+    return replace(change, edits=edits, why=' '.join(part.why for part in parts), parts=parts)
+
+
+def _nearest_steps(total: int, per_iteration: int) -> int:
+    fewer = max(1, total // per_iteration)
+    return min((fewer, fewer + 1), key=lambda steps: abs(steps * per_iteration - total))
+
+
+def _accumulation_reason(
+    recipe: Recipe, gpus: int, batch: int, steps: int, lr_factor: Fraction
+) -> str:
+    total = gpus * batch * steps
+    product = f'{gpus} GPU{"s" * (gpus > 1)} x {batch} x {steps} step{"s" * (steps > 1)} = {total}'
+    if total != recipe.total_batch:
+        return f"{product}, the nearest to the recipe's batch of {recipe.total_batch}."
+    return f"{product}, the recipe's batch{', so lr stays' if lr_factor == 1 else ''}."
+
+
+def _auto_scale(
+    config: LoadedConfig, recipe: Recipe, old_steps: int, steps: int, lr_factor: Fraction
+) -> Edits:
+    """auto_scale_lr compares `base_batch_size` with one iteration's samples, blind to `steps`."""
+    path = ('auto_scale_lr', 'base_batch_size')
+    old = lookup(config.tree, *path)
+    if not is_number(old):
+        return ()
+    # Switched on, its scaling is part of the recipe. Switched off, the key may well be stale.
+    enabled = lookup(config.tree, 'auto_scale_lr', 'enable')
+    lr_batch = Fraction(old) * old_steps if enabled else recipe.lr_batch
+    new = lr_batch * lr_factor / steps
+    value = int(new) if new.denominator == 1 else tidy(float(new))
+    return (Edit(path, value),) if value != old else ()
+
+
+def _batch_effects(config: LoadedConfig, batch: int, steps: int) -> list[str]:
+    """What accumulation cannot make up for, because the model looks across one micro-batch."""
+    warnings = []
+    model = config.tree.get('model')
+    shrunk = batch < dialect_for(config).settings().train_batch
+    if shrunk and batch == 1 and lookup(model, 'train_cfg', 'augments'):
+        warnings.append('At batch 1, Mixup and CutMix have no second image and do nothing.')
+    kinds = {type_name(part) for _, part in walk(model)}
+    if shrunk and kinds.intersection(_CONTRASTIVE):
+        warnings.append(
+            f'{type_name(model)} compares the samples of one batch with each other, so a smaller '
+            'batch changes its loss even with accumulation.'
+        )
+    for head in sorted(kinds.intersection(_LOSS_TIMES_BATCH)):
+        warnings.append(
+            f'{head} multiplies its loss by the batch, so the usual rules for lr and '
+            'accumulation do not keep its recipe. Check the lr yourself.'
+        )
+    if steps > 1 and config.generation == 'mmcv1' and dialect_for(config).resumes():
+        warnings.append('Before mmcv 1.6.2, a resumed run divides the accumulated loss wrongly.')
+    return warnings
+
+
+def _side_effects(
+    config: LoadedConfig,
+    recipe: Recipe,
+    total: int,
+    steps: int,
+    stretch: Fraction,
+    images: int | None,
+) -> list[str]:
+    warnings = []
+    if total != recipe.total_batch:
+        warnings.append(
+            f"The total batch is {total}, not the recipe's {recipe.total_batch}, so the run makes "
+            f'{recipe.total_batch / total:.3g} times as many updates and results may differ.'
+        )
+    by_epoch = not dialect_for(config).by_iteration()
+    if steps > 1 and by_epoch and images and images < _FEW_UPDATES * total:
+        warnings.append(
+            f'{images} images at a total batch of {total} leave {images / total:.2g} updates per '
+            'epoch. If the recipe was made for a larger dataset, give a smaller --base-batch.'
+        )
+    unknown = unknown_counts(config.tree) if stretch != 1 else ()
+    if unknown:
+        warnings.append(
+            f'Left as they are: {", ".join(unknown)}. '
+            f'Multiply those that count iterations by {float(stretch):.4g}.'
+        )
+    return [*warnings, *resume_warning(config)]

@@ -1,0 +1,40 @@
+"""The `mmfit fit` command that a child's header and the hook's messages give."""
+
+from __future__ import annotations
+
+import shlex
+from typing import Any, Iterable
+
+from mmfit.core.job import Target, Workload
+from mmfit.core.results import FitOptions
+from mmfit.core.tree import REMOVE, Edit
+
+
+def fit_command(
+    config: str,
+    target: Target,
+    workload: Workload,
+    options: FitOptions,
+    overrides: Iterable[Edit] = (),
+) -> str:
+    """Quoted for a shell. Without a card it says `--memory SIZE`, for the reader to fill in."""
+    card = target.card
+    size = f'{card.memory_mib}MiB' if card else 'SIZE'
+    flags: list[tuple[str, Any]] = [
+        ('--gpu', card.key) if card and card.key else ('--memory', size),
+        ('--gpus', target.gpus if target.gpus > 1 else None),
+        ('--torch', target.torch and '.'.join(map(str, target.torch))),
+        ('--host-memory', target.host_memory_mib and f'{target.host_memory_mib}MiB'),
+        ('--image-size', workload.image_size and 'x'.join(map(str, workload.image_size))),
+        ('--objects', workload.objects),
+        *(('--import', module) for module in workload.imports),
+        ('--batch', options.batch),
+        ('--base-batch', options.base_batch),
+        *(('--with', lever) for lever in sorted(options.forced)),
+        *(('--without', lever) for lever in sorted(options.forbidden)),
+    ]
+    words = ['mmfit', 'fit', config]
+    words += [str(word) for flag in flags if flag[1] is not None for word in flag]
+    words += ['--keep-recipe'] * options.keep_recipe + ['--hook'] * options.hook
+    settings = [f'{e.key}={e.value}' for e in overrides if e.value is not REMOVE]
+    return shlex.join([*words, '--cfg-options', *settings] if settings else words)

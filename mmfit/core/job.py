@@ -1,0 +1,94 @@
+"""What mmfit is asked about: a config, the machine it should run on and the data it will see."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Iterable, Literal
+
+from mmfit.core.tree import Edit, Tree, apply_edits
+
+Generation = Literal['mmcv1', 'mmengine']
+Phase = Literal['train', 'val']
+
+
+@dataclass(frozen=True)
+class LoadedConfig:
+    """A config with its bases merged and `--cfg-options` applied."""
+
+    tree: Tree
+    package: str  # import name: mmdet, mmseg, mmcls or mmpretrain
+    generation: Generation
+    path: Path | None = None  # None for a Config object or one recovered from a log
+    files: tuple[Path, ...] = ()  # the file itself, then every base, nearest first
+    style: str = 'python'  # python, lazy (read_base), yaml or json
+    not_inheritable: str = ''  # why the framework cannot use the file as a base, if so
+    overrides: tuple[Edit, ...] = ()  # what --cfg-options changed; already in `tree`
+    warnings: tuple[str, ...] = ()
+    package_path: str = ''  # set when the user named the config as package::folder/name.py
+    file_tree: Tree | None = None  # the tree before --cfg-options; None when there were none
+
+    def edited(self, edits: Iterable[Edit]) -> LoadedConfig:
+        return replace(self, tree=apply_edits(self.tree, edits))
+
+
+@dataclass(frozen=True)
+class Card:
+    """A GPU model, or a bare amount of memory when `capability` is None."""
+
+    name: str
+    memory_mib: int  # usable, as torch reports `total_memory`
+    capability: tuple[int, int] | None = None
+    key: str = ''  # what to pass to --gpu
+
+
+@dataclass(frozen=True)
+class Target:
+    card: Card | None = None
+    gpus: int = 1
+    torch: tuple[int, int] | None = None  # the training torch; None takes the stack's default
+    host_memory_mib: int | None = None
+
+
+@dataclass(frozen=True)
+class Workload:
+    """The user's overrides of what would be read from the dataset, and their fork's modules."""
+
+    image_size: tuple[int, int] | None = None  # width, height
+    objects: int | None = None
+    imports: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class DataFacts:
+    """The extremes of one phase's dataset."""
+
+    # (width, height) of the files that could be the worst: the largest, the widest, the
+    # tallest and the most elongated each way. Never empty.
+    image_sizes: tuple[tuple[int, int], ...]
+    objects: int  # most in one image
+    source: str  # a sentence for the report that says where the figures came from
+    images: int | None = None
+    annotations: int | None = None
+    annotation_bytes: int | None = None
+    sizes_known: bool = True  # False where `image_sizes` is only an assumption
+    objects_given: bool = False  # by --objects, so the dataset's mean says nothing about it
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What a config means for one step, in words that both generations share."""
+
+    train_batch: int  # per GPU
+    val_batch: int | None  # None without validation
+    accumulation: int = 1
+    amp: str | None = None  # float16 or bfloat16
+    val_amp: bool = False
+    train_workers: int = 0
+    val_workers: int = 0
+    persistent_workers: bool = False
+    prefetch_factor: int = 2
+    pin_memory: bool = False
+    grad_clip: Tree | None = None
+    find_unused_parameters: bool = False
+    cudnn_benchmark: bool = False

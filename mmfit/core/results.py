@@ -1,0 +1,156 @@
+"""What mmfit answers. Sizes are in MiB."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from mmfit.core.job import Generation, LoadedConfig, Target
+from mmfit.core.tree import Edit
+
+
+@dataclass(frozen=True)
+class TensorUse:
+    """One tensor that is alive at the peak."""
+
+    mib: float
+    shape: tuple[int, ...]
+    dtype: str
+    op: str
+    module: str  # dotted path in the model, '' outside any module
+    function: str  # the Python function that made it, such as MaskFormerFusionHead.predict
+
+
+@dataclass(frozen=True)
+class StepFacts:
+    """What a trace shows besides memory."""
+
+    seconds: float = 0.0  # device time of one forward and backward, for comparing plans only
+    update_seconds: float = 0.0  # the same for one optimizer update
+    trainable: frozenset[str] = frozenset()  # parameters that require grad after train()
+    without_gradient: frozenset[str] = frozenset()  # trainable, yet backward never reached them
+    frozen_late: frozenset[str] = frozenset()  # frozen only by train(), after DDP has wrapped
+    reduced_twice: frozenset[str] = frozenset()  # got a gradient in more than one backward call
+    checkpointed_calls: int = 0
+    live_batch_norms: int = 0  # BatchNorm layers that ran in training mode
+    pooled_batch_norms: tuple[str, ...] = ()  # of those, the ones fed one value per image
+    amp_hazards: tuple[str, ...] = ()  # calls that autocast refuses or that have no half kernel
+
+
+@dataclass(frozen=True)
+class PhaseEstimate:
+    allocated_mib: int  # predicts torch.cuda.max_memory_allocated
+    required_mib: int  # the smallest card that runs it
+    input_shape: tuple[int, ...]
+    breakdown: dict[str, int]  # category -> MiB at the peak; sums to allocated_mib
+    overheads: dict[str, int]  # by cause, such as context or margin; required minus allocated
+    modules: tuple[tuple[str, int], ...] = ()  # who holds the most at the peak, largest first
+    tensors: tuple[TensorUse, ...] = ()  # largest first
+    timeline: tuple[dict[str, int], ...] = ()  # category -> MiB over the step, peak included
+    facts: StepFacts = StepFacts()
+    assumptions: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class HostEstimate:
+    required_mib: int
+    breakdown: dict[str, int] = field(default_factory=dict)
+    assumptions: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Estimate:
+    config: str
+    package: str
+    generation: Generation
+    target: Target  # with `torch` filled in
+    train: PhaseEstimate
+    val: PhaseEstimate | None
+    host: HostEstimate
+    assumptions: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def required_mib(self) -> int:
+        return max(self.train.required_mib, self.val.required_mib if self.val else 0)
+
+    @property
+    def overflows(self) -> tuple[str, ...]:
+        """Which of 'train', 'val' and 'host' need more than the target has."""
+        card = self.target.card.memory_mib if self.target.card else None
+        needs = {
+            'train': (self.train.required_mib, card),
+            'val': (self.val.required_mib if self.val else 0, card),
+            'host': (self.host.required_mib, self.target.host_memory_mib),
+        }
+        return tuple(
+            part for part, (need, limit) in needs.items() if limit is not None and need > limit
+        )
+
+    @property
+    def fits(self) -> bool | None:
+        """None when no card was named and nothing else overflows."""
+        if self.overflows:
+            return False
+        return True if self.target.card else None
+
+
+@dataclass(frozen=True)
+class Change:
+    """One lever as applied."""
+
+    lever: str
+    edits: tuple[Edit, ...]
+    why: str  # one sentence, also the comment in the child config
+    changes_results: bool = False
+    saves_mib: int | None = None  # what dropping this lever from the plan would add
+    cost: str = ''
+    parts: tuple[Change, ...] = ()  # the same edits, where the child explains them separately
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return tuple(edit.key for edit in self.edits)
+
+
+@dataclass(frozen=True)
+class Rejection:
+    lever: str
+    why: str
+
+
+@dataclass(frozen=True)
+class FitOptions:
+    batch: int | None = None
+    base_batch: int | None = None
+    forced: frozenset[str] = frozenset()
+    forbidden: frozenset[str] = frozenset()
+    keep_recipe: bool = False
+    hook: bool = False
+
+
+@dataclass(frozen=True)
+class FitResult:
+    before: Estimate
+    after: Estimate  # when nothing fits, the closest that the levers came
+    changes: tuple[Change, ...]
+    fitted: LoadedConfig  # the config with the changes made
+    rejected: tuple[Rejection, ...] = ()
+    output: Path | None = None  # None when nothing was written
+    text: str = ''  # the child config, also on a dry run
+    recipe: str = ''  # the recipe's total batch and where it was found
+    launch: str = ''  # the command that trains the child on the assumed GPU count
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def fits(self) -> bool:
+        return bool(self.after.fits)
+
+    @property
+    def config(self) -> Any:
+        """The fitted config as the framework's own `Config`, ready for `Runner.from_cfg`."""
+        from mmfit.config.native import to_native
+
+        return to_native(self.fitted.tree, self.fitted.generation, lazy=True)

@@ -1,0 +1,193 @@
+"""Ask the worker for traces and turn them into estimates for one target."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, replace
+from typing import Any, Callable
+
+from mmfit.config import dialect_for
+from mmfit.config.lint import lint
+from mmfit.config.step_keys import step_tree, unmodelled_features
+from mmfit.core.job import DataFacts, LoadedConfig, Phase, Settings, Target, Workload
+from mmfit.core.results import Estimate, HostEstimate, PhaseEstimate
+from mmfit.core.tree import lookup
+from mmfit.data import data_facts
+from mmfit.estimation.host_ram import estimate_host
+from mmfit.estimation.overheads import describe_margin
+from mmfit.estimation.phase import estimate_phase
+from mmfit.estimation.schedule import training_schedule, validation_schedule
+from mmfit.estimation.trace import Trace
+from mmfit.estimation.trace_cache import TraceCache, trace_key
+from mmfit.stacks import Worker, Workers, cache_dir
+
+_ASSUMED_CAPABILITY = (8, 6)  # an RTX 30-series card, where only an amount of memory is given
+_PHASE_NAMES = {'train': 'training', 'val': 'validation'}
+
+
+class Estimator:
+    """Every answer is remembered, so asking again for an equal config is free."""
+
+    def __init__(
+        self,
+        workers: Workers,
+        target: Target,
+        workload: Workload | None = None,
+        progress: Callable[[str], None] | None = None,
+    ) -> None:
+        self.workers = workers
+        self.target = target
+        self.workload = workload or Workload()
+        self.traces_made = 0
+        self._progress = progress or (lambda line: None)
+        self._capability = (target.card and target.card.capability) or _ASSUMED_CAPABILITY
+        self._disk = TraceCache(cache_dir() / 'traces')
+        self._facts: dict[str, DataFacts] = {}
+        self._traces: dict[str, list[Trace]] = {}
+        self._phases: dict[tuple[str, ...], PhaseEstimate] = {}
+
+    def estimate(self, config: LoadedConfig) -> Estimate:
+        train, val, host = self.train(config), self.val(config), self.host(config)
+        phases = [train, val] if val else [train]
+        return Estimate(
+            config=str(config.path or '<config>'),
+            package=config.package,
+            generation=config.generation,
+            target=replace(self.target, torch=self._torch(config)),
+            train=train,
+            val=val,
+            host=host,
+            assumptions=_unique(
+                *self._assumptions(config),
+                *(line for phase in phases for line in phase.assumptions),
+                *host.assumptions,
+            ),
+            warnings=_unique(
+                *config.warnings,
+                *lint(config),
+                *unmodelled_features(config),
+                *(line for phase in phases for line in phase.warnings),
+            ),
+        )
+
+    def train(self, config: LoadedConfig) -> PhaseEstimate:
+        key, traces = self._trace(config, 'train')
+        return self._worst((key,), config, traces, training_schedule)
+
+    def val(self, config: LoadedConfig) -> PhaseEstimate | None:
+        if dialect_for(config).settings().val_batch is None:
+            return None
+        train_key, (training, *_) = self._trace(config, 'train')
+        key, traces = self._trace(config, 'val')
+
+        def schedule(trace: Trace, *platform: Any) -> Any:
+            return validation_schedule(trace, training, *platform)
+
+        return self._worst((key, train_key), config, traces, schedule)
+
+    def host(self, config: LoadedConfig) -> HostEstimate:
+        settings = dialect_for(config).settings()
+        validates = settings.val_batch is not None
+        train = self._trace(config, 'train')[1]
+        val = self._trace(config, 'val')[1] if validates else []
+        return estimate_host(
+            config,
+            settings,
+            self.target,
+            self.data(config, 'train'),
+            self.data(config, 'val') if validates else None,
+            max(trace.sample_bytes for trace in train),
+            max((trace.sample_bytes for trace in val), default=0),
+            train[0].parameter_bytes,
+        )
+
+    def data(self, config: LoadedConfig, phase: Phase) -> DataFacts:
+        path = dialect_for(config).dataset_path(phase)
+        key = repr((config.package, config.path, phase, path and lookup(config.tree, *path)))
+        if key not in self._facts:
+            self._facts[key] = data_facts(config, phase, self.workload, self._progress)
+        return self._facts[key]
+
+    def worker(self, config: LoadedConfig) -> Worker:
+        return self.workers.for_config(config, self.workload.imports)
+
+    def _torch(self, config: LoadedConfig) -> tuple[int, int]:
+        return self.target.torch or self.worker(config).training_torch
+
+    def _trace(self, config: LoadedConfig, phase: Phase) -> tuple[str, list[Trace]]:
+        worker = self.worker(config)
+        question = {
+            'tree': step_tree(config, phase),
+            'package': config.package,
+            'generation': config.generation,
+            'imports': list(self.workload.imports),
+            'phase': phase,
+            'facts': asdict(self.data(config, phase)),
+            'settings': asdict(_step_settings(dialect_for(config).settings(), phase)),
+            'torch_version': self._torch(config),
+            'capability': self._capability,
+            'distributed': phase == 'train' and self.target.gpus > 1,
+        }
+        key = trace_key(worker.fingerprint, question)
+        if key not in self._traces:
+            answer = self._disk.read(key)
+            if answer is None:
+                self._progress(f'Tracing a {_PHASE_NAMES[phase]} step')
+                answer = worker.ask('trace', **question)
+                self.traces_made += 1
+                self._disk.write(key, answer)
+            self._traces[key] = [Trace.from_answer(trace) for trace in answer]
+        return key, self._traces[key]
+
+    def _worst(
+        self,
+        key: tuple[str, ...],
+        config: LoadedConfig,
+        traces: list[Trace],
+        schedule: Callable[..., Any],
+    ) -> PhaseEstimate:
+        if key not in self._phases:
+            platform = (self._capability, self._torch(config))
+            estimates = [
+                estimate_phase(trace, schedule(trace, *platform), *platform, self.target.gpus)
+                for trace in traces
+            ]
+            self._phases[key] = max(estimates, key=lambda estimate: estimate.required_mib)
+        return self._phases[key]
+
+    def _assumptions(self, config: LoadedConfig) -> list[str]:
+        major, minor = self._torch(config)
+        gpus = self.target.gpus
+        lines = [
+            f'Training runs on torch {major}.{minor} and '
+            + ('one GPU without DDP' if gpus == 1 else f'{gpus} GPUs under DDP')
+            + ', with no other process on the card.',
+            f'The model code is {self.worker(config).model_code}.',
+            self.data(config, 'train').source,
+        ]
+        settings = dialect_for(config).settings()
+        if settings.val_batch is not None:
+            lines.append(self.data(config, 'val').source)
+        varying = any(trace.varying for trace in self._trace(config, 'train')[1])
+        lines.append(f'The safety margin for training is {describe_margin(varying)}.')
+        if not (self.target.card and self.target.card.capability):
+            lines.append('Workspaces and the CUDA context are those of an Ampere card; see --gpu.')
+        if settings.cudnn_benchmark:
+            lines.append("cudnn_benchmark's passing spike is left out: it takes only free memory.")
+        return lines
+
+
+def _step_settings(settings: Settings, phase: Phase) -> Settings:
+    """Only what can change this phase's allocations, so that more traces are shared."""
+    if phase == 'val':
+        return Settings(1, settings.val_batch, val_amp=settings.val_amp)
+    return Settings(
+        settings.train_batch,
+        None,
+        accumulation=min(settings.accumulation, 2),
+        amp=settings.amp,
+        grad_clip=settings.grad_clip,
+    )
+
+
+def _unique(*lines: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(lines))

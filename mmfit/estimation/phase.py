@@ -1,0 +1,87 @@
+"""Put a replay and the fixed overheads together into one phase's estimate."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import replace
+
+from mmfit.core.results import PhaseEstimate, TensorUse
+from mmfit.estimation import overheads
+from mmfit.estimation.replay import Peak, find_peak, smallest_capacity
+from mmfit.estimation.schedule import Schedule
+from mmfit.estimation.trace import MIB, Trace
+
+_LISTED = 12
+_GROW_WITH_PIXELS = ('inputs', 'activations', 'backward', 'workspace')
+_MODULE_DEPTH = 2  # backbone.layer1 says more than either backbone or one convolution
+_CONTAINERS = frozenset({'stages', 'layers', 'blocks'})
+
+
+def estimate_phase(
+    trace: Trace, schedule: Schedule, capability: tuple[int, int], torch: tuple[int, int], gpus: int
+) -> PhaseEstimate:
+    peak = find_peak(schedule)
+    allocated = math.ceil(peak.allocated / MIB)
+    breakdown = _breakdown(peak, schedule, allocated)
+    extra = {
+        'fragmentation': max(math.ceil(smallest_capacity(schedule) / MIB) - allocated, 0),
+        'last batch': round((trace.leftover_ratio - 1) * _per_pixel_mib(breakdown)),
+        'context': overheads.context_mib(capability, torch),
+        'nccl': overheads.nccl_mib(capability, gpus),
+        'margin': overheads.margin_mib(allocated, trace.varying),
+    }
+    tensors = _tensors(peak, schedule)
+    hazards = [
+        f'Mixed precision will fail here: {hazard}.' for hazard in trace.facts.amp_hazards[:3]
+    ]
+    return PhaseEstimate(
+        allocated_mib=allocated,
+        required_mib=allocated + sum(extra.values()),
+        input_shape=trace.input_shape,
+        breakdown=breakdown,
+        overheads=extra,
+        modules=_modules(tensors),
+        tensors=tuple(tensors[:_LISTED]),
+        timeline=tuple(
+            {category: round(size / MIB) for category, size in point.items()}
+            for point in peak.timeline
+        ),
+        facts=trace.facts,
+        assumptions=trace.assumptions,
+        warnings=(*trace.warnings, *hazards),
+    )
+
+
+def _per_pixel_mib(breakdown: dict[str, int]) -> int:
+    return sum(breakdown.get(category, 0) for category in _GROW_WITH_PIXELS)
+
+
+def _breakdown(peak: Peak, schedule: Schedule, allocated_mib: int) -> dict[str, int]:
+    sizes: Counter[str] = Counter()
+    for index, size in peak.live.items():
+        sizes[schedule.categories[index]] += size
+    shares = {category: size // MIB for category, size in sizes.most_common()}
+    shares[next(iter(shares))] += allocated_mib - sum(shares.values())  # what rounding lost
+    return {category: mib for category, mib in shares.items() if mib}
+
+
+def _tensors(peak: Peak, schedule: Schedule) -> list[TensorUse]:
+    named = [
+        replace(schedule.origins[index], mib=round(size / MIB, 1))
+        for index, size in peak.live.items()
+        if index in schedule.origins
+    ]
+    return sorted(named, key=lambda tensor: -tensor.mib)
+
+
+def _modules(tensors: list[TensorUse]) -> tuple[tuple[str, int], ...]:
+    held: dict[str, float] = {}
+    for tensor in tensors:
+        if tensor.module:
+            parts = tensor.module.split('.')
+            depth = _MODULE_DEPTH + bool(_CONTAINERS.intersection(parts[:_MODULE_DEPTH]))
+            name = '.'.join(parts[:depth])
+            held[name] = held.get(name, 0) + tensor.mib
+    largest = sorted(held.items(), key=lambda item: -item[1])[:_LISTED]
+    return tuple((name, round(mib)) for name, mib in largest)

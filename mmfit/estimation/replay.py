@@ -1,0 +1,93 @@
+"""Play a schedule through the allocator model."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from mmfit.estimation.allocator import SMALL_REQUEST, Allocator
+from mmfit.estimation.schedule import Schedule
+
+_TIMELINE_POINTS = 240
+_CAPACITY_STEP = 1.02
+
+
+@dataclass(frozen=True)
+class Peak:
+    allocated: int
+    live: dict[int, int]  # allocation -> the size of its block
+    timeline: list[dict[str, int]]  # bytes by category, at the high point of each stretch
+
+
+def find_peak(schedule: Schedule) -> Peak:
+    """The steady iteration on a card with room to spare."""
+    allocator = Allocator()
+    blocks: dict[int, Any] = {}
+    changes = []  # (allocation, bytes gained or lost)
+    for event in schedule.events:
+        if event > 0:
+            block = blocks[event] = allocator.allocate(schedule.sizes[event - 1])
+            assert block is not None
+            changes.append((event - 1, block.size))
+        else:
+            changes.append((-event - 1, -blocks[-event].size))
+            allocator.free(blocks.pop(-event))
+
+    # Small tensors are too many to show, so only the large ones move the timeline along.
+    length = sum(abs(change) > SMALL_REQUEST for _, change in changes[schedule.steady_from :])
+    stretches: dict[int, tuple[int, dict[str, int]]] = {}
+    by_category: Counter[str] = Counter()
+    total = peak = peak_at = progress = 0
+    for position, (index, change) in enumerate(changes):
+        total += change
+        by_category[schedule.categories[index]] += change
+        if position < schedule.steady_from - 1:
+            continue
+        progress += abs(change) > SMALL_REQUEST
+        stretch = progress * _TIMELINE_POINTS // (length + 2)
+        if stretch not in stretches or total > stretches[stretch][0]:
+            stretches[stretch] = (total, dict(by_category))
+        if total > peak:
+            peak, peak_at = total, position
+    live = {index: change for index, change in changes[: peak_at + 1]}
+    return Peak(
+        peak,
+        {index: size for index, size in live.items() if size > 0},
+        [categories for _, categories in stretches.values()],
+    )
+
+
+def smallest_capacity(schedule: Schedule) -> int:
+    """The bytes of allocator segments from which on the job never runs out.
+
+    Success is not monotonic in the capacity, because a fuller card gives segments back sooner.
+    So the search walks down from what an empty card reserves and stops at the first failure.
+    """
+    small: list[int] = []
+    large: list[int] = []
+    for event in schedule.events:
+        (small if schedule.sizes[abs(event) - 1] <= SMALL_REQUEST else large).append(event)
+    unlimited = float('inf')
+    enough = _reserved(schedule, large, unlimited) or 0
+    while enough:
+        tried = int(enough / _CAPACITY_STEP)
+        if _reserved(schedule, large, tried) is None:
+            break
+        enough = tried
+    return enough + (_reserved(schedule, small, unlimited) or 0)
+
+
+def _reserved(schedule: Schedule, events: list[int], capacity: float) -> int | None:
+    allocator = Allocator(capacity)
+    blocks = {}
+    for event in events:
+        if event > 0:
+            block = allocator.allocate(schedule.sizes[event - 1])
+            if block is not None:
+                blocks[event] = block
+            elif event - 1 not in schedule.optional:
+                return None
+        elif -event in blocks:
+            allocator.free(blocks.pop(-event))
+    return allocator.peak_reserved

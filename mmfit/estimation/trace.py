@@ -1,0 +1,57 @@
+"""A step's allocations, as the worker reports them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from mmfit.core.results import StepFacts, TensorUse
+from mmfit.estimation.workspace import Convolution
+
+MIB = 1 << 20
+_NAME_SETS = ('trainable', 'without_gradient', 'frozen_late', 'reduced_twice')
+
+
+@dataclass(frozen=True)
+class Trace:
+    events: list[int]  # allocation i is made at i + 1 and freed at -(i + 1)
+    step_start: int  # the events before this one happen once, when the job starts
+    sizes: list[int]
+    categories: list[str]
+    origins: dict[int, TensorUse]  # of the large allocations; their `mib` is not filled in
+    convolutions: dict[int, Convolution]  # allocations whose size depends on the card
+    used_blas: bool
+    input_shape: tuple[int, ...]
+    facts: StepFacts
+    sample_bytes: int
+    varying: bool
+    assumptions: tuple[str, ...]
+    warnings: tuple[str, ...]
+    leftover_ratio: float = 1.0  # pixels of an epoch's last batch over those of this one
+
+    @classmethod
+    def from_answer(cls, answer: dict[str, Any]) -> Trace:
+        fields = _frozen(answer, 'input_shape', 'assumptions', 'warnings')
+        facts = _frozen(answer['facts'], 'pooled_batch_norms', 'amp_hazards')
+        facts.update({name: frozenset(facts.get(name, ())) for name in _NAME_SETS})
+        fields['facts'] = StepFacts(**facts)
+        fields['origins'] = {
+            index: TensorUse(0, tuple(shape), *rest) for index, shape, *rest in answer['origins']
+        }
+        fields['convolutions'] = {
+            index: Convolution(*call) for index, *call in answer['convolutions']
+        }
+        return cls(**fields)
+
+    def survivors(self) -> list[int]:
+        """The allocations that outlive the step."""
+        freed = {-event for event in self.events if event < 0}
+        return [event - 1 for event in self.events if event > 0 and event not in freed]
+
+    @property
+    def parameter_bytes(self) -> int:
+        return sum(self.sizes[i] for i in self.survivors() if self.categories[i] == 'parameters')
+
+
+def _frozen(fields: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {**fields, **{name: tuple(fields.get(name, ())) for name in names}}

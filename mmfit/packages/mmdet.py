@@ -1,0 +1,32 @@
+"""MMDetection 2 and 3."""
+
+from dataclasses import replace
+
+from mmfit.packages.record import Package
+from mmfit.tasks.detection import Detection
+
+MMDET_3 = Package(
+    'mmdet',
+    'mmengine',
+    Detection(),
+    pin='mmdet==3.3.0',
+    compiled_needs={'pycocotools': 'pycocotools', 'scipy': 'scipy', 'shapely': 'shapely'},
+    pure_needs=('six', 'terminaltables', 'tqdm'),
+    pipeline_signs=('PackDetInputs', 'PackTrackInputs', 'PackReIDInputs', 'gt_bboxes', 'gt_masks'),
+    model_signs=('bbox_head', 'roi_head', 'rpn_head', 'mask_head', 'panoptic_head', 'detector'),
+)
+MMDET_2 = replace(
+    MMDET_3,
+    generation='mmcv1',
+    pin='mmdet==2.28.2',
+    compiled_needs={'pycocotools': 'pycocotools', 'scipy': 'scipy'},
+    pure_needs=('six', 'terminaltables'),
+    builder='build_detector',
+    image_folder_key='img_prefix',
+    default_batch=2,
+    last_batch='filled',
+    overrules_loaders=True,
+    rescales_results=True,
+    auto_scales_lr=True,
+    expands_variables=True,
+)

@@ -1,0 +1,32 @@
+"""MMClassification, which was renamed MMPreTrain at its 1.0."""
+
+from dataclasses import replace
+
+from mmfit.packages.record import Package
+from mmfit.tasks.classification import Classification
+
+MMPRETRAIN = Package(
+    'mmpretrain',
+    'mmengine',
+    Classification(),
+    pin='mmpretrain==1.2.0',
+    other_names=('mmcls',),
+    pure_needs=('einops', 'importlib_metadata', 'mat4py', 'modelindex'),
+    pipeline_signs=('PackInputs', 'PackClsInputs', 'PackMultiTaskInputs', 'gt_label'),
+    model_signs=('ImageClassifier', 'TimmClassifier', 'HuggingFaceClassifier'),
+    pins_memory=True,
+    persistent_workers=True,
+    stacks_batches=True,
+)
+MMCLS = replace(
+    MMPRETRAIN,
+    name='mmcls',
+    generation='mmcv1',
+    pin='mmcls==0.25.0',
+    other_names=('mmpretrain',),
+    pure_needs=(),
+    builder='build_classifier',
+    outer_model_cfgs=False,
+    validates_in_batches=True,
+    auto_resumes=False,
+)

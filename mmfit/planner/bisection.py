@@ -1,0 +1,58 @@
+"""Search along levers whose options get steadily stronger."""
+
+from __future__ import annotations
+
+from typing import Callable, Sequence
+
+from mmfit.planner.evaluation import Bench
+from mmfit.planner.plan import Plan
+
+# True or False for enough or not, and None where the plan cannot be used at all.
+Verdict = Callable[[Plan], 'bool | None']
+
+
+def climb(bench: Bench, start: Plan, levers: Sequence[str], enough: Verdict) -> Plan | None:
+    """The mildest use of `levers` that is enough. Later levers are the more harmful ones."""
+    plan = start
+    for position, lever in enumerate(levers):
+        plan = _strongest(bench, plan, lever, enough)
+        if enough(plan):
+            for used in reversed(levers[: position + 1]):
+                plan = _relax(bench, plan, used, enough)
+            return plan
+    return None
+
+
+def top(bench: Bench, plan: Plan, levers: Sequence[str], enough: Verdict) -> Plan:
+    """`plan` with all that `levers` can give."""
+    for lever in levers:
+        plan = _strongest(bench, plan, lever, enough)
+    return plan
+
+
+def _strongest(bench: Bench, plan: Plan, lever: str, enough: Verdict) -> Plan:
+    """`plan` with the last option of `lever` that can be used."""
+    grades = bench.grades(plan, lever)
+    if enough(plan.using(lever, grades[-1])) is not None:
+        return plan.using(lever, grades[-1])
+    usable = _first(grades, lambda grade: enough(plan.using(lever, grade)) is None) - 1
+    return plan.using(lever, grades[max(usable, 0)])
+
+
+def _relax(bench: Bench, plan: Plan, lever: str, enough: Verdict) -> Plan:
+    """`plan`, which is enough, with the first option of `lever` that still is."""
+    grades = [grade for grade in bench.grades(plan, lever) if grade <= plan.grade(lever)]
+    position = _first(grades, lambda grade: bool(enough(plan.using(lever, grade))))
+    return plan.using(lever, grades[position])
+
+
+def _first(grades: Sequence[int], holds: Callable[[int], bool]) -> int:
+    """The position of the first grade for which `holds`. It is known to hold for the last."""
+    low, high = 0, len(grades) - 1
+    while low < high:
+        middle = (low + high) // 2
+        if holds(grades[middle]):
+            high = middle
+        else:
+            low = middle + 1
+    return low

@@ -1,0 +1,143 @@
+"""Find the least harmful plan whose training step fits, in few traces."""
+
+from __future__ import annotations
+
+import itertools
+
+from mmfit.core.results import PhaseEstimate
+from mmfit.planner import bisection as ladder
+from mmfit.planner import forecast
+from mmfit.planner.evaluation import Bench
+from mmfit.planner.plan import OFF, Plan
+
+_HARMLESS = ('checkpoint', 'amp', 'assign-on-cpu')
+_PATIENCE = 3  # plans that fail before it is worth asking whether anything can fit
+
+
+class TrainingSearch:
+    """Best first: trace the least harmful plan that the traces so far have not ruled out.
+
+    Every plan that it returns keeps the levers of `start`.
+    """
+
+    def __init__(self, bench: Bench, start: Plan) -> None:
+        self.bench = bench
+        self.start = start
+        self.before = bench.original.before
+
+    def best(self) -> Plan | None:
+        # Most configs need nothing, or just their forced levers: do not ask about the others.
+        if self._is_possible(self.start) and self._fits(self.start) and self._validates(self.start):
+            return self.start
+        for levers in ((), ('freeze',), ('train-size',), ('freeze', 'train-size')):
+            # Results are changed only as far as every harmless lever together leaves necessary.
+            base = ladder.climb(self.bench, self.start, levers, self._can_fit) if levers else None
+            if levers and base is None:
+                continue
+            found = self._best_on(base or self.start)
+            if found:
+                return found
+        return None
+
+    def closest(self) -> Plan | None:
+        """Of the plans traced, the one that needs the least."""
+        usable = [plan for plan in self.bench.traces if self._is_allowed(plan)]
+        by_need = sorted(usable, key=lambda plan: self.bench.traces[plan].required_mib)
+        fallback = filter(self.bench.train, [self.start])
+        return next(filter(self._validates, itertools.chain(by_need, fallback)), None)
+
+    def _best_on(self, base: Plan) -> Plan | None:
+        candidates = self._candidates(base)
+        failures = 0
+        while True:
+            open_plans = [plan for plan in candidates if self._is_possible(plan)]
+            if not open_plans:
+                # Forecasts can be wrong, so the strongest plan has the last word.
+                strongest = self._strongest(base)
+                if strongest and self._is_possible(strongest):
+                    continue
+                return None
+            plan = min(open_plans, key=self._harm)
+            if plan not in self.bench.traces:
+                failures += not self._fits(plan)
+                if failures == _PATIENCE:
+                    self._strongest(base)
+            elif not any(map(self._fits, self._one_lever_less(plan))) and self._validates(plan):
+                return plan
+
+    def _candidates(self, base: Plan) -> list[Plan]:
+        settings = [self.bench.grades(base, lever) for lever in _HARMLESS]
+        plans = []
+        for batch, *grades in itertools.product(self.bench.batches.sizes, *settings):
+            plan = base.at(batch)
+            for lever, grade in zip(_HARMLESS, grades):
+                plan = plan.using(lever, grade)
+            plans.append(plan)
+        return [plan for plan in plans if self.start.levers <= plan.levers]
+
+    def _strongest(self, base: Plan) -> Plan | None:
+        """The usable plan on `base` that should need the least memory, traced."""
+
+        def strength(plan: Plan) -> tuple[int, ...]:
+            return (-plan.batch, *map(plan.grade, _HARMLESS))
+
+        ranked = sorted(self._candidates(base), key=strength, reverse=True)
+        return next(filter(self.bench.train, ranked), None)
+
+    def _can_fit(self, base: Plan) -> bool | None:
+        strongest = self._strongest(base)
+        return None if strongest is None else self._fits(strongest)
+
+    def _one_lever_less(self, plan: Plan) -> list[Plan]:
+        optional = plan.levers - self.start.levers
+        plans = [plan.using(lever, OFF) for lever in _HARMLESS if lever in optional]
+        return [*plans, plan.at(self.start.batch)] if plan.batch < self.start.batch else plans
+
+    def _fits(self, plan: Plan) -> bool:
+        step = self.bench.train(plan)
+        return step is not None and step.required_mib <= self.bench.limit_mib
+
+    def _validates(self, plan: Plan) -> bool:
+        return self.bench.val_mib(plan) is not None
+
+    def _is_allowed(self, plan: Plan) -> bool:
+        """False for the plans that were traced only to see what a forced lever saves."""
+        forced = self.start.levers <= plan.levers and plan.batch in self.bench.batches.sizes
+        return forced and not self.bench.is_banned(plan)
+
+    def _is_possible(self, plan: Plan) -> bool:
+        """False once the traces show that `plan` does not fit, or does more than is needed."""
+        if self.bench.is_banned(plan):
+            return False
+        if any(self._replaces(other, plan) and self._fits(other) for other in self.bench.traces):
+            return False
+        if plan in self.bench.traces:
+            return self._fits(plan)
+        checkpoint = self.bench.option(plan, 'checkpoint')
+        parts = checkpoint.modules if checkpoint else ()
+        bounds = (forecast.least_mib(plan, *each, parts) for each in self._evidence().items())
+        return max(bounds) <= self.bench.limit_mib
+
+    def _replaces(self, other: Plan, plan: Plan) -> bool:
+        harm = self.bench.batches.harm
+        milder = other.is_milder_than(plan) and harm(other.batch) <= harm(plan.batch)
+        return milder and self._is_allowed(other)
+
+    def _harm(self, plan: Plan) -> tuple[float, ...]:
+        options = [option for lever in plan.levers if (option := self.bench.option(plan, lever))]
+        traced, step = min(self._evidence().items(), key=lambda it: forecast.distance(plan, it[0]))
+        card = self.before.target.card
+        tensor_cores = card is None or (card.capability or (7, 0)) >= (7, 0)
+        seconds = forecast.sample_seconds(plan, traced, step, tensor_cores)
+        for option in options:
+            seconds *= option.slowdown
+        return (
+            *self.bench.batches.harm(plan.batch),
+            any(option.doubtful for option in options),
+            seconds,
+            len(plan.grades),
+            -plan.batch,
+        )
+
+    def _evidence(self) -> dict[Plan, PhaseEstimate]:
+        return {Plan(self.bench.batches.original): self.before.train, **self.bench.traces}

@@ -1,0 +1,156 @@
+"""What is known of the stock transforms. It only saves time: the rest are searched."""
+
+from __future__ import annotations
+
+from itertools import product
+from typing import Any, Iterable, Iterator, Sequence
+
+from mmfit.runtime.batches.dice import Script
+
+PACKAGES = ('mmcv', 'mmengine', 'mmdet', 'mmseg', 'mmcls', 'mmpretrain')
+
+LOW, MIDDLE, HIGH, FREE = Script(rest=0.0), Script(rest=0.5), Script(rest=1.0), Script(rest=None)
+GATE_OPEN = Script((0.0,), 1.0)  # `if draw < prob`, then the largest of everything
+ENDS = (0.0, 0.5, 1.0)
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# These change neither the size of the image nor the number of objects.
+NEUTRAL = _names("""
+    AdjustGamma AutoContrast BEiTMaskGenerator Brightness BrightnessTransform CLAHE Color
+    ColorJitter ColorTransform Contrast ContrastTransform Corrupt CutOut Cutout Equalize
+    EqualizeTransform FilterAnnotations GaussianBlur GenerateEdge GTBoxSubOne_GLIP Invert Lighting
+    Normalize PhotoMetricDistortion Posterize RandomCutOut RandomErasing RandomFlip
+    RandomFlip_GLIP RandomGrayscale RandomShift Rerange RGB2Gray SegRescale Sharpness Shear ShearX
+    ShearY SimMIMMaskGenerator Solarize SolarizeAdd Translate TranslateX TranslateY Rotate
+    YOLOXHSVRandomAug RandomDepthMix
+    Collect DefaultFormatBundle ImageToTensor PackClsInputs PackDetInputs PackInputs
+    PackMultiTaskInputs PackSegInputs ToDataContainer ToTensor WrapFieldsToLists
+""")
+NEUTRAL_IN_CLASSIFIERS = _names('AutoAugment RandAugment')
+
+# The size of their result does not depend on the size of their input.
+SIZE_SETTERS = _names("""
+    CachedMosaic EfficientNetCenterCrop EfficientNetRandomCrop MAERandomResizedCrop Mosaic
+    RandomMosaic RandomResizedCrop RandomResizedCropAndInterpolationWithTwoPic
+""")
+
+# Their draws are at their worst for the object count in the middle, once the gate is open.
+MIXERS = _names('CachedMixUp CachedMosaic MixUp Mosaic RandomMosaic')
+
+LOADERS = _names('LoadImageFromFile LoadAnnotations')
+
+# The rest of those that read no file and whose result's size does not depend on the pixels.
+OTHERS = _names("""
+    ApplyToList AutoAugment CenterCrop Compose FixScaleResize FixShapeResize LoadEmptyAnnotations
+    LoadProposals LoadTextAnnotations MultiScaleFlipAug NumpyToPIL Pad PILToNumpy RandAugment
+    RandomApply RandomChoice RandomChoiceResize RandomCrop RandomOrder RandomRotate RandomRotFlip
+    Resize ResizeEdge ResizeShortestEdge ResizeToMultiple TestTimeAug TorchVisonTransformWrapper
+    Transpose
+""")
+
+SCRIPTS: dict[str, tuple[Script, ...]] = {
+    'CopyPaste': (HIGH,),
+    'Expand': (HIGH, GATE_OPEN),
+    'MinIoURandomCrop': (LOW, *(Script((1.0, *sides), 0.5) for sides in product(ENDS, ENDS))),
+    'MultiBranch': (HIGH, LOW),
+    'MultiView': (HIGH,),
+    'ProposalBroadcaster': (HIGH, LOW),
+    'RandomAffine': (MIDDLE,),
+    'RandomCenterCropPad': (Script((1.0,), 0.5), Script((0.0,), 0.5)),
+    'RandomResize': (HIGH, LOW),
+    'RandomSamplingNegPos': (LOW,),
+}
+
+
+KNOWN = NEUTRAL | SIZE_SETTERS | MIXERS | LOADERS | OTHERS | frozenset(SCRIPTS)
+
+
+def is_stock(transform: Any) -> bool:
+    """A fork adds its own transforms to its copy of a package, so the name must be known too."""
+    kind = type(transform)
+    return kind.__module__.partition('.')[0] in PACKAGES and kind.__name__ in KNOWN
+
+
+def stock_name(transform: Any) -> str:
+    return type(transform).__name__ if is_stock(transform) else ''
+
+
+def children(transform: Any) -> list[Any]:
+    """The transforms that a wrapper holds."""
+    held = getattr(transform, 'transforms', None) or getattr(transform, 'subroutines', None)
+    held = held or list(getattr(transform, 'branch_pipelines', {}).values())
+    return list(held) if isinstance(held, (list, tuple)) else [held]
+
+
+def nested(transforms: Iterable[Any]) -> Iterator[Any]:
+    for transform in transforms:
+        yield transform
+        yield from nested(children(transform))
+
+
+def all_stock(transform: Any) -> bool:
+    return all(map(is_stock, nested([transform])))
+
+
+def is_neutral(transform: Any, classifies: bool) -> bool:
+    name = stock_name(transform)
+    if name in NEUTRAL or (classifies and name in NEUTRAL_IN_CLASSIFIERS):
+        return True
+    if name == 'RandomRotate':
+        return not transform.auto_bound
+    if name in ('AutoAugment', 'Compose', 'RandAugment', 'RandomApply', 'RandomOrder'):
+        return all(is_neutral(child, classifies) for child in children(transform))
+    return False
+
+
+def sets_size(transform: Any) -> bool:
+    name = stock_name(transform)
+    if name == 'Resize' and getattr(transform, 'keep_ratio', True) is False:
+        return bool(getattr(transform, 'scale', None) or getattr(transform, 'img_scale', None))
+    if name == 'MultiView':
+        return all(any(map(sets_size, children(view))) for view in children(transform))
+    return name in SIZE_SETTERS and getattr(transform, 'prob', 1) >= 1
+
+
+def only_zooms_out(steps: Sequence[Any]) -> bool:
+    """Whether the first step is an Expand whose growth, slow to run, a resize then undoes."""
+    names = [stock_name(step) for step in steps if stock_name(step) != 'MinIoURandomCrop']
+    return (
+        stock_name(steps[0]) == 'Expand'
+        and names[1:2] in (['Resize'], ['RandomResize'])
+        and not any(getattr(step, 'scale_factor', None) for step in steps)
+    )
+
+
+def known_scripts(transform: Any) -> tuple[Script, ...] | None:
+    """Scripts that between them reach every extreme, or None where they must be searched for."""
+    name = stock_name(transform)
+    if name in MIXERS:
+        prob = getattr(transform, 'prob', None)
+        if prob is None:
+            return (MIDDLE,)
+        # A full cache spends the first draw on choosing what to forget.
+        return (Script((0.0,), 0.5), Script((0.0, 0.0), 0.5), HIGH) if prob < 1 else (MIDDLE,)
+    if name in SIZE_SETTERS:
+        return (FREE,)
+    if name == 'RandomCrop':
+        if getattr(transform, 'crop_type', '').endswith('range'):
+            return tuple(Script(sides, 0.5) for sides in product(ENDS, ENDS))
+        return (MIDDLE,)
+    if name in ('Resize', 'RandomChoiceResize'):
+        scales = getattr(transform, 'scales', None) or getattr(transform, 'img_scale', None) or ()
+        return (HIGH, LOW) if len(scales) <= 2 or _last_is_largest(scales) else None
+    return SCRIPTS.get(name)
+
+
+def _last_is_largest(scales: Any) -> bool:
+    edges = [edges_of(scale) for scale in scales]
+    return all(a <= edges[-1][0] and b <= edges[-1][1] for a, b in edges)
+
+
+def edges_of(scale: Any) -> tuple[float, float]:
+    return (scale[0], scale[1]) if isinstance(scale, (list, tuple)) else (scale, scale)

@@ -1,0 +1,204 @@
+"""Where a config's model code comes from: a fork, an environment or a pinned stack."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+from typing import Iterable, Iterator, Sequence
+
+from mmfit.config.detect import PACKAGES, named_modules
+from mmfit.core.job import Generation, LoadedConfig
+from mmfit.core.tree import Tree, type_name, walk
+from mmfit.stacks import install, pins
+from mmfit.stacks.environment import (
+    FRAMEWORK_MODULES,
+    Environment,
+    generation_of,
+    is_installation,
+    version_text,
+)
+from mmfit.stacks.layout import Layout
+from mmfit.stacks.provider import Provider
+
+_LEGACY_TRAINING_TORCH = (1, 13)
+# The worker's own copies of these are always the ones to use.
+_NOT_THE_USERS = frozenset({*FRAMEWORK_MODULES, 'mmfit', 'torch', 'torchvision', 'numpy'})
+
+
+@dataclass(frozen=True)
+class Source:
+    layout: Layout
+    training_torch: tuple[int, int]
+    description: str
+
+
+def project_folders(config_path: Path | None) -> list[Path]:
+    """Where the user's own code may be: the current folder, then around the config."""
+    folders = [Path.cwd()]
+    if config_path is not None:
+        parents = config_path.resolve().parents
+        # A stock config inside an installed package says nothing about the user's code.
+        if not any(parent.name == '.mim' or _holds_installs(parent) for parent in parents):
+            folders.extend(parents)
+    return list(dict.fromkeys(folders))
+
+
+def find_package(
+    name: str, generation: Generation, folders: Sequence[Path], provider: Provider
+) -> Path | None:
+    """The user's own copy of a package: a fork, or what one of their Pythons has installed."""
+    environments = filter(None, (provider.home, provider.chosen))
+    places = [*(folder / name for folder in folders), *(each.locate(name) for each in environments)]
+    return next((place for place in places if generation_of(place) == generation), None)
+
+
+def loading_layout(provider: Provider) -> Layout:
+    environment = provider.loading_python()
+    # Hidden, so that a config which imports one is read again beside the right generation.
+    hidden = tuple(name for name in FRAMEWORK_MODULES if name != 'mmengine')
+    return with_loader(Layout(environment, provider.home, hidden=hidden), provider)
+
+
+def with_loader(layout: Layout, provider: Provider) -> Layout:
+    """The same, with an mmengine that can read configs."""
+    modules = tuple(place for place in layout.modules if place.name != 'mmengine')
+    stacks = layout.stacks
+    if layout.environment.version_of('mmengine') < pins.OLDEST_MMENGINE:
+        stack = provider.stack('mmengine', layout.environment)
+        modules, stacks = (*modules, stack / 'mmengine'), (*stacks, stack)
+    elif 'mmengine' not in layout.hidden:
+        return layout
+    hidden = tuple(name for name in layout.hidden if name != 'mmengine')
+    return replace(layout, modules=modules, stacks=stacks, hidden=hidden)
+
+
+def find_source(config: LoadedConfig, imports: Sequence[str], provider: Provider) -> Source:
+    package, generation = config.package, config.generation
+    environment = provider.tracing_python(pins.COMPILED_NEEDS[package, generation])
+    folders = project_folders(config.path)
+    modules = {*named_modules(config.tree), *imports}
+    named = {module.partition('.')[0] for module in modules}
+    custom = _custom_modules(modules, folders, (environment, provider.home))
+
+    places = _users_frameworks(package, generation, folders, provider, environment)
+    own_copy = places.get(package)
+    stack = install.stack_folder(generation)
+    if _needs_stack(config, named, places, (environment, provider.home)):
+        stack = provider.stack(generation, environment)
+    stacks = (stack,) if stack.is_dir() else ()
+    for name in FRAMEWORK_MODULES:
+        if stacks and name not in places and (stack / name).is_dir():
+            places[name] = stack / name
+
+    projects = [place.parent for place in (*places.values(), *custom) if place.parent in folders]
+    hidden = [name for name in FRAMEWORK_MODULES if name not in places]
+    if not (projects or custom or _mentions_timm(config.tree)):
+        hidden.append('timm')  # the packages import it whenever they can, which takes seconds
+    layout = Layout(
+        environment,
+        provider.home,
+        modules=(*sorted(places.values()), *custom),
+        roots=tuple(dict.fromkeys([*projects, folders[0]] if projects or custom else [])),
+        stacks=stacks,
+        hidden=tuple(hidden),
+    )
+    origin = str(own_copy) if own_copy else "mmfit's pinned packages"
+    return Source(
+        layout,
+        _training_torch(own_copy, generation, provider.home, environment),
+        f'{package} {version_text(places[package])}'.strip() + f' from {origin}',
+    )
+
+
+def _holds_installs(folder: Path) -> bool:
+    return is_installation(folder) or folder.parent == install.stack_folder('mmcv1').parent
+
+
+def _users_frameworks(
+    package: str,
+    generation: Generation,
+    folders: Sequence[Path],
+    provider: Provider,
+    environment: Environment,
+) -> dict[str, Path]:
+    """The framework packages to take from the user. The pinned stack supplies the others."""
+    found = {name: find_package(name, generation, folders, provider) for name in PACKAGES}
+    if found[package] is None:
+        # The pinned packages are known to work with the pinned mmcv, not with the user's.
+        found = {name: at for name, at in found.items() if at and at.parent in folders}
+    else:
+        found['mmcv'] = find_package('mmcv', generation, folders, provider)
+        is_own = found[package] == environment.locate(package)
+        is_recent = environment.version_of('mmengine') >= pins.OLDEST_MMENGINE
+        if generation == 'mmengine' and (is_own or is_recent):
+            found['mmengine'] = environment.locate('mmengine')
+    return {name: place for name, place in found.items() if place}
+
+
+def _needs_stack(
+    config: LoadedConfig,
+    named: set[str],
+    places: dict[str, Path],
+    environments: Sequence[Environment],
+) -> bool:
+    if config.generation == 'mmcv1':
+        needed = {'mmcv', config.package, *(named & {'mmcls', 'mmdet', 'mmseg'})}
+    else:
+        needed = {'mmcv', 'mmengine', config.package, *(named & {'mmpretrain', 'mmdet', 'mmseg'})}
+    helpers = {module for name in needed for module in pins.PURE_NEEDS.get(name, ())}
+    if config.generation == 'mmengine':
+        helpers.update(['tqdm'] * ('mmdet' in needed) + ['ftfy'] * ('mmseg' in needed))
+    return bool(needed - places.keys()) or not all(
+        any(environment.locate(module) for environment in environments) for module in helpers
+    )
+
+
+def _custom_modules(
+    modules: Iterable[str], folders: Sequence[Path], environments: Sequence[Environment]
+) -> list[Path]:
+    """The top-level packages of what the config or --import names. Missing ones are left out."""
+    found: dict[str, Path] = {}
+    for module in sorted(modules):
+        top, *inner = module.split('.')
+        if not top or top in _NOT_THE_USERS or top in found:
+            continue
+        # The whole path must be there: many a config lies below some other `projects` folder.
+        for folder in chain(folders, _installed_in(top, environments)):
+            path = folder.joinpath(top, *inner)
+            if os.path.isfile(f'{path}.py') or _is_package(path):
+                is_file = not inner and not os.path.isfile(path / '__init__.py')
+                is_file = is_file and os.path.isfile(f'{path}.py')
+                found[top] = folder / (f'{top}.py' if is_file else top)
+                break
+    return [place for place in found.values() if not _is_standard_library(place)]
+
+
+def _installed_in(name: str, environments: Sequence[Environment]) -> Iterator[Path]:
+    places = (environment.locate(name) for environment in environments)
+    return (place.parent for place in places if place)
+
+
+def _is_package(folder: Path) -> bool:
+    return os.path.isdir(folder) and any(folder.glob('*.py'))
+
+
+def _is_standard_library(place: Path) -> bool:
+    return (place.parent / 'os.py').is_file()
+
+
+def _mentions_timm(tree: Tree) -> bool:
+    return any('timm' in type_name(node).lower() for _, node in walk(tree))
+
+
+def _training_torch(
+    own_copy: Path | None, generation: Generation, home: Environment, environment: Environment
+) -> tuple[int, int]:
+    """That of the Python which runs the user's own copy. A fork runs where its mmcv is."""
+    if own_copy is not None:
+        for candidate in (home, environment):
+            if candidate.torch and generation_of(candidate.locate('mmcv')) == generation:
+                return candidate.torch
+    assert environment.torch is not None
+    return _LEGACY_TRAINING_TORCH if generation == 'mmcv1' else environment.torch
