@@ -5,12 +5,14 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from fractions import Fraction
-from typing import Any, Iterable, Sequence, Tuple
+from typing import Any, ClassVar, Iterable, Sequence, Tuple
 
+from mmfit.config.pipelines import routes, switch_pipelines
 from mmfit.config.recipe import iterations, rates
 from mmfit.core.errors import MMFitError
-from mmfit.core.job import LoadedConfig, Settings
+from mmfit.core.job import LoadedConfig, Phase, Settings
 from mmfit.core.tree import REMOVE, Edit, KeyPath, Reference, Tree, lookup, type_name, walk
+from mmfit.packages import Package, package_of
 
 Edits = Tuple[Edit, ...]
 
@@ -23,16 +25,32 @@ class Dialect(ABC):
     To combine two makers, ask the second of the config with the first one's edits made.
     """
 
+    library: ClassVar[str]  # that holds the runner and the Config class
+    caps_results: ClassVar[bool]  # ValCapHook works
+
     def __init__(self, config: LoadedConfig) -> None:
         self.config = config
         self.tree = config.tree
 
+    @property
+    def package(self) -> Package:
+        return package_of(self.config)
+
     @abstractmethod
     def settings(self) -> Settings: ...
 
+    @staticmethod
     @abstractmethod
-    def dataset_path(self, phase: str) -> KeyPath | None:
-        """Where the dataset of 'train', 'val' or 'test' is, or None without one."""
+    def dataset_root(phase: str) -> KeyPath:
+        """Where the dataset of 'train', 'val' or 'test' belongs, whether or not it is there."""
+
+    @abstractmethod
+    def loader(self, phase: str) -> Tree:
+        """The settings of that phase's own data loader."""
+
+    @abstractmethod
+    def groups_by_aspect(self) -> bool:
+        """Whether a detector's training batch holds only wide images, or only tall ones."""
 
     @abstractmethod
     def by_iteration(self) -> bool:
@@ -63,6 +81,35 @@ class Dialect(ABC):
 
     @abstractmethod
     def _optimizer_paths(self) -> list[KeyPath]: ...
+
+    def dataset_path(self, phase: str) -> KeyPath | None:
+        """Where the dataset of 'train', 'val' or 'test' is, or None without one."""
+        return self.dataset_root(phase) if self._get(*self.dataset_root(phase)) else None
+
+    def pipeline_paths(self, phase: Phase) -> list[KeyPath]:
+        """Every pipeline of a phase. Validation includes the test set's separate copy."""
+        paths = [
+            path
+            for split in (('train',) if phase == 'train' else ('val', 'test'))
+            for route in routes(self.tree, self.dataset_root(split))
+            for path in route.pipelines
+        ]
+        if phase == 'train':
+            paths += switch_pipelines(self.tree)
+        return list(dict.fromkeys(paths))
+
+    def mixes_leftovers(self, batch_size: int) -> bool:
+        """Whether the wide and tall images left at the end of an epoch share one batch."""
+        return False
+
+    def custom_imports(self) -> list[str]:
+        imports = self._get('custom_imports', 'imports') or []
+        return [imports] if isinstance(imports, str) else list(imports)
+
+    def hooks(self) -> list[tuple[KeyPath, Tree]]:
+        """The path and config of each hook that the config lists."""
+        listed = enumerate(self._get('custom_hooks') or ())
+        return [(('custom_hooks', index), hook) for index, hook in listed if isinstance(hook, dict)]
 
     def batch_refusal(self, size: int) -> str:
         """Why the loader cannot train on `size` samples per GPU, or '' when it can."""
@@ -126,11 +173,9 @@ class Dialect(ABC):
         """Import `module` when the config is loaded, after the inherited imports."""
         if self.config.style == 'lazy':
             return ()  # These ignore `custom_imports`; `component` imports the class instead.
-        imports = self._get('custom_imports', 'imports') or []
-        imports = [imports] if isinstance(imports, str) else list(imports)
-        if module in imports:
+        if module in self.custom_imports():
             return ()
-        return (Edit(('custom_imports', 'imports'), [*imports, module]),)
+        return (Edit(('custom_imports', 'imports'), [*self.custom_imports(), module]),)
 
     def add_hook(self, name: str, hook: Tree) -> Edits:
         """Add a hook, keeping the inherited ones. `name` is its key where hooks have keys."""

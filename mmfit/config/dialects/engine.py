@@ -15,6 +15,9 @@ _BATCH_SAMPLER_SIZE = (_TRAIN, 'batch_sampler', 'batch_size')
 
 
 class EngineDialect(Dialect):
+    library = 'mmengine'
+    caps_results = True
+
     def settings(self) -> Settings:
         self._check_optimizers()
         validates = self.dataset_path('val') is not None
@@ -35,9 +38,28 @@ class EngineDialect(Dialect):
             cudnn_benchmark=bool(self._get('env_cfg', 'cudnn_benchmark')),
         )
 
-    def dataset_path(self, phase: str) -> KeyPath | None:
-        path = (f'{phase}_dataloader', 'dataset')
-        return path if self._get(*path) else None
+    @staticmethod
+    def dataset_root(phase: str) -> KeyPath:
+        return (f'{phase}_dataloader', 'dataset')
+
+    def loader(self, phase: str) -> Tree:
+        return self._get(f'{phase}_dataloader') or {}
+
+    def groups_by_aspect(self) -> bool:
+        names = [type_name(self._get(_TRAIN, key)) for key in ('batch_sampler', 'sampler')]
+        return any('AspectRatio' in name or 'Group' in name for name in names)
+
+    def mixes_leftovers(self, batch_size: int) -> bool:
+        endless = type_name(self._get(_TRAIN, 'sampler')) == 'InfiniteSampler'
+        # `drop_last` drops the remainder only when it makes one batch at most, as at size 2.
+        dropped = batch_size <= 2 and self._get(_TRAIN, 'batch_sampler', 'drop_last')
+        grouping = type_name(self._get(_TRAIN, 'batch_sampler')) == 'AspectRatioBatchSampler'
+        return grouping and not endless and not dropped
+
+    def hooks(self) -> list[tuple[KeyPath, Tree]]:
+        named = (self._get('default_hooks') or {}).items()
+        defaults = [(('default_hooks', key), hook) for key, hook in named if isinstance(hook, dict)]
+        return [*defaults, *super().hooks()]
 
     def by_iteration(self) -> bool:
         loop = self._get('train_cfg') or {}

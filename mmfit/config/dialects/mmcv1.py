@@ -7,7 +7,7 @@ from typing import Any
 from mmfit.config.dialects.base import Dialect, Edits
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import Settings
-from mmfit.core.tree import REMOVE, Edit, KeyPath, type_name
+from mmfit.core.tree import REMOVE, Edit, KeyPath, Tree, type_name
 
 _HOOK = 'optimizer_config'
 _PLAIN = 'OptimizerHook'
@@ -18,6 +18,9 @@ _DEFAULT_LOSS_SCALE = 512.0
 
 
 class Mmcv1Dialect(Dialect):
+    library = 'mmcv'
+    caps_results = False
+
     def settings(self) -> Settings:
         self._check_optimizers()
         validates = self.dataset_path('val') is not None
@@ -39,8 +42,15 @@ class Mmcv1Dialect(Dialect):
             cudnn_benchmark=bool(self._get('cudnn_benchmark')),
         )
 
-    def dataset_path(self, phase: str) -> KeyPath | None:
-        return ('data', phase) if self._get('data', phase) else None
+    @staticmethod
+    def dataset_root(phase: str) -> KeyPath:
+        return ('data', phase)
+
+    def loader(self, phase: str) -> Tree:
+        return self._get('data', f'{phase}_dataloader') or {}
+
+    def groups_by_aspect(self) -> bool:
+        return not self.loader('train').get('class_aware_sampler')
 
     def by_iteration(self) -> bool:
         if self._get('runner') is None:
