@@ -1,16 +1,11 @@
 """The remedies, one file each. Each module ends with a `LEVER` (see `base`)."""
 
-LEVER_NAMES = (
-    'batch',
-    'accumulate',
-    'lr',
-    'amp',
-    'checkpoint',
-    'assign-on-cpu',
-    'val-batch',
-    'workers',
-    'val-cap',
-    'freeze',
-    'train-size',
-)
-RESULT_CHANGING = frozenset({'val-cap', 'freeze', 'train-size'})
+from typing import Any
+
+
+def __getattr__(name: str) -> Any:
+    if name not in ('LEVER_NAMES', 'RESULT_CHANGING'):
+        raise AttributeError(name)
+    from mmfit.levers.catalogue import LEVERS, named
+
+    return tuple(LEVERS) if name == 'LEVER_NAMES' else named(lambda lever: lever.changes_results)

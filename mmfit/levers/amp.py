@@ -35,4 +35,13 @@ def options(situation: Situation) -> list[Option]:
     return [Option(change, warnings, doubtful=not safe)]
 
 
-LEVER = Lever('amp', 'train', options)
+LEVER = Lever(
+    'amp',
+    'train',
+    options,
+    changes_results=False,
+    order=40,
+    rebuilds_model=False,
+    undone_by_resume=False,
+    needs_gpu=True,
+)

@@ -45,4 +45,12 @@ def _option(assigners: list[KeyPath], threshold: int, grade: int) -> Option:
     return Option(change, slowdown=_SLOWDOWN**grade)
 
 
-LEVER = Lever('assign-on-cpu', 'train', options, depends_on=())
+LEVER = Lever(
+    'assign-on-cpu',
+    'train',
+    options,
+    changes_results=False,
+    order=60,
+    depends_on=(),
+    undone_by_resume=False,
+)

@@ -64,10 +64,22 @@ class Lever:
     # Mildest first, and none needs more memory than the one before it, so that the planner can
     # bisect. A lever that is forced but not needed gets its first option. Raises Unavailable
     # rather than return nothing. It is called often: keep it cheap and deterministic.
-    options: Callable[[Situation], Sequence[Option]]
+    # None for the levers that follow from the batch size.
+    options: Callable[[Situation], Sequence[Option]] | None
+    changes_results: bool
+    order: int = 1000  # in which levers are listed and applied
     # Where `options` is costly: the only levers that bear on it. It then sees the config
     # without the others, so its edits must not overlap any other lever's.
     depends_on: tuple[str, ...] | None = None
+
+    # For the hook's live fit, and for `diagnose`.
+    rebuilds_model: bool = True
+    undone_by_resume: bool = True  # a checkpoint restores, or contradicts, what it changes
+    needs_gpu: bool = False
+    keeps_recipe: bool = False  # it is part of keeping the recipe at another batch
+    alters_updates: bool = False  # so a live fit never uses it
+    last_resort: bool = False  # forced when its part really ran short, though the estimate fits
+    spares_host: bool = False  # it belongs in a plan for a job that ran out of host RAM
 
 
 def as_sentence(clause: str) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 from mmfit.config import dialect_for
 from mmfit.config.header import read_header
@@ -10,7 +11,7 @@ from mmfit.config.recipe.finding import find_recipe, written_values
 from mmfit.config.recipe.rebatch import Rebatch, allowed_batches, rebatch
 from mmfit.core.errors import MMFitError
 from mmfit.core.results import FitOptions, StepFacts
-from mmfit.levers.base import Option, Situation, as_sentence, cannot_force
+from mmfit.levers.base import Lever, Option, Situation, as_sentence, cannot_force
 
 _SMALL_FOR_BATCH_NORM = 4
 _INEXACT_TOTAL = 3  # missing the recipe's total is as bad as a BatchNorm batch this much smaller
@@ -138,3 +139,17 @@ class Batches:
                 needs_pairs=bool(self._facts.pooled_batch_norms),
             )
         return self._rebatched[batch]
+
+
+BATCH = Lever(
+    'batch',
+    'train',
+    None,
+    changes_results=False,
+    order=10,
+    rebuilds_model=False,
+    keeps_recipe=True,
+    spares_host=True,
+)
+ACCUMULATE = replace(BATCH, name='accumulate', order=20)
+LR = replace(BATCH, name='lr', order=30, alters_updates=True)

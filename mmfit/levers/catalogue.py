@@ -1,16 +1,17 @@
-"""The graded levers, in the order in which they are applied after the batch is set."""
+"""Every lever in this folder, by name, in the order in which they are listed and applied."""
 
-from mmfit.levers import (
-    amp,
-    assign_on_cpu,
-    checkpoint,
-    freeze,
-    train_size,
-    val_batch,
-    val_cap,
-    workers,
-)
+from __future__ import annotations
 
-_MODULES = (amp, checkpoint, assign_on_cpu, val_batch, workers, val_cap, freeze, train_size)
+from typing import Callable
 
-LEVERS = {module.LEVER.name: module.LEVER for module in _MODULES}
+from mmfit.core.plugins import discover
+from mmfit.levers.base import Lever
+
+_FOUND = sorted(discover('mmfit.levers', Lever), key=lambda lever: lever.order)
+
+LEVERS = {lever.name: lever for lever in _FOUND}
+GRADED = {name: lever for name, lever in LEVERS.items() if lever.options}
+
+
+def named(predicate: Callable[[Lever], object]) -> frozenset[str]:
+    return frozenset(name for name, lever in LEVERS.items() if predicate(lever))

@@ -77,4 +77,12 @@ def _listed(names: list[str]) -> str:
     return ' and '.join(filter(None, (', '.join(names[:-1]), names[-1])))
 
 
-LEVER = Lever('checkpoint', 'train', options, depends_on=('freeze',))
+LEVER = Lever(
+    'checkpoint',
+    'train',
+    options,
+    changes_results=False,
+    order=50,
+    depends_on=('freeze',),
+    undone_by_resume=False,
+)

@@ -63,4 +63,4 @@ def _loads_weights(node: Any) -> bool:
     )
 
 
-LEVER = Lever('freeze', 'train', options, depends_on=())
+LEVER = Lever('freeze', 'train', options, changes_results=True, order=100, depends_on=())

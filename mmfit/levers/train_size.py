@@ -75,4 +75,6 @@ def _preprocessor_sizes(path: KeyPath, node: Tree, shrink: sizes.Shrink) -> dict
     return values
 
 
-LEVER = Lever('train-size', 'train', options)
+LEVER = Lever(
+    'train-size', 'train', options, changes_results=True, order=110, undone_by_resume=False
+)

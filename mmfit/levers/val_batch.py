@@ -27,4 +27,13 @@ def options(situation: Situation) -> list[Option]:
     ]
 
 
-LEVER = Lever('val-batch', 'val', options)
+LEVER = Lever(
+    'val-batch',
+    'val',
+    options,
+    changes_results=False,
+    order=70,
+    rebuilds_model=False,
+    undone_by_resume=False,
+    spares_host=True,
+)

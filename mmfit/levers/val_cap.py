@@ -158,4 +158,13 @@ def _labels_after_resize(steps: list[Any]) -> list[Any]:
     return [*(step for step in steps[: last + 1] if step not in early), *early, *steps[last + 1 :]]
 
 
-LEVER = Lever('val-cap', 'val', options)
+LEVER = Lever(
+    'val-cap',
+    'val',
+    options,
+    changes_results=True,
+    order=90,
+    rebuilds_model=False,
+    undone_by_resume=False,
+    last_resort=True,
+)

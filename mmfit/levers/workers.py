@@ -36,4 +36,14 @@ def options(situation: Situation) -> list[Option]:
     return [capped(cap) for cap in range(first, -1, -1)]
 
 
-LEVER = Lever('workers', relieves='host', options=options)
+LEVER = Lever(
+    'workers',
+    'host',
+    options,
+    changes_results=False,
+    order=80,
+    rebuilds_model=False,
+    undone_by_resume=False,
+    last_resort=True,
+    spares_host=True,
+)

@@ -12,7 +12,7 @@ from mmfit.core.results import FitOptions, PhaseEstimate
 from mmfit.levers import RESULT_CHANGING
 from mmfit.levers.base import Option, Situation, Unavailable
 from mmfit.levers.batch import Batches
-from mmfit.levers.catalogue import LEVERS
+from mmfit.levers.catalogue import GRADED as LEVERS
 from mmfit.levers.hook import hook_options
 from mmfit.levers.safety import Hazard, find_hazard
 from mmfit.planner.plan import OFF, Plan

@@ -7,7 +7,7 @@ from dataclasses import replace
 from mmfit.config import dialect_for
 from mmfit.core.results import Change, Estimate, FitResult, PhaseEstimate, Rejection
 from mmfit.levers import RESULT_CHANGING
-from mmfit.levers.catalogue import LEVERS
+from mmfit.levers.catalogue import GRADED as LEVERS
 from mmfit.levers.safety import ddp_warnings
 from mmfit.planner.evaluation import Bench
 from mmfit.planner.plan import Plan

@@ -11,7 +11,7 @@ from mmfit.core.results import FitOptions, FitResult
 from mmfit.levers import RESULT_CHANGING
 from mmfit.levers.base import AlreadyApplied, Situation, cannot_force
 from mmfit.levers.batch import Batches
-from mmfit.levers.catalogue import LEVERS
+from mmfit.levers.catalogue import GRADED as LEVERS
 from mmfit.planner import bisection as ladder
 from mmfit.planner.evaluation import Bench
 from mmfit.planner.explanation import account
