@@ -1,16 +1,49 @@
-"""Fixtures for the whole suite: warm workers, stock configs and the real training stacks."""
+"""Fixtures and markers for the whole suite.
 
-import os
+Layout. tests/<package>/test_<module>.py mirrors mmfit/, and file names may repeat across folders.
+Helpers are imported by their full name: `from tests.support.stacks import ROOT` for those that
+several folders share, `from tests.planner.small_configs import ...` for a folder's own. Their
+asserts are explained as a test's are. Subfolders need no `__init__.py`.
+
+Markers. `worker` is on every test that starts a worker or imports torch, so `-m 'not worker'` is
+the quick suite. A test gets it by itself if it runs in a stack, or uses the fixtures `workers`,
+`stock_config`, `run_in_stack` or `real_python`. `real_stacks` tests run only with --real-stacks.
+
+Stacks. `@pytest.mark.in_stack('mmengine', 'real-mmcv1')` runs a test once in each stack named:
+
+    mmengine, mmcv1            what a worker sees: that generation's pinned packages, with a
+                               stand-in for mmcv's compiled ops
+    real-mmengine, real-mmcv1  the training environments with compiled mmcv (implies real_stacks)
+    venv                       this Python, in another process
+
+A new stack, such as a worker's with LD_PRELOAD set, is one more line in support/stacks.py.
+
+Each stack has one pytest process, started on first use, which runs the test with its fixtures and
+sends the report back. The stack's name is part of the test's id, so `-k real-mmcv1` selects it.
+The fixtures `stack` and `generation` say where a test is. Tests in a stack share the process, so
+they should undo what they change (`monkeypatch.chdir`).
+
+A module that imports mmcv, mmdet or the like at its top says, with literal names,
+
+    pytestmark = pytest.mark.in_stack('mmengine', 'mmcv1')
+
+and is then imported only in those stacks; a mark on one of its tests narrows them. A module without
+that line may mix marked and plain tests, and imports the frameworks inside the marked ones. So must
+any conftest.py, which is imported both outside and inside.
+"""
+
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from mmfit.core.job import LoadedConfig
 from mmfit.stacks import Workers
 from mmfit.stacks.provider import Provider
+from tests.support import stacks
 
-ROOT = Path(__file__).resolve().parent.parent
+pytest_plugins = ['tests.support.in_stack']
+
+_WORKER_FIXTURES = {'workers', 'stock_config', 'run_in_stack', 'real_python'}
 
 
 def pytest_addoption(parser):
@@ -19,13 +52,33 @@ def pytest_addoption(parser):
     )
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m selects
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.get_closest_marker('in_stack') or _WORKER_FIXTURES & set(item.fixturenames):
+            item.add_marker('worker')
     if config.getoption('--real-stacks'):
         return
     left_out = [item for item in items if item.get_closest_marker('real_stacks')]
     if left_out:
         items[:] = [item for item in items if not item.get_closest_marker('real_stacks')]
         config.hook.pytest_deselected(items=left_out)
+
+
+@pytest.fixture(scope='session')
+def stack(pytestconfig):
+    """The stack that an `in_stack` test is running in."""
+    return stacks.STACKS[pytestconfig.stack_name]
+
+
+@pytest.fixture(scope='session')
+def generation(stack):
+    return stack.generation
+
+
+@pytest.fixture
+def in_tmp_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
 
 
 @pytest.fixture(scope='session')
@@ -64,12 +117,4 @@ def run_in_stack(workers):
 @pytest.fixture(scope='session')
 def real_python():
     """real_python(generation) is a Python with compiled mmcv, the packages and mmfit."""
-    stacks = Path(os.environ.get('MMFIT_REAL_STACKS') or ROOT / '.stacks').absolute()
-
-    def find(generation):
-        python = stacks / generation / 'bin' / 'python'
-        if not python.exists():
-            pytest.fail(f'{python} is missing: run tools/test.sh --real-stacks', pytrace=False)
-        return python
-
-    return find
+    return stacks.real_python

@@ -23,7 +23,7 @@ provision() {
     # torch 1.13 and 2.1 were built against numpy 1 and import from pkg_resources.
     micromamba "$action" --quiet --yes --prefix "$prefix" --override-channels -c conda-forge \
         python=3.10 pip 'numpy<2' 'setuptools<70' "${conda_packages[@]}" >&2
-    "$prefix/bin/python" -m pip install --quiet 'numpy<2' "${pip_packages[@]}" >&2
+    "$prefix/bin/python" -m pip install --quiet 'numpy<2' pytest "${pip_packages[@]}" >&2
     "$prefix/bin/python" -m pip install --quiet --editable "$root" >&2
     echo "$stamp" >"$prefix/.mmfit-stamp"
 }

@@ -1,0 +1,185 @@
+"""The plugin behind `@pytest.mark.in_stack`: it hands each such test to a pytest in that stack."""
+
+import ast
+import contextlib
+import hashlib
+import json
+import multiprocessing
+import subprocess
+from pathlib import Path
+
+import pytest
+from filelock import FileLock
+
+from tests.support.stacks import STACKS
+
+_PROCESSES = pytest.StashKey()
+
+
+class StackFailed(Exception):
+    pass
+
+
+class StackProcess:
+    def __init__(self, name, config):
+        command, environ = STACKS[name].launcher()
+        folder = config._tmp_path_factory.mktemp(name)
+        self._log = folder / 'output.log'
+        self._connection, theirs = multiprocessing.Pipe()
+        option = config.option
+        command += [str(Path(__file__).with_name('inner_pytest.py')), name, str(theirs.fileno())]
+        command += [f'--rootdir={config.rootpath}', f'--config-file={config.inipath}']
+        command += [f'--basetemp={folder / "tmp"}', '-pno:cacheprovider', '--real-stacks']
+        command += [f'--tb={option.tbstyle}', f'--capture={option.capture}']
+        command += [f'--verbosity={option.verbose}', *['--showlocals'] * option.showlocals]
+        with theirs, self._log.open('w') as log:
+            self.child = subprocess.Popen(
+                command,
+                cwd=config.rootpath,
+                env={**environ, 'PYTEST_DISABLE_PLUGIN_AUTOLOAD': '1', 'PYTEST_ADDOPTS': ''},
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=None if option.capture == 'no' else log,
+                stderr=subprocess.STDOUT,
+            )
+
+    def ask(self, *request):
+        with contextlib.suppress(EOFError, OSError):
+            self._connection.send(request)
+            # What a test forked can hold the socket open after the process has died.
+            while self.child.poll() is None:
+                if self._connection.poll(1):
+                    answer = self._connection.recv()
+                    if 'error' in answer:
+                        raise StackFailed(answer['error'])
+                    return answer
+        self.close()
+        output = self._log.read_text(errors='replace')[-5000:]
+        raise StackFailed(
+            f"The stack's pytest ended with status {self.child.returncode}:\n{output}"
+        )
+
+    def close(self):
+        self._connection.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.child.wait(30)
+        self.child.kill()
+        self.child.wait()
+
+
+def _ask(config, name, *request):
+    processes = config.stash.setdefault(_PROCESSES, {})
+    if name not in processes or processes[name].child.poll() is not None:
+        processes[name] = StackProcess(name, config)
+        config.add_cleanup(processes[name].close)
+    return processes[name].ask(*request)
+
+
+def _is_outer(config):
+    return not hasattr(config, 'stack_name')
+
+
+def stack_of(item):
+    """The name of the stack in which a test runs, or None."""
+    if isinstance(item, StackItem):
+        return item.stack_name
+    return item.callspec.params.get('_stack_name') if hasattr(item, 'callspec') else None
+
+
+class StackItem(pytest.Item):
+    """Stands in the outer pytest for a test whose module only a stack can import."""
+
+    fixturenames = ()
+
+    def runtest(self):
+        raise NotImplementedError  # pytest_runtest_protocol sends it to its stack
+
+    def reportinfo(self):
+        return self.path, None, self.name
+
+
+class StackModule(pytest.File):
+    def collect(self):
+        if 'not worker' in self.config.option.markexpr:
+            return
+        for stack_name in self.stack_names:
+            if STACKS[stack_name].kind == 'real' and not self.config.getoption('--real-stacks'):
+                continue
+            for name, markers in self._markers(stack_name).items():
+                item = StackItem.from_parent(self, name=name)
+                item.stack_name = stack_name
+                for marker in markers:
+                    item.add_marker(marker)
+                yield item
+
+    def _markers(self, stack_name):
+        """Every xdist worker collects every file, so the first asks and the others read."""
+        folder = self.config._tmp_path_factory.getbasetemp()
+        folder = folder.parent if hasattr(self.config, 'workerinput') else folder
+        record = folder / f'{stack_name}-{hashlib.sha256(bytes(self.path)).hexdigest()}.json'
+        with FileLock(f'{record}.lock'):
+            if not record.exists():
+                try:
+                    answer = _ask(self.config, stack_name, 'collect', str(self.path))
+                except StackFailed as failure:
+                    raise self.CollectError(f'In the stack {stack_name}:\n{failure}') from None
+                record.write_text(json.dumps(answer['markers']))
+        return json.loads(record.read_text())
+
+
+def _module_stacks(path):
+    """The arguments of `pytestmark = pytest.mark.in_stack(...)`, read without importing."""
+    source = path.read_bytes()
+    for statement in ast.parse(source, path).body if b'in_stack' in source else ():
+        if isinstance(statement, ast.Assign) and _name(statement.targets[0]) == 'pytestmark':
+            for node in ast.walk(statement):
+                if isinstance(node, ast.Call) and _name(node.func) == 'in_stack':
+                    return list(map(ast.literal_eval, node.args))
+    return []
+
+
+def _name(node):
+    return getattr(node, 'id', None) or getattr(node, 'attr', None)
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    stack_names = _module_stacks(module_path) if _is_outer(parent.config) else []
+    if not stack_names:
+        return None
+    module = StackModule.from_parent(parent, path=module_path)
+    module.stack_names = stack_names
+    return module
+
+
+def pytest_generate_tests(metafunc):
+    marker = metafunc.definition.get_closest_marker('in_stack')
+    if marker is None:
+        return
+    allowed = _module_stacks(metafunc.definition.path) or STACKS
+    if not marker.args or not set(marker.args) <= set(allowed):
+        pytest.fail(f'in_stack takes some of {list(allowed)} here: {marker.args}', pytrace=False)
+    real = {'real': [pytest.mark.real_stacks]}
+    cases = [pytest.param(name, marks=real.get(STACKS[name].kind, [])) for name in marker.args]
+    metafunc.fixturenames.append('_stack_name')
+    metafunc.parametrize('_stack_name', cases)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_protocol(item, nextitem):
+    config, stack_name = item.config, stack_of(item)
+    if not (stack_name and _is_outer(config)):
+        return None
+    item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+    try:
+        answer = _ask(config, stack_name, 'run', str(item.path), item.nodeid.partition('::')[2])
+        read = config.hook.pytest_report_from_serializable
+        reports = [read(config=config, data=data) for data in answer['reports']]
+    except (StackFailed, pytest.fail.Exception) as failure:
+        reports = [
+            pytest.TestReport(item.nodeid, item.location, {}, 'failed', str(failure), 'call')
+        ]
+    for report in reports:
+        item.ihook.pytest_runtest_logreport(report=report)
+    item.session._setupstate.teardown_exact(nextitem)  # what earlier tests set up out here
+    item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+    return True

@@ -1,0 +1,86 @@
+"""The pytest inside a stack: `inner_pytest.py STACK SOCKET PYTEST_ARGUMENT...`.
+
+It collects files and runs tests one at a time, as the outer pytest (in_stack.py) asks.
+"""
+
+import sys
+from multiprocessing.connection import Connection
+
+import pytest
+
+
+class Server:
+    def __init__(self, stack_name, connection):
+        self.stack_name = stack_name
+        self.connection = connection
+        self.items = {}  # by file, and then by name
+        self.folders = {}
+        self.reports = []
+
+    def pytest_configure(self, config):
+        config.stack_name = self.stack_name
+
+    def pytest_collection(self):
+        from tests.support.stacks import STACKS
+
+        STACKS[self.stack_name].prepare()
+        return True
+
+    def pytest_runtestloop(self, session):
+        self.session = session
+        while True:
+            try:
+                request, *arguments = self.connection.recv()
+            except EOFError:
+                return True
+            self.reports = []
+            self.connection.send(getattr(self, request)(*arguments))
+
+    def collect(self, file):
+        """The markers of each test in `file` that is for this stack, or why it has none."""
+        from tests.support.in_stack import stack_of
+
+        if file not in self.items:
+            items = self.session.perform_collect([file])
+            if self.reports:
+                return {'error': '\n'.join(report.longreprtext for report in self.reports)}
+            ours = (item for item in items if stack_of(item) == self.stack_name)
+            self.items[file] = {item.nodeid.partition('::')[2]: item for item in ours}
+        markers = {
+            name: [mark.name for mark in item.iter_markers()]
+            for name, item in self.items[file].items()
+        }
+        return {'markers': markers}
+
+    def run(self, file, name):
+        collected = self.collect(file)
+        if 'error' in collected:
+            return collected
+        item = self.items[file][name]
+        # The next test is unknown, so wider fixtures stay until one comes that lies outside them.
+        item.ihook.pytest_runtest_protocol(item=item, nextitem=item.parent)
+        config = self.session.config
+        serialize = config.hook.pytest_report_to_serializable
+        return {'reports': [serialize(config=config, report=report) for report in self.reports]}
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collect_directory(self, path):
+        """A conftest's fixtures belong to the node first made for its folder, so that is kept."""
+        return self.folders.setdefault(path, (yield))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item):
+        item.session._setupstate.teardown_exact(item)
+
+    def pytest_collectreport(self, report):
+        if report.failed:
+            self.reports.append(report)
+
+    def pytest_runtest_logreport(self, report):
+        self.reports.append(report)
+
+
+if __name__ == '__main__':
+    del sys.path[0]  # this folder, whose modules are imported as tests.support.*
+    stack_name, socket, *arguments = sys.argv[1:]
+    sys.exit(pytest.main(arguments, plugins=[Server(stack_name, Connection(int(socket)))]))
