@@ -1,4 +1,8 @@
-"""The remedies, one file each. Each module ends with a `LEVER` (see `base`)."""
+"""The remedies, one file each. Any `Lever` in a module of this folder joins the catalogue.
+
+A lever offers config edits in growing strengths and describes itself (see `base`). It never
+states its saving: the planner traces the edited config, and checks that trace for hazards.
+"""
 
 from typing import Any
 

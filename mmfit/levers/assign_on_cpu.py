@@ -52,5 +52,7 @@ LEVER = Lever(
     changes_results=False,
     order=60,
     depends_on=(),
+    least_left=lambda peak, option: peak._replace(assignment=0),
+    drawback='it slows training',
     undone_by_resume=False,
 )

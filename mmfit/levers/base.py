@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Callable, Literal, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Callable, Literal, NamedTuple, Sequence
 
 from mmfit.core.errors import MMFitError
-from mmfit.core.job import LoadedConfig
-from mmfit.core.results import Change, Estimate
+from mmfit.core.job import Card, LoadedConfig
+from mmfit.core.results import Change, Estimate, PhaseEstimate, StepFacts
 
 if TYPE_CHECKING:
     from mmfit.estimation.estimator import Estimator
 
 Part = Literal['train', 'val', 'host']
+Effect = Literal['recomputes', 'freezes', 'shrinks_images']
 
 
 class Unavailable(Exception):
@@ -54,11 +55,22 @@ class Option:
     notes: tuple[str, ...] = ()
     slowdown: float = 1.0  # factor on training time for work that a trace does not time
     modules: tuple[str, ...] = ()  # the model's top-level parts that it acts on, where known
-    doubtful: bool = False  # not known to train well: used only where nothing else will do
+    doubt: str = ''  # why it may not train well, as a clause: used only where nothing else will do
+
+
+class Peak(NamedTuple):
+    """What is alive at the peak of a traced training step, in MiB."""
+
+    step: PhaseEstimate
+    static: float  # weights, gradients and optimizer state
+    assignment: float  # the matching of boxes, which takes one image at a time
+    activations: float  # the rest, which grows with the batch
 
 
 @dataclass(frozen=True)
 class Lever:
+    """One remedy. `relieves` and `changes_results` decide at which stage the planner tries it."""
+
     name: str
     relieves: Part
     # Mildest first, and none needs more memory than the one before it, so that the planner can
@@ -67,10 +79,25 @@ class Lever:
     # None for the levers that follow from the batch size.
     options: Callable[[Situation], Sequence[Option]] | None
     changes_results: bool
-    order: int = 1000  # in which levers are listed and applied
+    order: int = 1000  # in which levers are listed and applied, and tried within their stage
+    tried_first: bool = False  # within its stage, whatever its order
     # Where `options` is costly: the only levers that bear on it. It then sees the config
     # without the others, so its edits must not overlap any other lever's.
     depends_on: tuple[str, ...] | None = None
+
+    # Forecasts spare traces. Without `least_left`, a lever might save anything and is traced.
+    least_left: Callable[[Peak, Option], Peak] | None = None  # of a peak traced without it
+    own_mib: Callable[[PhaseEstimate], float] = lambda step: 0  # that it adds to a traced step
+    time_factor: Callable[[int, Card], float] = lambda grade, card: 1
+    # For a training lever: whether validation needs less too, in a config that has it.
+    spares_validation: Callable[[LoadedConfig], bool] | None = None
+
+    effect: Effect | None = None  # which of the faults in `planner.safety` it is blamed for
+    # What else a training or validation trace shows against it, as a clause. --with overrules it.
+    hazard: Callable[[StepFacts], str] = lambda facts: ''
+
+    drawback: str = ''  # completes "Not needed, and ..."
+    time_cost: Callable[[float], str] | None = None  # words for traced time with it over without
 
     # For the hook's live fit, and for `diagnose`.
     rebuilds_model: bool = True
@@ -80,6 +107,13 @@ class Lever:
     alters_updates: bool = False  # so a live fit never uses it
     last_resort: bool = False  # forced when its part really ran short, though the estimate fits
     spares_host: bool = False  # it belongs in a plan for a job that ran out of host RAM
+
+    def offer(self, situation: Situation) -> list[Option]:
+        """The options, with each change marked if the lever changes results."""
+        return [
+            replace(option, change=replace(option.change, changes_results=self.changes_results))
+            for option in (self.options(situation) if self.options else ())
+        ]
 
 
 def as_sentence(clause: str) -> str:

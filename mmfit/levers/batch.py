@@ -1,4 +1,7 @@
-"""The batch per GPU, with the accumulation and lr that keep the recipe at that batch."""
+"""The batch per GPU, with the accumulation and lr that keep the recipe at that batch.
+
+These three have no options of their own: every plan has a batch size, and they follow from it.
+"""
 
 from __future__ import annotations
 
@@ -15,6 +18,11 @@ from mmfit.levers.base import Lever, Option, Situation, as_sentence, cannot_forc
 
 _SMALL_FOR_BATCH_NORM = 4
 _INEXACT_TOTAL = 3  # missing the recipe's total is as bad as a BatchNorm batch this much smaller
+
+
+def check_batch_wishes(wishes: FitOptions) -> None:
+    if wishes.batch is not None and 'batch' in wishes.forbidden:
+        raise MMFitError('--batch and --without batch contradict each other.', 'Drop one of them.')
 
 
 class Batches:
@@ -62,8 +70,11 @@ class Batches:
             )
         return warnings
 
-    def why_not_smaller(self) -> str:
-        """Why no plan could have a smaller batch, or '' where one could."""
+    def cost(self, batch: int, facts: StepFacts) -> str:
+        return f'BatchNorm sees {batch} samples per GPU' if facts.live_batch_norms else ''
+
+    def why_not_smaller(self, facts: StepFacts) -> str:
+        """For a plan that keeps the original batch."""
         if 'batch' in self._wishes.forbidden:
             return 'Forbidden by --without batch.'
         if self._wishes.batch is not None:
@@ -71,7 +82,11 @@ class Batches:
         if self.original == 1:
             return 'The batch is already 1.'
         refusal = '' if min(self.sizes) < self.original else self._refusal(self.original - 1)
-        return as_sentence(refusal) if refusal else ''
+        if refusal:
+            return as_sentence(refusal)
+        if facts.live_batch_norms:
+            return f'Not needed, and BatchNorm keeps its batch of {self.original}.'
+        return 'Not needed.'
 
     def _was_fitted(self) -> bool:
         """Whether an earlier fit already chose how to keep the recipe on this many GPUs."""

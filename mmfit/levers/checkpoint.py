@@ -7,7 +7,7 @@ from typing import Any
 from mmfit.config import dialect_for
 from mmfit.core.results import Change
 from mmfit.core.tree import Edit
-from mmfit.levers.base import AlreadyApplied, Lever, Option, Situation, Unavailable
+from mmfit.levers.base import AlreadyApplied, Lever, Option, Peak, Situation, Unavailable
 
 
 def options(situation: Situation) -> list[Option]:
@@ -77,12 +77,26 @@ def _listed(names: list[str]) -> str:
     return ' and '.join(filter(None, (', '.join(names[:-1]), names[-1])))
 
 
+def _least_left(peak: Peak, option: Option) -> Peak:
+    """What the parts that are not recomputed hold."""
+    held = peak.step.modules
+    outside = [mib for module, mib in held if module.partition('.')[0] not in option.modules]
+    # With none inside, the config's names for the parts may not be the model's.
+    left = sum(outside) - peak.assignment if len(outside) < len(held) else 0
+    return peak._replace(activations=min(peak.activations, max(0, left)))
+
+
 LEVER = Lever(
     'checkpoint',
     'train',
     options,
     changes_results=False,
     order=50,
+    tried_first=True,
     depends_on=('freeze',),
+    least_left=_least_left,
+    time_factor=lambda grade, card: 1.3 if grade else 1.2,
+    effect='recomputes',
+    drawback='it slows training',
     undone_by_resume=False,
 )

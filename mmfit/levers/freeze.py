@@ -38,7 +38,7 @@ def _option(key: KeyPath, depth: dict[str, Any], for_ddp: tuple[Edit, ...]) -> O
     if for_ddp:
         why += ' It freezes after DDP has wrapped it, so DDP must look for unused parameters.'
     edits = (Edit(key, depth['value']), *for_ddp)
-    return Option(Change('freeze', edits, why, changes_results=True, cost='accuracy may drop'))
+    return Option(Change('freeze', edits, why, cost='accuracy may drop'))
 
 
 def _backbone_path(tree: Tree) -> KeyPath:
@@ -63,4 +63,6 @@ def _loads_weights(node: Any) -> bool:
     )
 
 
-LEVER = Lever('freeze', 'train', options, changes_results=True, order=100, depends_on=())
+LEVER = Lever(
+    'freeze', 'train', options, changes_results=True, order=100, depends_on=(), effect='freezes'
+)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from mmfit.config.pipelines import pipeline_paths
+from mmfit.config import dialect_for
 from mmfit.core.results import Change
 from mmfit.core.tree import KeyPath, Tree, lookup, type_name, walk
 from mmfit.levers import sizes
@@ -15,24 +15,23 @@ YOLOX_DEFAULTS = {'input_size': (640, 640), 'random_size_range': (15, 25), 'size
 
 
 def options(situation: Situation) -> list[Option]:
-    config = situation.config
-    tree = config.tree
+    tree, dialect = situation.config.tree, dialect_for(situation.config)
     fixed = sizes.fixed_size_backbone(tree)
     if fixed:
         raise Unavailable(f'{fixed} is built for one input size.')
     if max(situation.before.train.input_shape[-2:], default=0) <= SMALLEST_INPUT:
         raise Unavailable('The training images are already tiny.')
-    paths = pipeline_paths(tree, config.generation, 'train')
+    paths = dialect.pipeline_paths('train')
     old = [lookup(tree, *path) for path in paths]
     found: list[Option] = []
     for shrink in sizes.shrinks(tree, paths):
         new = shrink.steps(old)
-        model = _model_sizes(tree, shrink, config.generation == 'mmcv1')
+        model = _model_sizes(tree, shrink, dialect.library == 'mmcv')
         edits = sizes.changed(tree, {**dict(zip(paths, new)), **model})
         if not edits or (found and edits == found[-1].change.edits):
             continue
         why = f'train at {sizes.describe(old, new, shrink.factor)}.'
-        change = Change('train-size', edits, why, changes_results=True, cost='accuracy may drop')
+        change = Change('train-size', edits, why, cost='accuracy may drop')
         note = (
             'train-size does not shrink validation, so objects look larger there than in '
             'training. A smaller validation size (--with val-cap) may score better.'
@@ -76,5 +75,11 @@ def _preprocessor_sizes(path: KeyPath, node: Tree, shrink: sizes.Shrink) -> dict
 
 
 LEVER = Lever(
-    'train-size', 'train', options, changes_results=True, order=110, undone_by_resume=False
+    'train-size',
+    'train',
+    options,
+    changes_results=True,
+    order=110,
+    effect='shrinks_images',
+    undone_by_resume=False,
 )

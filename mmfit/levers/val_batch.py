@@ -14,17 +14,12 @@ def options(situation: Situation) -> list[Option]:
         raise Unavailable('The config has no validation.')
     if now == 1:
         raise AlreadyApplied('Validation already takes one image at a time.')
-    return [
-        Option(
-            Change(
-                'val-batch',
-                dialect.val_batch(batch),
-                f'{now} -> {batch} per GPU in validation.',
-                cost='validation takes longer',
-            )
-        )
-        for batch in (now >> halvings for halvings in range(1, now.bit_length()))
-    ]
+
+    def at(batch: int) -> Option:
+        edits, why = dialect.val_batch(batch), f'{now} -> {batch} per GPU in validation.'
+        return Option(Change('val-batch', edits, why, cost='validation takes longer'))
+
+    return [at(now >> halvings) for halvings in range(1, now.bit_length())]
 
 
 LEVER = Lever(

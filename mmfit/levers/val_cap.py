@@ -6,9 +6,9 @@ import math
 from typing import Any
 
 from mmfit.config import dialect_for
-from mmfit.config.pipelines import CAP_HOOK, pipeline_paths, result_cap
+from mmfit.config.pipelines import CAP_HOOK, result_cap
 from mmfit.core.results import Change
-from mmfit.core.tree import Edit, KeyPath, Tree, lookup, type_name, walk
+from mmfit.core.tree import Edit, KeyPath, lookup, type_name, walk
 from mmfit.levers import sizes
 from mmfit.levers.base import Lever, Option, Situation, Unavailable
 
@@ -29,7 +29,7 @@ def options(situation: Situation) -> list[Option]:
     config = situation.config
     largest = max(situation.estimator.data(config, 'val').image_sizes, key=math.prod)
     enlarges = _enlargement_matters(situation, largest)
-    capping = enlarges and config.generation == 'mmengine'
+    capping = enlarges and dialect_for(config).caps_results
     # Results finer than the input's pixels hold no more detail.
     input_edge = math.sqrt(math.prod(before.input_shape[-2:]) / math.prod(largest)) * max(largest)
     current = min(max(largest), result_cap(config.tree) or max(largest))
@@ -60,7 +60,7 @@ def _option(
     results = f'post-process at up to {edge} pixels on the GPU, then enlarge on the CPU'
     why = '; '.join(filter(None, [inputs, results if edge else ''])) + '.'
     cost = 'metrics may drop' if inputs else 'mask edges move slightly; validation takes longer'
-    change = Change('val-cap', edits, why, changes_results=True, cost=cost)
+    change = Change('val-cap', edits, why, cost=cost)
     return Option(change, warnings, notes=(NEEDS_MMFIT,) if edge else ())
 
 
@@ -80,28 +80,15 @@ def _enlargement_matters(situation: Situation, largest: tuple[int, int]) -> bool
     before, card = situation.before, situation.before.target.card
     if before.val is None or card is None or 'val' not in before.overflows:
         return False
-    if situation.config.package not in ('mmdet', 'mmseg'):
+    task = dialect_for(situation.config).package.task
+    if not task.enlarges_results:
         return False
     width, height = largest
     # The trace sees any model's enlargement, but only if it is at the peak.
     traced = sum(use.mib for use in before.val.tensors if use.shape[-2:] == (height, width))
     traced *= before.val.input_shape[-2:] != (height, width)
-    declared = _planes(situation.config.tree, situation.config.package) * width * height * 4 / 2**20
+    declared = task.full_size_planes(situation.config.tree['model']) * width * height * 4 / 2**20
     return max(traced, declared) > NOTABLE_SHARE * card.memory_mib
-
-
-def _planes(tree: Tree, package: str) -> int:
-    """How many full-size float planes the stock heads make for one image."""
-    nodes = [node for path, node in walk(tree['model']) if 'rpn' not in str(path)]
-    makes_masks = any(node.get('mask_head') or 'Ins' in type_name(node) for node in nodes)
-    if package == 'mmseg':
-        keys: tuple[str, ...] = ('num_classes',)
-    elif makes_masks or tree['model'].get('panoptic_fusion_head'):
-        keys = ('num_queries', 'max_per_img')
-    else:
-        return 0
-    counts = [node.get(key) for node in nodes for key in keys]
-    return max((count for count in counts if isinstance(count, int)), default=0)
 
 
 def _cap_results(situation: Situation, edge: int) -> tuple[Edit, ...]:
@@ -112,13 +99,12 @@ def _cap_results(situation: Situation, edge: int) -> tuple[Edit, ...]:
 
 
 def _smaller_inputs(situation: Situation) -> list[tuple[float, tuple[Edit, ...], str]]:
-    config = situation.config
-    tree = config.tree
+    tree, dialect = situation.config.tree, dialect_for(situation.config)
     if sizes.fixed_size_backbone(tree):
         return []
-    paths = pipeline_paths(tree, config.generation, 'val')
+    paths = dialect.pipeline_paths('val')
     old = [lookup(tree, *path) for path in paths]
-    dense = config.generation == 'mmengine' and config.package in ('mmdet', 'mmseg')
+    dense = dialect.caps_results and dialect.package.task.enlarges_results
     found: list[tuple[float, tuple[Edit, ...], str]] = []
     for shrink in sizes.shrinks(tree, paths):
         new = shrink.steps(old)

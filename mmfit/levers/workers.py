@@ -22,12 +22,8 @@ def options(situation: Situation) -> list[Option]:
         # Both are restated, since one loader may take its count from the other's key.
         edits = dialect.workers(*(min(count, cap) for count in now.values()))
         steps = ' and '.join(f'{count} -> {cap} in {loader}' for loader, count in lowered.items())
-        change = Change(
-            'workers',
-            edits,
-            f'{steps}, per GPU, to save host RAM.',
-            cost='the GPU may wait for data',
-        )
+        why = f'{steps}, per GPU, to save host RAM.'
+        change = Change('workers', edits, why, cost='the GPU may wait for data')
         stalls = ('With no loader workers the GPU waits while each batch is read.',)
         return Option(change, warnings=stalls if cap == 0 else ())
 

@@ -4,44 +4,44 @@ from __future__ import annotations
 
 from typing import Callable, Sequence
 
-from mmfit.planner.evaluation import Bench
+from mmfit.planner.evaluation import Trials
 from mmfit.planner.plan import Plan
 
 # True or False for enough or not, and None where the plan cannot be used at all.
 Verdict = Callable[[Plan], 'bool | None']
 
 
-def climb(bench: Bench, start: Plan, levers: Sequence[str], enough: Verdict) -> Plan | None:
+def mildest(trials: Trials, start: Plan, levers: Sequence[str], enough: Verdict) -> Plan | None:
     """The mildest use of `levers` that is enough. Later levers are the more harmful ones."""
     plan = start
     for position, lever in enumerate(levers):
-        plan = _strongest(bench, plan, lever, enough)
+        plan = _last_usable(trials, plan, lever, enough)
         if enough(plan):
             for used in reversed(levers[: position + 1]):
-                plan = _relax(bench, plan, used, enough)
+                plan = _relax(trials, plan, used, enough)
             return plan
     return None
 
 
-def top(bench: Bench, plan: Plan, levers: Sequence[str], enough: Verdict) -> Plan:
+def strongest(trials: Trials, plan: Plan, levers: Sequence[str], enough: Verdict) -> Plan:
     """`plan` with all that `levers` can give."""
     for lever in levers:
-        plan = _strongest(bench, plan, lever, enough)
+        plan = _last_usable(trials, plan, lever, enough)
     return plan
 
 
-def _strongest(bench: Bench, plan: Plan, lever: str, enough: Verdict) -> Plan:
+def _last_usable(trials: Trials, plan: Plan, lever: str, enough: Verdict) -> Plan:
     """`plan` with the last option of `lever` that can be used."""
-    grades = bench.grades(plan, lever)
+    grades = trials.grades(plan, lever)
     if enough(plan.using(lever, grades[-1])) is not None:
         return plan.using(lever, grades[-1])
     usable = _first(grades, lambda grade: enough(plan.using(lever, grade)) is None) - 1
     return plan.using(lever, grades[max(usable, 0)])
 
 
-def _relax(bench: Bench, plan: Plan, lever: str, enough: Verdict) -> Plan:
+def _relax(trials: Trials, plan: Plan, lever: str, enough: Verdict) -> Plan:
     """`plan`, which is enough, with the first option of `lever` that still is."""
-    grades = [grade for grade in bench.grades(plan, lever) if grade <= plan.grade(lever)]
+    grades = [grade for grade in trials.grades(plan, lever) if grade <= plan.grade(lever)]
     position = _first(grades, lambda grade: bool(enough(plan.using(lever, grade))))
     return plan.using(lever, grades[position])
 

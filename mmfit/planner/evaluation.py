@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Sequence
 
 from mmfit.config import dialect_for
 from mmfit.core.errors import ModelError
-from mmfit.core.job import LoadedConfig
+from mmfit.core.job import Card, LoadedConfig
 from mmfit.core.results import FitOptions, PhaseEstimate
-from mmfit.levers import RESULT_CHANGING
 from mmfit.levers.base import Option, Situation, Unavailable
 from mmfit.levers.batch import Batches
-from mmfit.levers.catalogue import GRADED as LEVERS
+from mmfit.levers.catalogue import GRADED, named
 from mmfit.levers.hook import hook_options
-from mmfit.levers.safety import Hazard, find_hazard
 from mmfit.planner.plan import OFF, Plan
+from mmfit.planner.safety import Hazard, find_hazard, own_hazard
 
-_TRAINING_LEVERS = frozenset(name for name, lever in LEVERS.items() if lever.relieves == 'train')
+_TRAINING_LEVERS = named(lambda lever: lever.relieves == 'train')
 
 
 @dataclass(frozen=True)
@@ -35,28 +34,26 @@ class Ban:
 
     grades: frozenset[tuple[str, int]]
     batch: int | None
-    lever: str  # the one to name in the report
+    lever: str | None  # the one to name in the report; None where the batch size is to blame
     why: str
 
     def covers(self, plan: Plan) -> bool:
         return self.grades <= plan.grades and self.batch in (None, plan.batch)
 
 
-@dataclass
-class Bench:
-    original: Situation
-    wishes: FitOptions
-    batches: Batches
-    traces: dict[Plan, PhaseEstimate] = field(default_factory=dict)  # the safe ones
-    bans: list[Ban] = field(default_factory=list)
-    _offers: dict[tuple[str, Plan], Sequence[Option] | Unavailable] = field(default_factory=dict)
-    _applied: dict[Plan, Applied] = field(default_factory=dict)
+class Trials:
+    """The plans tried for one config: their edits, their traces, and those found unusable."""
 
-    def __post_init__(self) -> None:
-        target = self.original.before.target
-        assert target.card is not None
-        self.limit_mib = target.card.memory_mib
-        self.gpus = target.gpus
+    def __init__(self, original: Situation, wishes: FitOptions, card: Card) -> None:
+        self.original = original
+        self.wishes = wishes
+        self.card = card
+        self.gpus = original.before.target.gpus
+        self.batches = Batches(original, wishes)
+        self.traces: dict[Plan, PhaseEstimate] = {}  # the safe ones
+        self.bans: list[Ban] = []
+        self._offers: dict[tuple[str, Plan], Sequence[Option] | Unavailable] = {}
+        self._applied: dict[Plan, Applied] = {}
 
     def grades(self, plan: Plan, lever: str) -> list[int]:
         """The settings of `lever` that the user allows, mildest first."""
@@ -75,12 +72,10 @@ class Bench:
         offer = self._offers.get((lever, self._context(plan, lever)))
         return offer if isinstance(offer, Unavailable) else None
 
-    def option(self, plan: Plan, lever: str) -> Option | None:
-        """What `plan` takes of `lever`. Earlier levers may have left it fewer options, or none."""
-        if plan.grade(lever) == OFF:
-            return None
-        options = self.options(plan, lever)
-        return options[min(plan.grade(lever), len(options) - 1)] if options else None
+    def taken(self, plan: Plan) -> dict[str, Option]:
+        """What `plan` takes of each lever. Earlier levers may leave one fewer options, or none."""
+        offers = ((lever, self.options(plan, lever)) for lever in GRADED if lever in plan.levers)
+        return {lever: its[: plan.grade(lever) + 1][-1] for lever, its in offers if its}
 
     def apply(self, plan: Plan) -> Applied:
         applied = self._apply(plan)
@@ -96,7 +91,7 @@ class Bench:
             try:
                 step = self.original.estimator.train(config)
             except ModelError as error:
-                self._ban_novelty(plan, error)
+                self._ban_untried(plan, error)
             else:
                 hazard = self._hazard(plan, config, step)
                 if hazard:
@@ -115,7 +110,7 @@ class Bench:
             suspects = tuple(plan.levers - _TRAINING_LEVERS) or tuple(plan.levers)
             self._ban(plan, Hazard(tuple(sorted(suspects)), f'Validation fails: {error.cause}'))
             return None
-        hazard = self._amp_hazard(plan, step) if step else None
+        hazard = own_hazard(plan.levers - self.wishes.forced, step.facts) if step else None
         if hazard:
             self._ban(plan, hazard)
             return None
@@ -129,7 +124,7 @@ class Bench:
 
     def _context(self, plan: Plan, lever: str) -> Plan:
         """The part of `plan` that the options of `lever` depend on."""
-        order, depends_on = list(LEVERS), LEVERS[lever].depends_on
+        order, depends_on = list(GRADED), GRADED[lever].depends_on
         if depends_on is None:
             return plan.without(*order[order.index(lever) :])
         return plan.without(*plan.levers.difference(depends_on)).at(self.batches.sizes[0])
@@ -137,31 +132,24 @@ class Bench:
     def _ask(self, lever: str, context: Plan) -> Sequence[Option] | Unavailable:
         if lever in self.wishes.forbidden:
             return Unavailable(f'Forbidden by --without {lever}.')
-        if lever in RESULT_CHANGING and self.wishes.keep_recipe:
+        if GRADED[lever].changes_results and self.wishes.keep_recipe:
             return Unavailable('It changes results, which --keep-recipe forbids.')
         config, forced = self._apply(context).config, lever in self.wishes.forced
         try:
-            return LEVERS[lever].options(replace(self.original, config=config, forced=forced))
+            return GRADED[lever].offer(replace(self.original, config=config, forced=forced))
         except Unavailable as reason:
             return reason
 
     def _apply(self, plan: Plan) -> Applied:
         if plan not in self._applied:
             applied = Applied(self.original.config)
-            graded = (self.option(plan, lever) for lever in LEVERS)
-            for option in (*self.batches.options(plan.batch), *filter(None, graded)):
+            for option in (*self.batches.options(plan.batch), *self.taken(plan).values()):
                 applied = applied.then(option)
             self._applied[plan] = applied
         return self._applied[plan]
 
-    def _amp_hazard(self, plan: Plan, step: PhaseEstimate) -> Hazard | None:
-        if 'amp' not in plan.levers - self.wishes.forced or not step.facts.amp_hazards:
-            return None
-        calls = ', '.join(step.facts.amp_hazards)
-        return Hazard(('amp',), f'The trace shows calls that fail in fp16: {calls}.')
-
     def _hazard(self, plan: Plan, config: LoadedConfig, step: PhaseEstimate) -> Hazard | None:
-        return self._amp_hazard(plan, step) or find_hazard(
+        return own_hazard(plan.levers - self.wishes.forced, step.facts) or find_hazard(
             self.original.before.train.facts,
             step.facts,
             sorted(plan.levers),
@@ -173,9 +161,9 @@ class Bench:
     def _ban(self, plan: Plan, hazard: Hazard) -> None:
         grades = frozenset(pair for pair in plan.grades if pair[0] in hazard.levers)
         batch = plan.batch if hazard.at_this_batch or not grades else None
-        self.bans.append(Ban(grades, batch, (*hazard.levers, 'batch')[0], hazard.why))
+        self.bans.append(Ban(grades, batch, next(iter(hazard.levers), None), hazard.why))
 
-    def _ban_novelty(self, plan: Plan, error: ModelError) -> None:
+    def _ban_untried(self, plan: Plan, error: ModelError) -> None:
         """A crash does not name its cause, so suspect whatever no working trace has had."""
         tried = {pair for traced in self.traces for pair in traced.grades}
         known_batches = {self.batches.original, *(traced.batch for traced in self.traces)}

@@ -5,36 +5,36 @@ from __future__ import annotations
 from dataclasses import replace
 
 from mmfit.config import dialect_for
-from mmfit.core.results import Change, Estimate, FitResult, PhaseEstimate, Rejection
-from mmfit.levers import RESULT_CHANGING
-from mmfit.levers.catalogue import GRADED as LEVERS
-from mmfit.levers.safety import ddp_warnings
-from mmfit.planner.evaluation import Bench
+from mmfit.core.results import Change, Estimate, FitResult, Rejection
+from mmfit.levers.base import Option
+from mmfit.levers.batch import BATCH
+from mmfit.levers.catalogue import GRADED, LEVERS, relieving
+from mmfit.planner.evaluation import Trials
 from mmfit.planner.plan import Plan
+from mmfit.planner.safety import ddp_warnings
 
 _NOTICEABLE = 0.03  # a smaller change of training time is beyond what a trace can tell
-_CLEARLY_FASTER = 0.7
 
 
-def account(bench: Bench, plan: Plan) -> FitResult:
-    applied = bench.apply(plan)
-    before = bench.original.before
-    after = bench.original.estimator.estimate(applied.config)
+def explain(trials: Trials, plan: Plan) -> FitResult:
+    applied = trials.apply(plan)
+    before = trials.original.before
+    after = trials.original.estimator.estimate(applied.config)
     # When nothing fits there is no plan to price, and each price can take a trace.
     changes = tuple(
-        _priced(bench, plan, after, option.change) if after.fits else option.change
+        _priced(trials, plan, after, option) if after.fits else option.change
         for option in applied.options
     )
     warnings = [
-        *bench.batches.warnings(plan.batch, after.train.facts),
+        *trials.batches.warnings(plan.batch, after.train.facts),
         *(warning for option in applied.options for warning in option.warnings),
-        *_forced_warnings(bench, plan, after, changes),
+        *_forced_warnings(trials, plan, after, changes),
     ]
     if changes:
         warnings += ddp_warnings(
             before.train.facts,
             after.train.facts,
-            gpus=bench.gpus,
+            gpus=trials.gpus,
             find_unused_parameters=dialect_for(applied.config).settings().find_unused_parameters,
         )
     notes = (note for option in applied.options for note in option.notes)
@@ -43,70 +43,54 @@ def account(bench: Bench, plan: Plan) -> FitResult:
         after,
         changes,
         applied.config,
-        rejected=_rejections(bench, plan, after),
-        recipe=str(bench.batches.recipe),
+        rejected=_rejections(trials, plan, after),
+        recipe=str(trials.batches.recipe),
         notes=tuple(notes) if after.fits else (),
         warnings=tuple(dict.fromkeys(warnings)),
     )
 
 
-def _priced(bench: Bench, plan: Plan, after: Estimate, change: Change) -> Change:
-    """`change` with what it saves and costs, against the same plan without it."""
-    if change.lever == 'batch' and plan.batch < bench.batches.original:
-        without, part = plan.at(bench.batches.original), 'train'
-    elif change.lever in LEVERS:
-        without, part = plan.without(change.lever), LEVERS[change.lever].relieves
+def _priced(trials: Trials, plan: Plan, after: Estimate, option: Option) -> Change:
+    """The option's change with what it saves and costs, against the same plan without it."""
+    change, costs = option.change, [option.change.cost]
+    if change.lever == BATCH.name and plan.batch < trials.batches.original:
+        without = plan.at(trials.batches.original)
+        costs.append(trials.batches.cost(plan.batch, after.train.facts))
+    elif change.lever in GRADED:
+        without = plan.without(change.lever)
     else:
         return change
 
-    if part == 'host':
-        return replace(change, saves_mib=bench.host_mib(without) - after.host.required_mib)
-    if part == 'val':
-        required = bench.val_mib(without)
+    lever = LEVERS[change.lever]
+    if lever.relieves == 'host':
+        return replace(change, saves_mib=trials.host_mib(without) - after.host.required_mib)
+    if lever.relieves == 'val':
+        required = trials.val_mib(without)
         saves = required - after.val.required_mib if required and after.val else None
         return replace(change, saves_mib=saves)
-    step = bench.train(without)
+    step = trials.train(without)
     if step is None:
         return change
-    costs = [change.cost]
-    if change.lever == 'batch' and after.train.facts.live_batch_norms:
-        costs.append(f'BatchNorm sees {plan.batch} samples per GPU')
-    seconds = _seconds(plan, after.train), _seconds(without, step)
-    if change.lever == 'amp':
-        costs.append(_amp_time_cost(*seconds))
-    elif change.lever != 'assign-on-cpu':  # the trace times the GPU's work only
-        costs.append(_time_cost(*seconds))
+    if step.facts.seconds and option.slowdown == 1:  # or it adds work that no trace times
+        ratio = (after.train.facts.seconds / plan.batch) / (step.facts.seconds / without.batch)
+        costs.append((lever.time_cost or _time_cost)(ratio))
     saves = step.required_mib - after.train.required_mib
     return replace(change, saves_mib=saves, cost='; '.join(filter(None, costs)))
 
 
-def _seconds(plan: Plan, step: PhaseEstimate) -> float:
-    return step.facts.seconds / plan.batch
-
-
-def _time_cost(seconds: float, without: float) -> str:
-    if not without:
-        return ''
-    ratio = seconds / without
+def _time_cost(ratio: float) -> str:
     if abs(ratio - 1) < _NOTICEABLE:
         return 'about the same GPU time'
     percent = max(5, 5 * round(20 * abs(ratio - 1)))
     return f'about {percent}% {"more" if ratio > 1 else "less"} GPU time, by the traced work'
 
 
-def _amp_time_cost(seconds: float, without: float) -> str:
-    """No figure: the trace is timed at the card's peak fp16 rate, which real kernels miss."""
-    if not without:
-        return ''
-    return 'probably faster' if seconds < _CLEARLY_FASTER * without else 'little change in speed'
-
-
 def _forced_warnings(
-    bench: Bench, plan: Plan, after: Estimate, changes: tuple[Change, ...]
+    trials: Trials, plan: Plan, after: Estimate, changes: tuple[Change, ...]
 ) -> list[str]:
-    forced = bench.wishes.forced
+    forced = trials.wishes.forced
     warnings = [
-        f'--with {lever} changes nothing. {_refusal(bench, plan, lever)}'.strip()
+        f'--with {lever} changes nothing. {_refusal(trials, plan, lever)}'.strip()
         for lever in sorted(forced - {change.lever for change in changes})
     ]
     warnings += [
@@ -114,48 +98,47 @@ def _forced_warnings(
         for change in changes
         if change.lever in forced and change.saves_mib is not None and change.saves_mib <= 0
     ]
-    if 'amp' in forced and after.train.facts.amp_hazards:
-        calls = ', '.join(after.train.facts.amp_hazards)
-        warnings.append(f'amp was forced, but the trace shows calls that fail in fp16: {calls}.')
-    return warnings
+    hazards = ((lever, LEVERS[lever].hazard(after.train.facts)) for lever in sorted(forced))
+    return warnings + [f'{lever} was forced, but {hazard}.' for lever, hazard in hazards if hazard]
 
 
-def _rejections(bench: Bench, plan: Plan, after: Estimate) -> tuple[Rejection, ...]:
+def _rejections(trials: Trials, plan: Plan, after: Estimate) -> tuple[Rejection, ...]:
     """A reason for each unused lever that could have relieved a part that overflowed."""
-    used = {LEVERS[lever].relieves for lever in plan.levers - bench.wishes.forced}
-    parts = {*bench.original.before.overflows, *after.overflows, *used}
+    used = {GRADED[lever].relieves for lever in plan.levers - trials.wishes.forced}
+    parts = {*trials.original.before.overflows, *after.overflows, *used}
     rejections = []
-    if 'train' in parts and plan.batch == bench.batches.original:
-        why = bench.batches.why_not_smaller()
-        if not why and after.train.facts.live_batch_norms:
-            why = f'Not needed, and BatchNorm keeps its batch of {plan.batch}.'
-        rejections.append(Rejection('batch', why or 'Not needed.'))
-    for name, lever in LEVERS.items():
-        if lever.relieves in parts and name not in plan.levers | bench.wishes.forced:
-            rejections.append(Rejection(name, _why_unused(bench, plan, name, after)))
+    if 'train' in parts and plan.batch == trials.batches.original:
+        why = trials.batches.why_not_smaller(after.train.facts)
+        rejections.append(Rejection(BATCH.name, why))
+    for name, lever in GRADED.items():
+        if lever.relieves in parts and name not in plan.levers | trials.wishes.forced:
+            rejections.append(Rejection(name, _why_unused(trials, plan, name, after)))
     return tuple(rejections)
 
 
-def _refusal(bench: Bench, plan: Plan, lever: str) -> str:
-    return str(bench.refusal(plan, lever) or '') if lever in LEVERS else ''
+def _refusal(trials: Trials, plan: Plan, lever: str) -> str:
+    return str(trials.refusal(plan, lever) or '') if lever in GRADED else ''
 
 
-def _why_unused(bench: Bench, plan: Plan, lever: str, after: Estimate) -> str:
-    if lever in bench.wishes.forbidden:
+def _why_unused(trials: Trials, plan: Plan, lever: str, after: Estimate) -> str:
+    if lever in trials.wishes.forbidden:
         return f'Forbidden by --without {lever}.'
-    if _refusal(bench, plan, lever):
-        return _refusal(bench, plan, lever)
-    ban = next((ban for ban in bench.bans if ban.lever == lever), None)
+    if _refusal(trials, plan, lever):
+        return _refusal(trials, plan, lever)
+    ban = next((ban for ban in trials.bans if ban.lever == lever), None)
     if ban:
         return ban.why
-    if LEVERS[lever].relieves in after.overflows:
+    if GRADED[lever].relieves in after.overflows:
         return 'It would not have been enough.'
-    if lever == 'freeze' and 'train-size' in plan.levers - bench.wishes.forced:
-        return 'Not enough without train-size, and not needed with it.'
-    if lever in RESULT_CHANGING:
+    if GRADED[lever].changes_results:
+        stage = [each.name for each in relieving(GRADED[lever].relieves)]
+        later = [name for name in stage[stage.index(lever) :] if name in plan.levers]
+        instead = next((name for name in later if name not in trials.wishes.forced), None)
+        if instead:
+            return f'Not enough without {instead}, and not needed with it.'
         return 'Not needed, and it changes results.'
-    if lever == 'amp' and any(option.doubtful for option in bench.options(plan, lever)):
-        return 'Not needed, and this model is not known to train well in fp16.'
-    if lever in ('checkpoint', 'assign-on-cpu'):
-        return 'Not needed, and it slows training.'
-    return 'Not needed.'
+    # The options are asked for only if need be: that can take a worker seconds.
+    drawback = GRADED[lever].drawback or next(
+        (option.doubt for option in trials.options(plan, lever) if option.doubt), ''
+    )
+    return f'Not needed, and {drawback}.' if drawback else 'Not needed.'

@@ -5,17 +5,18 @@ from __future__ import annotations
 import shlex
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Iterator
+from typing import TYPE_CHECKING, Sequence
 
 from mmfit.config.header import Header, Recipe
 from mmfit.config.recipe.finding import find_recipe
 from mmfit.config.writer.child import render_child
 from mmfit.core.atomic import drafted, publish
-from mmfit.core.difference import same
+from mmfit.core.difference import differences
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import LoadedConfig
 from mmfit.core.results import FitOptions, FitResult
-from mmfit.core.tree import REMOVE, Edit, KeyPath, Opaque, Reference, lookup, walk
+from mmfit.core.tree import REMOVE, Edit, Opaque, Reference, Tree, walk
+from mmfit.packages import package_of
 from mmfit.planner.destination import check_destination, default_output
 from mmfit.planner.search import plan
 
@@ -47,7 +48,7 @@ def fit_config(
     recipe = find_recipe(config, gpus, options.base_batch)
     result = replace(result, notes=(*_gpu_count_note(recipe, gpus), *result.notes))
     if not result.changes:
-        return replace(result, launch=_launch(config.path, gpus, config.overrides))
+        return replace(result, launch=_launch(config, config.path, gpus, config.overrides))
 
     needs = result.after.required_mib, result.before.required_mib
     header = Header(estimator.target, estimator.workload, recipe, *needs, options)
@@ -55,7 +56,7 @@ def fit_config(
     result = replace(
         result,
         text=child.text,
-        launch=_launch(output, gpus),
+        launch=_launch(config, output, gpus),
         warnings=(*result.warnings, *child.warnings),
     )
     if output is None or dry_run:
@@ -73,38 +74,30 @@ def _verified(result: FitResult, draft: Path, estimator: Estimator) -> FitResult
         tree = estimator.workers.load_natively(draft, planned, estimator.workload.imports)
     except MMFitError as error:
         raise MMFitError(f'The fitted config does not load: {error.cause}', _OUR_FAULT) from error
-    # The whole tree is compared: that shows each edit in effect, and nothing else changed.
-    for path in _differences(planned.tree, tree):
-        key = Edit(path, None).key
-        found, wanted = (lookup(it, *path, default='unset') for it in (tree, planned.tree))
-        raise MMFitError(f'In the fitted config {key} is {found!r}, not {wanted!r}.', _OUR_FAULT)
+    _check_read_back(planned.tree, tree)
     after = estimator.estimate(replace(planned, tree=tree))
     if not after.fits:
         raise MMFitError('The fitted config does not fit when it is read back.', _OUR_FAULT)
     return replace(result, after=after)
 
 
-def _differences(wanted: Any, found: Any, path: KeyPath = ()) -> Iterator[KeyPath]:
-    if isinstance(wanted, dict) and isinstance(found, dict):
-        # At the top, a file also holds imports, helper objects and variables of its own.
-        keys = {**wanted, **found} if path else filter(lambda key: _is_data(wanted[key]), wanted)
-        for key in keys:
-            if key == '_scope_' and key not in wanted:
-                continue  # mmengine adds it to whatever comes from a `package::` base
-            yield from _differences(wanted.get(key, REMOVE), found.get(key, REMOVE), (*path, key))
-    elif isinstance(wanted, (list, tuple)) and type(wanted) is type(found):
-        if len(wanted) != len(found):
-            yield path
-        for index, pair in enumerate(zip(wanted, found)):
-            yield from _differences(*pair, (*path, index))
-    elif isinstance(wanted, Opaque) and isinstance(found, Opaque):
-        return  # two pickles of one object need not be equal
-    elif not same(wanted, found):
-        yield path
+def _check_read_back(planned: Tree, loaded: Tree) -> None:
+    """The whole tree is compared: that shows each edit in effect, and nothing else changed."""
+    # At the top, a file also holds imports, helper objects and variables of its own.
+    keys = [key for key, value in planned.items() if not isinstance(value, (Reference, Opaque))]
+    loaded, planned = ({key: tree.get(key, REMOVE) for key in keys} for tree in (loaded, planned))
+    for path, found, wanted in differences(loaded, planned, _same_shape):
+        if path[-1] == '_scope_' and wanted is REMOVE:
+            continue  # mmengine adds it to whatever comes from a `package::` base
+        if isinstance(found, Opaque) and isinstance(wanted, Opaque):
+            continue  # two pickles of one object need not be equal
+        key = Edit(path, None).key
+        found, wanted = ('unset' if value is REMOVE else value for value in (found, wanted))
+        raise MMFitError(f'In the fitted config {key} is {found!r}, not {wanted!r}.', _OUR_FAULT)
 
 
-def _is_data(value: Any) -> bool:
-    return not isinstance(value, (Reference, Opaque))
+def _same_shape(first: Sequence[object], second: Sequence[object]) -> bool:
+    return type(first) is type(second) and len(first) == len(second)
 
 
 def _gpu_count_note(recipe: Recipe, gpus: int) -> tuple[str, ...]:
@@ -120,14 +113,17 @@ def _count(gpus: int) -> str:
     return f'{gpus} GPU{"s" * (gpus != 1)}'
 
 
-def _launch(path: Path | None, gpus: int, overrides: tuple[Edit, ...] = ()) -> str:
+def _launch(
+    config: LoadedConfig, path: Path | None, gpus: int, overrides: tuple[Edit, ...] = ()
+) -> str:
     if path is None or any(next(walk(edit.value), None) for edit in overrides):
         return ''  # --cfg-options has no syntax for a dict
     shown = str(path.relative_to(Path.cwd()) if Path.cwd() in path.parents else path)
     shown = f'./{shown}' if shown.startswith('-') else shown
-    words = ['python', 'tools/train.py', shown]
+    package = package_of(config)
+    words = ['python', package.train_script, shown]
     if gpus > 1:
-        words = ['bash', 'tools/dist_train.sh', shown, str(gpus)]
+        words = ['bash', package.distributed_script, shown, str(gpus)]
     if overrides:
         words += ['--cfg-options', *(f'{edit.key}={edit.value}' for edit in overrides)]
     return shlex.join(words)

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from mmfit.config import dialect_for
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import LoadedConfig
 from mmfit.core.results import FitOptions, FitResult
-from mmfit.levers import RESULT_CHANGING
-from mmfit.levers.base import AlreadyApplied, Situation, cannot_force
-from mmfit.levers.batch import Batches
-from mmfit.levers.catalogue import GRADED as LEVERS
-from mmfit.planner import bisection as ladder
-from mmfit.planner.evaluation import Bench
-from mmfit.planner.explanation import account
+from mmfit.levers.base import AlreadyApplied, Lever, Situation, cannot_force
+from mmfit.levers.batch import check_batch_wishes
+from mmfit.levers.catalogue import GRADED, named, relieving
+from mmfit.planner import bisection
+from mmfit.planner.evaluation import Trials
+from mmfit.planner.explanation import explain
 from mmfit.planner.plan import Plan
 from mmfit.planner.training import TrainingSearch
 
 if TYPE_CHECKING:
     from mmfit.estimation.estimator import Estimator
+
+_HARMFUL = named(lambda lever: lever.changes_results)
 
 
 def plan(config: LoadedConfig, estimator: Estimator, options: FitOptions) -> FitResult:
@@ -28,24 +29,21 @@ def plan(config: LoadedConfig, estimator: Estimator, options: FitOptions) -> Fit
     before = estimator.estimate(config)
     if before.target.card is None:
         raise MMFitError('There is no card to fit to.', 'Pass --gpu NAME or --memory SIZE.')
-    situation = Situation(config, before, estimator)
-    bench = Bench(situation, options, Batches(situation, options))
+    trials = Trials(Situation(config, before, estimator), options, before.target.card)
 
-    start = _forced_plan(bench)
-    chosen = _solve(bench, start)
-    if _amp_would_spare_validation(bench, chosen):
-        try:
-            other = _solve(bench, start.using('amp', 0))
-        except MMFitError:
-            other = chosen
-        chosen = min(chosen, other, key=lambda each: _damage(bench, each))
-    return account(bench, chosen)
+    start = _forced_plan(trials)
+    chosen = _solve(trials, start)
+    for lever in relieving('train'):
+        if _would_spare_validation(trials, chosen, lever):
+            with suppress(MMFitError):
+                other = _solve(trials, start.using(lever.name, 0))
+                chosen = min(chosen, other, key=lambda each: _damage(trials, each))
+    return explain(trials, chosen)
 
 
 def _check(options: FitOptions) -> None:
-    if options.batch is not None and 'batch' in options.forbidden:
-        raise MMFitError('--batch and --without batch contradict each other.', 'Drop one of them.')
-    contradicted = sorted(options.forced & RESULT_CHANGING) if options.keep_recipe else []
+    check_batch_wishes(options)
+    contradicted = sorted(options.forced & _HARMFUL) if options.keep_recipe else []
     if contradicted:
         raise MMFitError(
             f'--with {contradicted[0]} changes results, which --keep-recipe forbids.',
@@ -53,24 +51,24 @@ def _check(options: FitOptions) -> None:
         )
 
 
-def _forced_plan(bench: Bench) -> Plan:
+def _forced_plan(trials: Trials) -> Plan:
     """The least that the user's wishes and the recipe call for."""
-    plan = Plan(bench.batches.sizes[0])
-    forced = [lever for lever in LEVERS if lever in bench.wishes.forced]
-    for lever in sorted(forced, key=lambda name: bool(LEVERS[name].depends_on)):
-        if bench.options(plan, lever):
+    plan = Plan(trials.batches.sizes[0])
+    forced = [lever for lever in GRADED if lever in trials.wishes.forced]
+    for lever in sorted(forced, key=lambda name: bool(GRADED[name].depends_on)):
+        if trials.options(plan, lever):
             plan = plan.using(lever, 0)
-        elif not isinstance(bench.refusal(plan, lever), AlreadyApplied):
-            raise cannot_force(lever, str(bench.refusal(plan, lever)))
+        elif not isinstance(trials.refusal(plan, lever), AlreadyApplied):
+            raise cannot_force(lever, str(trials.refusal(plan, lever)))
     return plan
 
 
-def _solve(bench: Bench, start: Plan) -> Plan:
+def _solve(trials: Trials, start: Plan) -> Plan:
     """Training first, because its levers also change what validation and the host need."""
-    search = TrainingSearch(bench, start)
+    search = TrainingSearch(trials, start)
     plan = search.best() or search.closest()
     if plan is None:
-        ban = next(ban for ban in bench.bans if ban.covers(start))
+        ban = next(ban for ban in trials.bans if ban.covers(start))
         if ban.lever in start.levers:
             raise cannot_force(ban.lever, ban.why)
         raise MMFitError(
@@ -78,32 +76,36 @@ def _solve(bench: Bench, start: Plan) -> Plan:
         )
 
     def val_fits(each: Plan) -> bool | None:
-        required = bench.val_mib(each)
-        return None if required is None else required <= bench.limit_mib
+        required = trials.val_mib(each)
+        return None if required is None else required <= trials.card.memory_mib
 
-    host_limit = bench.original.before.target.host_memory_mib
+    host_limit = trials.original.before.target.host_memory_mib
 
     def host_fits(each: Plan) -> bool:
-        return host_limit is None or bench.host_mib(each) <= host_limit
+        return host_limit is None or trials.host_mib(each) <= host_limit
 
-    for levers, fits in ((('val-batch', 'val-cap'), val_fits), (('workers',), host_fits)):
+    for levers, fits in ((relieving('val'), val_fits), (relieving('host'), host_fits)):
         if not fits(plan):
-            plan = ladder.climb(bench, plan, levers, fits) or ladder.top(bench, plan, levers, fits)
+            names = [lever.name for lever in levers]
+            enough = bisection.mildest(trials, plan, names, fits)
+            plan = enough or bisection.strongest(trials, plan, names, fits)
     return plan
 
 
-def _amp_would_spare_validation(bench: Bench, plan: Plan) -> bool:
-    """In mmcv 1.x, a model that trains in fp16 validates in fp16 too."""
-    capped = 'val-cap' in plan.levers - bench.wishes.forced
-    if 'amp' in plan.levers or not (capped or (bench.val_mib(plan) or 0) > bench.limit_mib):
+def _would_spare_validation(trials: Trials, plan: Plan, lever: Lever) -> bool:
+    """Whether an unused training lever could help a validation that overflows or was changed."""
+    if lever.spares_validation is None or lever.name in plan.levers:
         return False
-    if not bench.options(plan, 'amp'):
+    harmful = (plan.levers - trials.wishes.forced) & _HARMFUL
+    changed = any(GRADED[name].relieves == 'val' for name in harmful)
+    short = changed or (trials.val_mib(plan) or 0) > trials.card.memory_mib
+    if not short or not trials.options(plan, lever.name):
         return False
-    return dialect_for(bench.apply(plan.using('amp', 0)).config).settings().val_amp
+    return lever.spares_validation(trials.apply(plan.using(lever.name, 0)).config)
 
 
-def _damage(bench: Bench, plan: Plan) -> tuple[int, int]:
+def _damage(trials: Trials, plan: Plan) -> tuple[int, int]:
     """How far the plan is from fitting, then how many of its levers change results."""
-    step = bench.train(plan)
-    required = max(step.required_mib if step else 0, bench.val_mib(plan) or 0)
-    return max(0, required - bench.limit_mib), len(plan.levers & RESULT_CHANGING)
+    step = trials.train(plan)
+    required = max(step.required_mib if step else 0, trials.val_mib(plan) or 0)
+    return max(0, required - trials.card.memory_mib), len(plan.levers & _HARMFUL)

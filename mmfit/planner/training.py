@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import itertools
+import math
+from typing import Iterator
 
 from mmfit.core.results import PhaseEstimate
-from mmfit.planner import bisection as ladder
-from mmfit.planner import forecast
-from mmfit.planner.evaluation import Bench
+from mmfit.levers.catalogue import relieving
+from mmfit.planner import bisection, forecast
+from mmfit.planner.evaluation import Trials
 from mmfit.planner.plan import OFF, Plan
 
-_HARMLESS = ('checkpoint', 'amp', 'assign-on-cpu')
+_HARMLESS = [lever.name for lever in relieving('train') if not lever.changes_results]
+_HARMFUL = [lever.name for lever in relieving('train') if lever.changes_results]
 _PATIENCE = 3  # plans that fail before it is worth asking whether anything can fit
 
 
@@ -20,31 +23,32 @@ class TrainingSearch:
     Every plan that it returns keeps the levers of `start`.
     """
 
-    def __init__(self, bench: Bench, start: Plan) -> None:
-        self.bench = bench
+    def __init__(self, trials: Trials, start: Plan) -> None:
+        self.trials = trials
         self.start = start
-        self.before = bench.original.before
 
     def best(self) -> Plan | None:
         # Most configs need nothing, or just their forced levers: do not ask about the others.
         if self._is_possible(self.start) and self._fits(self.start) and self._validates(self.start):
             return self.start
-        for levers in ((), ('freeze',), ('train-size',), ('freeze', 'train-size')):
-            # Results are changed only as far as every harmless lever together leaves necessary.
-            base = ladder.climb(self.bench, self.start, levers, self._can_fit) if levers else None
-            if levers and base is None:
-                continue
-            found = self._best_on(base or self.start)
-            if found:
-                return found
-        return None
+        return next(filter(None, map(self._best_on, self._bases())), None)
 
     def closest(self) -> Plan | None:
         """Of the plans traced, the one that needs the least."""
-        usable = [plan for plan in self.bench.traces if self._is_allowed(plan)]
-        by_need = sorted(usable, key=lambda plan: self.bench.traces[plan].required_mib)
-        fallback = filter(self.bench.train, [self.start])
+        usable = [plan for plan in self.trials.traces if self._is_allowed(plan)]
+        by_need = sorted(usable, key=lambda plan: self.trials.traces[plan].required_mib)
+        fallback = filter(self.trials.train, [self.start])
         return next(filter(self._validates, itertools.chain(by_need, fallback)), None)
+
+    def _bases(self) -> Iterator[Plan]:
+        """`start`, then with ever more of the levers that change results."""
+        yield self.start
+        for count in range(1, len(_HARMFUL) + 1):
+            for levers in itertools.combinations(_HARMFUL, count):
+                # Each goes only as far as every harmless lever together leaves necessary.
+                base = bisection.mildest(self.trials, self.start, levers, self._can_fit)
+                if base:
+                    yield base
 
     def _best_on(self, base: Plan) -> Plan | None:
         candidates = self._candidates(base)
@@ -58,7 +62,7 @@ class TrainingSearch:
                     continue
                 return None
             plan = min(open_plans, key=self._harm)
-            if plan not in self.bench.traces:
+            if plan not in self.trials.traces:
                 failures += not self._fits(plan)
                 if failures == _PATIENCE:
                     self._strongest(base)
@@ -66,9 +70,9 @@ class TrainingSearch:
                 return plan
 
     def _candidates(self, base: Plan) -> list[Plan]:
-        settings = [self.bench.grades(base, lever) for lever in _HARMLESS]
+        settings = [self.trials.grades(base, lever) for lever in _HARMLESS]
         plans = []
-        for batch, *grades in itertools.product(self.bench.batches.sizes, *settings):
+        for batch, *grades in itertools.product(self.trials.batches.sizes, *settings):
             plan = base.at(batch)
             for lever, grade in zip(_HARMLESS, grades):
                 plan = plan.using(lever, grade)
@@ -82,7 +86,7 @@ class TrainingSearch:
             return (-plan.batch, *map(plan.grade, _HARMLESS))
 
         ranked = sorted(self._candidates(base), key=strength, reverse=True)
-        return next(filter(self.bench.train, ranked), None)
+        return next(filter(self.trials.train, ranked), None)
 
     def _can_fit(self, base: Plan) -> bool | None:
         strongest = self._strongest(base)
@@ -94,50 +98,48 @@ class TrainingSearch:
         return [*plans, plan.at(self.start.batch)] if plan.batch < self.start.batch else plans
 
     def _fits(self, plan: Plan) -> bool:
-        step = self.bench.train(plan)
-        return step is not None and step.required_mib <= self.bench.limit_mib
+        step = self.trials.train(plan)
+        return step is not None and step.required_mib <= self.trials.card.memory_mib
 
     def _validates(self, plan: Plan) -> bool:
-        return self.bench.val_mib(plan) is not None
+        return self.trials.val_mib(plan) is not None
 
     def _is_allowed(self, plan: Plan) -> bool:
         """False for the plans that were traced only to see what a forced lever saves."""
-        forced = self.start.levers <= plan.levers and plan.batch in self.bench.batches.sizes
-        return forced and not self.bench.is_banned(plan)
+        forced = self.start.levers <= plan.levers and plan.batch in self.trials.batches.sizes
+        return forced and not self.trials.is_banned(plan)
 
     def _is_possible(self, plan: Plan) -> bool:
         """False once the traces show that `plan` does not fit, or does more than is needed."""
-        if self.bench.is_banned(plan):
+        if self.trials.is_banned(plan):
             return False
-        if any(self._replaces(other, plan) and self._fits(other) for other in self.bench.traces):
+        if any(self._replaces(other, plan) and self._fits(other) for other in self.trials.traces):
             return False
-        if plan in self.bench.traces:
+        if plan in self.trials.traces:
             return self._fits(plan)
-        checkpoint = self.bench.option(plan, 'checkpoint')
-        parts = checkpoint.modules if checkpoint else ()
-        bounds = (forecast.least_mib(plan, *each, parts) for each in self._evidence().items())
-        return max(bounds) <= self.bench.limit_mib
+        taken = self.trials.taken(plan)
+        bounds = (forecast.least_mib(plan, *each, taken) for each in self._evidence().items())
+        return max(bounds) <= self.trials.card.memory_mib
 
     def _replaces(self, other: Plan, plan: Plan) -> bool:
-        harm = self.bench.batches.harm
+        harm = self.trials.batches.harm
         milder = other.is_milder_than(plan) and harm(other.batch) <= harm(plan.batch)
         return milder and self._is_allowed(other)
 
     def _harm(self, plan: Plan) -> tuple[float, ...]:
-        options = [option for lever in plan.levers if (option := self.bench.option(plan, lever))]
+        options = self.trials.taken(plan).values()
         traced, step = min(self._evidence().items(), key=lambda it: forecast.distance(plan, it[0]))
-        card = self.before.target.card
-        tensor_cores = card is None or (card.capability or (7, 0)) >= (7, 0)
-        seconds = forecast.sample_seconds(plan, traced, step, tensor_cores)
-        for option in options:
-            seconds *= option.slowdown
+        seconds = forecast.sample_seconds(plan, traced, step, self.trials.card)
         return (
-            *self.bench.batches.harm(plan.batch),
-            any(option.doubtful for option in options),
-            seconds,
+            *self.trials.batches.harm(plan.batch),
+            any(option.doubt for option in options),
+            seconds * math.prod(option.slowdown for option in options),
             len(plan.grades),
             -plan.batch,
         )
 
     def _evidence(self) -> dict[Plan, PhaseEstimate]:
-        return {Plan(self.bench.batches.original): self.before.train, **self.bench.traces}
+        return {
+            Plan(self.trials.batches.original): self.trials.original.before.train,
+            **self.trials.traces,
+        }

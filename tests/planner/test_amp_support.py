@@ -3,7 +3,7 @@
 import pytest
 
 from mmfit.core.tree import Edit
-from mmfit.levers.amp_support import is_known_safe, known_problem
+from mmfit.levers.amp import is_known_safe, known_problem
 
 COCO = (2, 3, 800, 1344)
 
