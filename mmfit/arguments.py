@@ -27,6 +27,7 @@ def make_target(
     host_memory: str | None = None,
     *,
     local: bool = True,
+    needs_card: bool = False,
 ) -> Target:
     """With neither `gpu` nor `memory`, the card is this machine's, if `local` and it has one."""
     if gpu is not None and memory is not None:
@@ -39,11 +40,26 @@ def make_target(
         card = Card(format_mib(mib), mib)
     elif local:
         card = local_card()
+    if needs_card and card is None:
+        raise MMFitError(
+            'No card was named, and this machine shows no GPU.',
+            'Pass --gpu NAME (see `mmfit gpus`) or --memory SIZE.',
+        )
     return Target(
         card=card,
         gpus=_count('--gpus', gpus, MOST_GPUS) or 1,
         torch=None if torch is None else _torch_version(torch),
         host_memory_mib=None if host_memory is None else _size('--host-memory', host_memory),
+    )
+
+
+def completed_target(given: Target, gpus: int | None, recorded: Target) -> Target:
+    """What the user gave, and for the rest what a header or a log records."""
+    return Target(
+        card=given.card or recorded.card,
+        gpus=gpus or recorded.gpus,
+        torch=given.torch or recorded.torch,
+        host_memory_mib=given.host_memory_mib or recorded.host_memory_mib,
     )
 
 
@@ -132,18 +148,16 @@ def _module(name: str) -> str:
 
 
 def _levers(names: str | Iterable[str]) -> frozenset[str]:
+    from mmfit.levers.catalogue import LEVERS  # an estimate starts sooner without them
+
     listed = names if isinstance(names, str) else ','.join(names)
     chosen = [name.strip().lower().replace('_', '-') for name in listed.split(',') if name.strip()]
-    if not chosen:
-        return frozenset()
-    from mmfit.levers import LEVER_NAMES
-
     for name in chosen:
-        if name not in LEVER_NAMES:
-            close = ['amp'] if name == 'fp16' else difflib.get_close_matches(name, LEVER_NAMES, 1)
+        if name not in LEVERS:
+            close = ['amp'] if name == 'fp16' else difflib.get_close_matches(name, LEVERS, 1)
             hint = f'Did you mean {close[0]}? ' if close else ''
             raise MMFitError(
                 f'There is no lever called {name!r}.',
-                f'{hint}The levers are: {", ".join(LEVER_NAMES)}.',
+                f'{hint}The levers are: {", ".join(LEVERS)}.',
             )
     return frozenset(chosen)

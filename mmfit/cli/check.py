@@ -10,16 +10,19 @@ from typing import Any, Iterator
 
 import click
 
-from mmfit.arguments import make_target, make_workload
+from mmfit.arguments import completed_target, make_target, make_workload
 from mmfit.cli import options
 from mmfit.cli.output import as_error, print_json, working
+from mmfit.config.header import read_header, with_recorded_workload
 from mmfit.core.config_file import SUFFIXES
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import Target, Workload
 from mmfit.core.results import Estimate
 from mmfit.estimation.cards import local_card
+from mmfit.estimation.estimator import Estimator
 from mmfit.report import SCHEMA
 from mmfit.report.document import estimate_document
+from mmfit.report.terminal import print_check
 
 _NOT_SEARCHED = ('data', 'work_dirs', 'node_modules', 'site-packages')
 
@@ -36,11 +39,8 @@ def check(configs: tuple[str, ...], as_json: bool, **given: Any) -> None:
     For a config that mmfit wrote, options that you leave out are taken from its header. A folder
     stands for every config under it that mmfit wrote.
     """
-    from mmfit.estimation.estimator import Estimator
-    from mmfit.report.terminal import print_check
-
-    target = make_target(*(given[name] for name in options.TARGET), local=False)
-    workload = make_workload(*(given[name] for name in options.WORKLOAD))
+    target = options.make(make_target, local=False)
+    workload = options.make(make_workload)
     stdout = sys.stdout
     outcomes: list[tuple[str, Estimate | MMFitError]] = []
     with working(given['python']) as (workers, progress):
@@ -72,16 +72,9 @@ def _completed(
     target: Target, gpus: int | None, workload: Workload, path: Path | None
 ) -> tuple[Target, Workload]:
     """What the options say, then what the file's header says, then the local GPU."""
-    from mmfit.config.header import read_header, with_recorded_workload
-
     header = read_header(path) if path else None
     if header:
-        target = Target(
-            card=target.card or header.target.card,
-            gpus=gpus or header.target.gpus,
-            torch=target.torch or header.target.torch,
-            host_memory_mib=target.host_memory_mib or header.target.host_memory_mib,
-        )
+        target = completed_target(target, gpus, header.target)
     card = target.card or local_card()
     if card is None:
         raise MMFitError(
@@ -92,8 +85,6 @@ def _completed(
 
 
 def _fitted_under(folder: str) -> Iterator[str]:
-    from mmfit.config.header import read_header
-
     for parent, folders, files in os.walk(folder):
         folders[:] = sorted(
             name for name in folders if not name.startswith('.') and name not in _NOT_SEARCHED

@@ -8,13 +8,17 @@ from pathlib import Path
 from typing import Any
 
 import click
+from rich.table import Table
 
 from mmfit.arguments import make_target, make_workload
 from mmfit.cli import options
 from mmfit.cli.output import print_error, print_json, working
 from mmfit.core.errors import MMFitError
-from mmfit.diagnose.finding import Diagnosis
-from mmfit.report.text import printable
+from mmfit.diagnose.diagnosis import Diagnosis
+from mmfit.diagnose.input_file import diagnose_file
+from mmfit.diagnose.request import Request
+from mmfit.report import SCHEMA
+from mmfit.report.terminal import Printer
 
 
 @click.command()
@@ -38,23 +42,21 @@ def diagnose(file: str, output: str | None, force: bool, as_json: bool, **given:
     Given a training config instead, of any trainer, it lists the batch sizes and flags one that
     was forgotten.
     """
-    from mmfit.diagnose.reading import diagnose_file
-    from mmfit.diagnose.request import Request
-
     # The job died on another machine as often as on this one.
-    target = make_target(*(given[name] for name in options.TARGET), local=False)
-    workload = make_workload(*(given[name] for name in options.WORKLOAD))
+    target = options.make(make_target, local=False)
+    workload = options.make(make_workload)
     with working(given['python']) as (workers, progress):
         request = Request(
             path=None if file == '-' else Path(file).expanduser(),
             target=target,
-            gpus_given=given['gpus'] is not None,
+            gpus=given['gpus'],
             workload=workload,
             output=None if output is None else Path(output).expanduser(),
             force=force,
+            workers=workers,
             progress=progress,
         )
-        diagnosis = diagnose_file(request, workers)
+        diagnosis = diagnose_file(request)
     if as_json:
         print_json(_document(diagnosis))
     else:
@@ -65,43 +67,22 @@ def diagnose(file: str, output: str | None, force: bool, as_json: bool, **given:
 
 
 def _document(diagnosis: Diagnosis) -> dict[str, Any]:
-    return {
-        'schema': 1,
-        'cause': diagnosis.cause,
-        'summary': diagnosis.summary,
-        'evidence': diagnosis.evidence,
-        'advice': diagnosis.advice,
-        'output': str(diagnosis.output) if diagnosis.output else None,
-        'card': diagnosis.card,
-        'gpus': diagnosis.gpus,
-        'torch': diagnosis.torch,
-        'memory': [asdict(each) for each in diagnosis.memory],
-        **({'error': diagnosis.error} if diagnosis.error else {}),
-    }
+    keys = ('cause', 'summary', 'evidence', 'advice', 'output', 'card', 'gpus', 'torch', 'memory')
+    fields = {**asdict(diagnosis), 'output': diagnosis.output and str(diagnosis.output)}
+    error = {'error': diagnosis.error} if diagnosis.error else {}
+    return {'schema': SCHEMA, **{key: fields[key] for key in keys}, **error}
 
 
 def _print(diagnosis: Diagnosis) -> None:
-    from rich.table import Table
-
-    from mmfit.report.console import make_console
-
-    console = make_console()
-
-    def say(text: str, style: str = '') -> None:
-        # The terminal wraps, so that a line from the log can still be searched for.
-        console.print(printable(text, sys.stdout), style=style, soft_wrap=True)
-
+    out = Printer()
     colour = 'green' if diagnosis.cause == 'none' else 'red'
-    say(f'{diagnosis.cause}: {diagnosis.summary}', f'bold {colour}')
-    if diagnosis.evidence:
-        say('\nEvidence', 'bold')
-    for line in diagnosis.evidence:
-        say(f'  {line}')
+    out.line(f'{diagnosis.cause}: {diagnosis.summary}', f'bold {colour}')
+    out.items('Evidence', diagnosis.evidence, bullet='')
     if diagnosis.card:
         count = f'{diagnosis.gpus} x ' if diagnosis.gpus else ''
         torch = f', torch {diagnosis.torch}' if diagnosis.torch else ''
         unnamed = not count and diagnosis.card.endswith('iB')  # only the error gave its size
-        say(f'\nIt ran on {count}{"a card of " * unnamed}{diagnosis.card}{torch}.')
+        out.line(f'\nIt ran on {count}{"a card of " * unnamed}{diagnosis.card}{torch}.')
     if diagnosis.memory:
         table = Table('Allocated MiB', box=None, pad_edge=False)
         table.add_column('Logged', justify='right')
@@ -109,10 +90,7 @@ def _print(diagnosis: Diagnosis) -> None:
         for row in diagnosis.memory:
             figures = (str(mib or '-') for mib in (row.logged_mib, row.estimated_mib))
             table.add_row('training' if row.phase == 'train' else 'validation', *figures)
-        console.print('', table)
-    if diagnosis.advice:
-        say('\nAdvice', 'bold')
-    for line in diagnosis.advice:
-        say(f'  - {line}')
+        out.console.print('', table)
+    out.items('Advice', diagnosis.advice)
     if diagnosis.output:
-        say(f'\nWrote {diagnosis.output}', 'bold')
+        out.heading(f'Wrote {diagnosis.output}')

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from mmfit.api import load_job
 from mmfit.arguments import make_target, make_workload
 from mmfit.cli import options
 from mmfit.cli.output import print_json, working
@@ -17,6 +18,7 @@ from mmfit.report.batch_curve import trace_batches
 from mmfit.report.document import estimate_document
 from mmfit.report.other_cards import suggested_cards
 from mmfit.report.page import estimate_page
+from mmfit.report.terminal import print_estimate
 
 
 @click.command(cls=options.WorkloadCommand)
@@ -32,16 +34,13 @@ def estimate(config: str, html: str | None, force: bool, as_json: bool, **given:
 
     Needs no GPU, dataset or weights. A Python config is code, and is executed.
     """
-    from mmfit.config.header import with_recorded_workload
-    from mmfit.estimation.estimator import Estimator
-
-    target = make_target(*(given[name] for name in options.TARGET))
-    workload = make_workload(*(given[name] for name in options.WORKLOAD))
+    target = options.make(make_target)
+    workload = options.make(make_workload)
     page = None if html is None else page_path(html, force)
     with working(given['python']) as (workers, progress):
-        loaded = workers.load(config, given['cfg_options'])
-        workload = with_recorded_workload(workload, loaded.path)
-        estimator = Estimator(workers, target, workload, progress)
+        loaded, estimator = load_job(
+            workers, config, given['cfg_options'], target, workload, progress
+        )
         result = replace(estimator.estimate(loaded), config=config)
         following = _next_command(config, result)
         if page:
@@ -51,8 +50,6 @@ def estimate(config: str, html: str | None, force: bool, as_json: bool, **given:
     if as_json:
         print_json(estimate_document(result))
     else:
-        from mmfit.report.terminal import print_estimate
-
         print_estimate(result, following)
 
 

@@ -10,22 +10,22 @@ from typing import Any
 
 import click
 
-from mmfit.api import with_card
+from mmfit.api import load_job
 from mmfit.arguments import make_fit_options, make_target, make_workload
 from mmfit.cli import options
 from mmfit.cli.output import print_json, working
 from mmfit.cli.page_file import page_path, write_page
 from mmfit.core.results import FitResult
-from mmfit.levers import LEVER_NAMES
+from mmfit.levers.catalogue import LEVERS
+from mmfit.planner.fit import fit_config
 from mmfit.report.batch_curve import trace_batches
 from mmfit.report.document import fit_document
 from mmfit.report.other_cards import suggested_cards
 from mmfit.report.page import fit_page
+from mmfit.report.terminal import print_fit
 
-_FIT_OPTIONS = ('batch', 'base_batch', 'with_levers', 'without_levers', 'keep_recipe', 'hook')
 
-
-@click.command(cls=options.WorkloadCommand, epilog=f'Levers: {", ".join(LEVER_NAMES)}.')
+@click.command(cls=options.WorkloadCommand, epilog=f'Levers: {", ".join(LEVERS)}.')
 @click.argument('config')
 @options.target_options
 @options.workload_options
@@ -46,19 +46,15 @@ def fit(config: str, html: str | None, force: bool, as_json: bool, **given: Any)
 
     CONFIG itself is never changed. Exits 1 when nothing fits.
     """
-    from mmfit.config.header import with_recorded_workload
-    from mmfit.estimation.estimator import Estimator
-    from mmfit.planner.fit import fit_config
-
-    target = with_card(make_target(*(given[name] for name in options.TARGET)))
-    workload = make_workload(*(given[name] for name in options.WORKLOAD))
-    levers = make_fit_options(*(given[name] for name in _FIT_OPTIONS))
+    target = options.make(make_target, needs_card=True)
+    workload = options.make(make_workload)
+    levers = options.make(make_fit_options)
     output = None if given['output'] is None else Path(given['output']).expanduser()
     page = None if html is None else page_path(html, force)
     with working(given['python']) as (workers, progress):
-        loaded = workers.load(config, given['cfg_options'])
-        workload = with_recorded_workload(workload, loaded.path)
-        estimator = Estimator(workers, target, workload, progress)
+        loaded, estimator = load_job(
+            workers, config, given['cfg_options'], target, workload, progress
+        )
         result = fit_config(
             loaded, estimator, levers, output=output, force=force, dry_run=given['dry_run']
         )
@@ -71,8 +67,6 @@ def fit(config: str, html: str | None, force: bool, as_json: bool, **given: Any)
     if as_json:
         print_json(fit_document(result))
     else:
-        from mmfit.report.terminal import print_fit
-
         print_fit(result, following)
     sys.exit(0 if result.fits else 1)
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import click
+from rich.table import Table
 
 from mmfit.cli.options import json_option
 from mmfit.cli.output import print_json
 from mmfit.estimation.cards import Listing, listings
 from mmfit.report import SCHEMA
+from mmfit.report.console import make_console, print_table
 
 
 @click.command()
@@ -17,10 +19,6 @@ def gpus(as_json: bool) -> None:
     if as_json:
         print_json({'schema': SCHEMA, 'gpus': [_document(listing) for listing in listings()]})
         return
-    from rich.table import Table
-
-    from mmfit.report.console import make_console, print_table
-
     table = Table('--gpu', 'Card', box=None, pad_edge=False)
     table.add_column('Usable MiB', justify='right')
     table.add_column('Capability', justify='right')

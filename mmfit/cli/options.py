@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import shlex
-from typing import Any, Callable
+from functools import reduce
+from typing import Any, Callable, TypeVar
 
 import click
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+T = TypeVar('T')
 
-# The options' names, in the order that `make_target` and `make_workload` take them.
-TARGET = ('gpu', 'memory', 'gpus', 'torch', 'host_memory')
-WORKLOAD = ('image_size', 'objects', 'imports')
+
+def make(maker: Callable[..., T], **more: Any) -> T:
+    """Call a function of `mmfit.arguments` with the running command's options of the same names."""
+    given = click.get_current_context().params
+    names = inspect.signature(maker).parameters
+    return maker(**{name: given[name] for name in names if name in given}, **more)
 
 
 def _together(*options: Decorator) -> Decorator:
-    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return decorate
+    return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
 
 
 target_options = _together(
@@ -83,7 +84,7 @@ class WorkloadCommand(click.Command):
 
 
 def command_line(command: str, config: str, **replaced: Any) -> str:
-    """`mmfit command config` with the options of the running command, quoted for a shell."""
+    """`mmfit command config` with the running command's options as typed, quoted for a shell."""
     context = click.get_current_context()
     values = {**context.params, **replaced}
     words = ['mmfit', command, config]

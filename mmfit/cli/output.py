@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Iterator
 import click
 
 from mmfit.core.errors import MMFitError
-from mmfit.report.text import printable
+from mmfit.report.escaping import printable
 
 if TYPE_CHECKING:
     from rich.status import Status
@@ -49,7 +49,7 @@ def as_error(failure: Exception) -> MMFitError:
     )
 
 
-class Progress:
+class Progress(ExitStack):
     """Call it with the name of the current work.
 
     A terminal gets a spinner that vanishes. A pipe gets a plain line now and then, and none from
@@ -57,23 +57,20 @@ class Progress:
     """
 
     def __init__(self) -> None:
-        self._exit = ExitStack()
+        super().__init__()
         self._spinner: Status | None = None
         self._last_line = time.monotonic()
 
     def __enter__(self) -> Progress:
         from mmfit.report.console import make_console
 
-        self._exit.enter_context(redirect_stdout(sys.stderr))
+        self.enter_context(redirect_stdout(sys.stderr))
         if sys.stderr.isatty():
             console = make_console(sys.stderr)
             if console.is_terminal and not console.is_dumb_terminal:
                 spinner = 'line' if console.options.ascii_only else 'dots'
-                self._spinner = self._exit.enter_context(console.status('', spinner=spinner))
+                self._spinner = self.enter_context(console.status('', spinner=spinner))
         return self
-
-    def __exit__(self, *_: object) -> None:
-        self._exit.close()
 
     def __call__(self, work: str) -> None:
         if self._spinner:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from mmfit.core.atomic import drafted, publish
+from mmfit.core.atomic import write_whole
 from mmfit.core.config_file import SUFFIXES
 from mmfit.core.errors import MMFitError
 from mmfit.report.page import SIGNATURE
@@ -35,8 +35,7 @@ def page_path(name: str, force: bool) -> Path:
 
 def write_page(path: Path, page: str) -> None:
     try:
-        with drafted(path, page) as draft:
-            publish(draft, path, force=True)
+        write_whole(path, page)
     except MMFitError as error:
         raise MMFitError(error.cause, 'Give --html another path.') from error
 

@@ -6,6 +6,7 @@ import click
 
 from mmfit.cli.options import python_option
 from mmfit.core.job import Generation
+from mmfit.packages import PACKAGES
 from mmfit.stacks import pins
 from mmfit.stacks.provider import Provider
 
@@ -29,13 +30,7 @@ def setup(generations: tuple[Generation, ...], python: str | None) -> None:
     if generations:
         environment = provider.any_python()
     else:
-        environment = provider.tracing_python(
-            {
-                module: name
-                for needs in pins.COMPILED_NEEDS.values()
-                for module, name in needs.items()
-            }
-        )
+        environment = provider.tracing_python(PACKAGES)
         click.echo(f'worker: {environment.python}')
     for generation in generations or pins.STACKS:
         click.echo(f'{generation}: {provider.stack(generation, environment)}')

@@ -1,30 +1,21 @@
-"""Read config files as people really save them, within limits."""
+"""Config files: which names are one, how large one may be, and reading its text."""
 
 from __future__ import annotations
 
-import codecs
+import ast
 import difflib
 import os
 from pathlib import Path
 
 from mmfit.core.errors import MMFitError
+from mmfit.core.text import decode_file
+from mmfit.core.tree import KeyPath
 
 SUFFIXES = ('.py', '.yaml', '.yml', '.json')
+# Far above real use: a whole dumped config is some tens of KiB.
 LARGEST_FILE_MIB = 16
-
-_MARKED_ENCODINGS = (
-    (codecs.BOM_UTF8, 'utf-8-sig'),
-    (codecs.BOM_UTF16_LE, 'utf-16'),
-    (codecs.BOM_UTF16_BE, 'utf-16'),
-)
-# Windows editors save in the local code page. Latin-1 accepts anything, so it is last.
-_PLAIN_ENCODINGS = ('utf-8', 'gb18030', 'latin-1')
-ENCODING_FAULTS = {
-    'utf-8-sig': 'starts with a byte order mark',
-    'utf-16': 'is saved as UTF-16',
-    'gb18030': 'is not saved as UTF-8',
-    'latin-1': 'is not saved as UTF-8',
-}
+MOST_NESTING = 100
+MOST_VALUES = 1_000_000  # with every YAML alias spelled out
 
 
 def check_config_file(file: Path, name: str) -> None:
@@ -68,19 +59,32 @@ def suggest_file(missing: Path) -> str:
 
 
 def read_config_text(file: str) -> tuple[str, str]:
-    """The text with plain newlines, and the encoding that it was in."""
+    """The text with plain newlines, and why the frameworks would fail on its encoding, or ''."""
     try:
         content = Path(file).read_bytes()
     except OSError as error:
         raise MMFitError(
             f'Cannot read {file}: {error.strerror}.', 'Check its permissions.'
         ) from error
-    marked = [encoding for mark, encoding in _MARKED_ENCODINGS if content.startswith(mark)]
-    for encoding in (*marked, *_PLAIN_ENCODINGS):
-        try:
-            text = content.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if '\0' not in text:
-            return text.replace('\r\n', '\n').replace('\r', '\n'), encoding
-    raise MMFitError(f'{file} is not a text file.', 'Pass the training config.')
+    text, mark, encoding = decode_file(content)
+    if '\0' in text:
+        raise MMFitError(f'{file} is not a text file.', 'Pass the training config.')
+    if encoding != 'utf-8':
+        fault = 'is saved as UTF-16' if mark else 'is not saved as UTF-8'
+    else:
+        yaml_copes = file.endswith(('.yaml', '.yml'))
+        fault = 'starts with a byte order mark' if mark and not yaml_copes else ''
+    return text.replace('\r\n', '\n').replace('\r', '\n'), fault
+
+
+def assigned_path(node: ast.AST, computed_key: str | int) -> KeyPath:
+    """`cfg.data['train'].batch_size` in a Python config as a path; () for other expressions."""
+    if isinstance(node, ast.Name):
+        return (node.id,)
+    if isinstance(node, ast.Attribute):
+        return (*assigned_path(node.value, computed_key), node.attr)
+    if isinstance(node, ast.Subscript):
+        keys = (each.value for each in ast.walk(node.slice) if isinstance(each, ast.Constant))
+        key = next((key for key in keys if isinstance(key, (str, int))), computed_key)
+        return (*assigned_path(node.value, computed_key), key)
+    return ()

@@ -15,6 +15,7 @@ _MARKS = (
 def decode_file(content: bytes) -> tuple[str, bytes, str]:
     """The text, and the byte order mark and encoding that give `content` back."""
     marked = [(mark, encoding) for mark, encoding in _MARKS if content.startswith(mark)]
+    # Windows editors save in the local code page. Latin-1 accepts anything, so it is last.
     for mark, encoding in (*marked, (b'', 'utf-8'), (b'', 'gb18030')):
         with suppress(UnicodeDecodeError):
             return content[len(mark) :].decode(encoding), mark, encoding

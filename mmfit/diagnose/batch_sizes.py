@@ -7,13 +7,14 @@ import re
 from dataclasses import dataclass
 from typing import Any, Iterator
 
+from mmfit.core.config_file import MOST_NESTING, MOST_VALUES, assigned_path
 from mmfit.core.errors import MMFitError
 from mmfit.core.tree import KeyPath, Tree, walk
-from mmfit.diagnose.limits import MOST_EXPANDED_VALUES, MOST_NESTING, beyond_limit
 
 _BATCH_KEY = re.compile(
     r'batch_?size|(^|_)(bs|bsz|batch)$|(samples|imgs|images|videos)_per_(gpu|device)|max_sentences'
 )
+_TOO_DEEP = f'nests more than {MOST_NESTING} levels deep'
 _NUMBER = re.compile(r'\d{1,9}')
 
 
@@ -27,6 +28,10 @@ class Setting:
     @property
     def key(self) -> str:
         return '.'.join(map(str, self.path))
+
+
+def beyond_limit(name: str, what: str) -> MMFitError:
+    return MMFitError(f'{name} {what}.', 'Check that it is the training config, and not its data.')
 
 
 def is_batch_key(path: KeyPath) -> bool:
@@ -79,7 +84,7 @@ def _yaml_settings(parsed: Iterator[Any], text: str, name: str) -> Iterator[Sett
             is_mapping = isinstance(event, events.MappingStartEvent)
             open_collections.append(_Collection(is_mapping, event.anchor, values))
             if len(open_collections) > MOST_NESTING:
-                raise beyond_limit(name, f'nests more than {MOST_NESTING} levels deep')
+                raise beyond_limit(name, _TOO_DEEP)
             continue
         if isinstance(event, events.CollectionEndEvent):
             closed = open_collections.pop()
@@ -96,10 +101,8 @@ def _yaml_settings(parsed: Iterator[Any], text: str, name: str) -> Iterator[Sett
             anchored[event.anchor] = 1, scalar
         else:
             continue
-        if values > MOST_EXPANDED_VALUES:
-            raise beyond_limit(
-                name, f'has aliases that expand past {MOST_EXPANDED_VALUES:,} values'
-            )
+        if values > MOST_VALUES:
+            raise beyond_limit(name, f'has aliases that expand past {MOST_VALUES:,} values')
         if not open_collections:
             continue
         parent = open_collections[-1]
@@ -122,7 +125,7 @@ def in_python(text: str, name: str) -> list[Setting]:
     except (SyntaxError, ValueError) as error:
         raise MMFitError(f'{name} does not parse: {error}.', 'Repair the file.') from None
     except (RecursionError, MemoryError):
-        raise beyond_limit(name, f'nests more than {MOST_NESTING} levels deep') from None
+        raise beyond_limit(name, _TOO_DEEP) from None
     lines = re.findall(r'[^\r\n]*(?:\r\n|\r|\n|$)', text)
     variables: dict[str, int] = {}
     found = []
@@ -144,14 +147,13 @@ def _python_values(
     node: Any, path: KeyPath, name: str, depth: int
 ) -> Iterator[tuple[KeyPath, Any]]:
     if depth > MOST_NESTING:
-        raise beyond_limit(name, f'nests more than {MOST_NESTING} levels deep')
+        raise beyond_limit(name, _TOO_DEEP)
     children: list[tuple[KeyPath, Any]] = []
     if isinstance(node, (ast.Constant, ast.Name)):
         yield path, node
-    elif isinstance(node, ast.Assign):
-        children = [(_target(node.targets[0]), node.value)]
-    elif isinstance(node, ast.AnnAssign):
-        children = [(_target(node.target), node.value)]
+    elif isinstance(node, (ast.Assign, ast.AnnAssign)):
+        target = node.targets[0] if isinstance(node, ast.Assign) else node.target
+        children = [(tuple(map(str, assigned_path(target, '?'))) or ('?',), node.value)]
     elif isinstance(node, ast.Call):
         children = [((each.arg,) if each.arg else (), each.value) for each in node.keywords]
         children += [((), each) for each in node.args if isinstance(each, (ast.Dict, ast.Call))]
@@ -166,17 +168,6 @@ def _python_values(
         children = [(scope, child) for child in getattr(node, 'body', ())]
     for step, child in children:
         yield from _python_values(child, (*path, *step), name, depth + 1)
-
-
-def _target(node: Any) -> KeyPath:
-    """`cfg.data['train'].batch_size` as a path."""
-    parts: list[str] = []
-    while isinstance(node, (ast.Attribute, ast.Subscript)):
-        keys = (each for each in ast.walk(getattr(node, 'slice', node)))
-        constant = next((str(k.value) for k in keys if isinstance(k, ast.Constant)), '?')
-        parts.insert(0, node.attr if isinstance(node, ast.Attribute) else constant)
-        node = node.value
-    return (getattr(node, 'id', '?'), *parts)
 
 
 def in_lines(text: str) -> list[Setting]:

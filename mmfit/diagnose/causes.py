@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 
 from mmfit.core.units import format_mib
-from mmfit.diagnose.cuda import Figures, find_stage, read_figures
-from mmfit.diagnose.finding import Diagnosis
+from mmfit.diagnose.cuda_errors import Figures, find_stage, read_figures
+from mmfit.diagnose.diagnosis import Diagnosis
 from mmfit.diagnose.scan import Scan
 from mmfit.diagnose.signs import Sign, shorten
 from mmfit.diagnose.stream import decode

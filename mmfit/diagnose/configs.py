@@ -6,7 +6,7 @@ import os
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Sequence
+from typing import Sequence
 
 from mmfit.config import dialect_for
 from mmfit.config.writer.overrides import merged_overrides
@@ -15,14 +15,11 @@ from mmfit.core.job import LoadedConfig
 from mmfit.core.text import decode_file
 from mmfit.core.tree import Edit
 from mmfit.diagnose import batch_sizes
-from mmfit.diagnose.batch_sizes import Setting
-from mmfit.diagnose.finding import Diagnosis
+from mmfit.diagnose.batch_sizes import Setting, beyond_limit
+from mmfit.diagnose.diagnosis import Diagnosis
 from mmfit.diagnose.forgotten import find_forgotten, role
-from mmfit.diagnose.limits import MOST_CONFIG_BYTES, beyond_limit
 from mmfit.diagnose.request import Request
-
-if TYPE_CHECKING:
-    from mmfit.stacks import Workers
+from mmfit.diagnose.stream import MOST_CONFIG_BYTES
 
 SUFFIXES = ('.py', '.yaml', '.yml', '.json', '.toml', '.ini', '.cfg', '.gin')
 
@@ -61,12 +58,12 @@ class ConfigText:
         return self._mark + text.encode(self._encoding)
 
 
-def diagnose_config(source: ConfigText, request: Request, workers: Workers) -> Diagnosis:
+def diagnose_config(source: ConfigText, request: Request) -> Diagnosis:
     settings, notes = source.settings(), []
     loaded = None
     if request.path and _OPENMMLAB.search(source.text):
         try:
-            loaded = workers.load(request.path)
+            loaded = request.workers.load(request.path)
         except MMFitError as error:
             if '_base_' in source.text or 'read_base' in source.text:
                 notes.append(f'What it inherits is not listed: {error.cause}')

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import Card, Target
@@ -11,17 +10,14 @@ from mmfit.core.tree import Tree
 from mmfit.core.units import format_mib
 from mmfit.diagnose import fairseq
 from mmfit.diagnose.causes import name_cause, overflow_figures
-from mmfit.diagnose.finding import HOST_CAUSES, Comparison, Diagnosis
-from mmfit.diagnose.recovery import Machine, read_config, read_machine
+from mmfit.diagnose.diagnosis import HOST_CAUSES, Comparison, Diagnosis
+from mmfit.diagnose.logged_job import Machine, read_config, read_machine
 from mmfit.diagnose.request import Request
 from mmfit.diagnose.scan import Scan
 from mmfit.estimation.cards import find_card
 
-if TYPE_CHECKING:
-    from mmfit.stacks import Workers
 
-
-def diagnose_log(scan: Scan, request: Request, workers: Workers) -> Diagnosis:
+def diagnose_log(scan: Scan, request: Request) -> Diagnosis:
     tree: Tree | None = None
     obstacle = _no_config(scan)
     if scan.config:
@@ -44,7 +40,7 @@ def diagnose_log(scan: Scan, request: Request, workers: Workers) -> Diagnosis:
     if tree is not None:
         from mmfit.diagnose.refit import estimate_and_fit
 
-        return estimate_and_fit(diagnosis, tree, logged, request, workers)
+        return estimate_and_fit(diagnosis, tree, logged, request)
     if diagnosis.cause != 'none' or scan.config:
         diagnosis = diagnosis.advised(f'No estimate was made. {obstacle.cause} {obstacle.remedy}')
     if request.output:

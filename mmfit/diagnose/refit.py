@@ -4,43 +4,36 @@ from __future__ import annotations
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
+from mmfit.arguments import completed_target
 from mmfit.config import dialect_for
-from mmfit.core.atomic import drafted, publish
+from mmfit.core.atomic import write_whole
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import LoadedConfig, Target
 from mmfit.core.results import Estimate, FitOptions, FitResult
 from mmfit.core.tree import Tree, lookup
 from mmfit.core.units import format_mib
-from mmfit.diagnose.finding import HOST_CAUSES, Comparison, Diagnosis
+from mmfit.diagnose.diagnosis import HOST_CAUSES, Comparison, Diagnosis
 from mmfit.diagnose.request import Request
-from mmfit.diagnose.sanitize import make_inert
+from mmfit.diagnose.sanitize import sanitized
 from mmfit.estimation.estimator import Estimator
+from mmfit.levers.catalogue import named
 from mmfit.planner.destination import check_destination
 from mmfit.planner.fit import fit_config
 
-if TYPE_CHECKING:
-    from mmfit.stacks import Workers
-
-_GPU_LEVERS = frozenset({'amp', 'checkpoint', 'assign-on-cpu', 'freeze', 'val-cap', 'train-size'})
+_GPU_LEVERS = named(lambda lever: not lever.spares_host)
+_HOST_REMEDIES = named(lambda lever: lever.last_resort and lever.relieves == 'host')
 
 
 def estimate_and_fit(
-    diagnosis: Diagnosis, tree: Tree, logged: Target, request: Request, workers: Workers
+    diagnosis: Diagnosis, tree: Tree, logged: Target, request: Request
 ) -> Diagnosis:
     """`logged` is the machine that the job ran on. What the user named takes its place."""
-    given = request.target
-    target = Target(
-        given.card or logged.card,
-        given.gpus if request.gpus_given else logged.gpus,
-        given.torch or logged.torch,
-        given.host_memory_mib,
-    )
+    target = completed_target(request.target, request.gpus, logged)
     imports = _imports(tree)
     try:
-        config = workers.adopt(make_inert(tree))
-        estimator = Estimator(workers, target, request.workload, request.progress)
+        config = request.workers.adopt(sanitized(tree))
+        estimator = Estimator(request.workers, target, request.workload, request.progress)
         estimate = estimator.estimate(config)
     except MMFitError as error:
         reason = f'{error.cause} {error.remedy}'.strip()
@@ -124,15 +117,14 @@ def _fit(
         limited = (
             estimator.target.host_memory_mib and 'host' in estimator.estimate(config).overflows
         )
-        forced = frozenset() if limited or not settings.train_workers else frozenset({'workers'})
+        forced = frozenset() if limited or not settings.train_workers else _HOST_REMEDIES
         same_card = request.target.card in (None, logged.card)
-        options = replace(
-            options, forced=forced, forbidden=_GPU_LEVERS if same_card else frozenset()
-        )
+        forbidden = _GPU_LEVERS if same_card else frozenset()
+        options = replace(options, forced=forced, forbidden=forbidden)
     return fit_config(config, estimator, options, output=request.output, force=request.force)
 
 
-def _restore_imports(output: Path, fitted: Tree, declared: Any, imports: list[str]) -> None:
+def _restore_imports(output: Path, fitted: Tree, declared: Tree, imports: list[str]) -> None:
     """Training needs them. They go in only now, so that checking the file imported none."""
     modules = dict.fromkeys(imports + _imports(fitted))
     # Braces are escaped because the frameworks expand {{...}} before they parse a file.
@@ -142,8 +134,7 @@ def _restore_imports(output: Path, fitted: Tree, declared: Any, imports: list[st
         '\n# From the log. mmfit did not import these; training will.\n'
         f'custom_imports = dict(imports=[{names}], allow_failed_imports={lenient})\n'
     )
-    with drafted(output, output.read_text(encoding='utf-8') + addition) as draft:
-        publish(draft, output, force=True)
+    write_whole(output, output.read_text(encoding='utf-8') + addition)
 
 
 def _with_result(diagnosis: Diagnosis, result: FitResult) -> Diagnosis:

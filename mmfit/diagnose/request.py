@@ -1,4 +1,4 @@
-"""What the user asked `mmfit diagnose` for."""
+"""What the user asked `mmfit diagnose` for, and the workers that serve it."""
 
 from __future__ import annotations
 
@@ -10,17 +10,19 @@ from typing import Callable
 from mmfit.core.atomic import drafted, publish
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import LoadedConfig, Target, Workload
+from mmfit.stacks import Workers
 
 
 @dataclass(frozen=True)
 class Request:
     path: Path | None  # None for standard input
-    target: Target = Target()  # the log fills in what this leaves open
-    gpus_given: bool = False
-    workload: Workload = Workload()
-    output: Path | None = None
-    force: bool = False
-    progress: Callable[[str], None] | None = None
+    target: Target  # the log fills in what this leaves open
+    gpus: int | None  # None where --gpus was left out
+    workload: Workload
+    output: Path | None
+    force: bool
+    workers: Workers
+    progress: Callable[[str], None]
 
     @property
     def name(self) -> str:
@@ -41,6 +43,5 @@ class Request:
     def write(self, content: bytes, config: LoadedConfig | None) -> None:
         assert self.output is not None
         self.check_output(config)
-        with drafted(self.output, '') as draft:
-            draft.write_bytes(content)
+        with drafted(self.output, content) as draft:
             publish(draft, self.output, force=self.force)

@@ -14,9 +14,9 @@ from typing import Any
 
 from mmfit.core.errors import MMFitError
 from mmfit.core.tree import Tree
+from mmfit.packages import NAMES
 
-_SCOPES = ('mmdet', 'mmseg', 'mmcls', 'mmpretrain')
-_LIBRARIES = (*_SCOPES, 'mmengine', 'mmcv', 'torch')
+_LIBRARIES = (*NAMES, 'mmengine', 'mmcv', 'torch')
 _EVALUATED_KEYS = ('dtype', 'warp_mode')
 _REGISTERED_AS = {
     'BatchNorm1d': 'BN1d',
@@ -29,7 +29,7 @@ _REGISTERED_AS = {
 _LEFT_OUT = ('custom_imports', '_base_')
 
 
-def make_inert(tree: Tree) -> Tree:
+def sanitized(tree: Tree) -> Tree:
     """Raises MMFitError where the model cannot do without what would be run."""
     return {key: _vetted(key, value) for key, value in tree.items() if key not in _LEFT_OUT}
 
@@ -65,7 +65,7 @@ def _registry_name(key: str, value: str) -> str:
     name = inner[-1]
     if library not in _LIBRARIES:
         raise _refusal(key, value)
-    if len(inner) == 1 and library in _SCOPES and name[:1].isupper():
+    if len(inner) == 1 and library in NAMES and name[:1].isupper():
         return value  # a registry's scope, as in mmpretrain.ConvNeXt
     # A pure-Python config dumps each class as its import path.
     return _registry_name(key, _REGISTERED_AS.get(name, name))

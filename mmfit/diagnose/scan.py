@@ -7,17 +7,17 @@ import re
 from collections import defaultdict
 from typing import Iterable
 
-from mmfit.diagnose.limits import MOST_CONFIG_BYTES
 from mmfit.diagnose.series import Series
 from mmfit.diagnose.signs import Sign, find_signs
-from mmfit.diagnose.stream import decode
+from mmfit.diagnose.stream import MOST_CONFIG_BYTES, decode
+from mmfit.packages import NAMES
 
 _KEPT_PER_KIND = 8
 _ENVIRONMENT_BYTES = 2**15
 _ARGUMENTS_BYTES = 2**16
 _CONFIG_TITLE = re.compile(rb' - Config: *\n')
 _ENVIRONMENT_TITLE = b'sys.platform: '
-_OPENMMLAB = re.compile(rb'mm(?:engine|cv|det|seg|cls|pretrain)(?:/|\\| - )')
+_OPENMMLAB = re.compile(rb'(?:mmengine|mmcv|%b)(?:/|\\| - )' % '|'.join(NAMES).encode())
 _FAIRSEQ_ARGUMENTS = (b'update_freq', b'--update-freq', b'max tokens per', b'--max-')
 
 

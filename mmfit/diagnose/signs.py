@@ -1,4 +1,4 @@
-"""The lines that betray each way of dying."""
+"""Finds the lines of a log that show how a job failed."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 from typing import Iterator
 
+from mmfit.core import out_of_memory
 from mmfit.diagnose.stream import decode
 
 _BEFORE_BYTES = 2**15  # holds the traceback that leads to a line
@@ -29,20 +30,12 @@ _PATTERNS = {
         r'due to CUDA OOM',
     ),
     'cuda': (
-        r"""(CUDA|HIP)( error:)? out of mem(?!ory['"] in )""",
-        r'cuda runtime error \(2\)',
-        r'cuda failure.{0,6}out of mem',
-        r'CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation',
-        r'CU(BLAS|DNN|SOLVER|SPARSE)_STATUS_ALLOC_FAILED',
-        r'unable to find a valid cuDNN algorithm',
+        *out_of_memory.GPU,
         r'(?<!except )torch\.(cuda\.)?OutOfMemoryError',
-        r'Allocation on device \d+ would exceed',
         r'mmfit: \w+ ran out of GPU memory',
     ),
     'shm': (
-        r'bus error encountered in worker',
-        r'killed by signal: bus error',
-        r'unable to (write to|resize|allocate shared memory).{0,20}</torch_',
+        *out_of_memory.SHARED,
         r'/dev/shm.*no space left|no space left.*/dev/shm',
         r'mmfit: \w+ ran out of shared memory',
     ),
@@ -54,9 +47,7 @@ _PATTERNS = {
         r'task.{0,20}: out of memory',
         r'exceeded (job |step )?memory limit',
         r'(?-i:\bOUT_OF_MEM|TERM_MEMLIMIT|(\b|Array)MemoryError(: |$))',
-        r"DefaultCPUAllocator: (can't allocate|not enough)",
-        r'cannot allocate memory(?! in static)',
-        r'std::bad_alloc',
+        *out_of_memory.HOST,
         r'\(-4:Insufficient memory\)',
         r'crashed after using all available RAM',
         r'notebook tried to allocate more memory',

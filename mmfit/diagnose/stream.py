@@ -11,9 +11,11 @@ from itertools import chain
 from typing import IO, Iterable, Iterator
 
 from mmfit.core.errors import MMFitError
+from mmfit.core.text import decode_file
 
 BLOCK_BYTES = 2 * 2**20
 LONGEST_LINE = 2**20  # a longer one is read in pieces
+MOST_CONFIG_BYTES = 2**20  # a whole dumped config is some tens of KiB
 
 _ESCAPES = re.compile(
     rb'\x1b(?:(?:\[[0-9;]{0,32}m\x1b){0,4}\[[0-9;?]{0,32}[A-Za-z]|\][^\x07\n]{0,256}\x07|\(B)'
@@ -24,7 +26,8 @@ _ARCHIVES = (b'PK\x03\x04', b'\xfd7zXZ', b'\x28\xb5\x2f\xfd', b'7z\xbc\xaf', b'R
 
 def blocks(stream: IO[bytes], name: str) -> Iterator[bytes]:
     """Whole lines in an ASCII-compatible encoding, ended by \\n and free of colour codes."""
-    pieces = _unpacked(stream, name)
+    source = io.BufferedReader(stream)  # type: ignore[arg-type, type-var, unused-ignore]
+    pieces = _unpacked(source, name)
     first = next(pieces, b'')
     wide = _wide_encoding(first)
     pieces = chain([first], pieces)
@@ -41,24 +44,18 @@ def blocks(stream: IO[bytes], name: str) -> Iterator[bytes]:
 
 
 def decode(content: bytes) -> str:
-    try:
-        return content.decode('utf-8')
-    except UnicodeDecodeError:
-        pass
-    try:
-        return content.decode('gb18030')
-    except UnicodeDecodeError:
-        return content.decode('utf-8', 'replace')
+    """Text in no known encoding is mostly UTF-8 that was cut inside a character."""
+    text, _, encoding = decode_file(content)
+    return content.decode('utf-8', 'replace') if encoding == 'latin-1' else text
 
 
-def _unpacked(stream: IO[bytes], name: str) -> Iterator[bytes]:
-    head = stream.read(6)
+def _unpacked(source: io.BufferedReader, name: str) -> Iterator[bytes]:
+    head = source.peek()  # a pipe cannot seek
     if head.startswith(_ARCHIVES):
         raise MMFitError(
             f'{name} is an archive or a checkpoint, not a log.',
             'Pass plain text or gzip, or unpack it into `mmfit diagnose -`.',
         )
-    source = io.BufferedReader(_Rejoined(head, stream))
     if not head.startswith(b'\x1f\x8b'):
         yield from iter(lambda: source.read(BLOCK_BYTES), b'')
         return
@@ -138,19 +135,3 @@ def _refuse_binary(block: bytes, name: str) -> None:
             f'{name} is a binary file, not a log or a config.',
             "Pass the job's .log file, slurm's output, or the config.",
         )
-
-
-class _Rejoined(io.RawIOBase):
-    """A stream with the bytes that were peeked at put back, since a pipe cannot seek."""
-
-    def __init__(self, head: bytes, stream: IO[bytes]) -> None:
-        self._head, self._stream = head, stream
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
-        data, self._head = self._head[: len(buffer)], self._head[len(buffer) :]
-        data = data or self._stream.read(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from mmfit.config import dialect_for
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import Card, LoadedConfig
-
-if TYPE_CHECKING:
-    from mmfit.estimation.estimator import Estimator
+from mmfit.estimation.estimator import Estimator
 
 _FURTHEST = 8  # times the config's batch; larger batches take too long to trace
 

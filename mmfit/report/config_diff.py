@@ -2,32 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterator
+from typing import Any, Iterator, Sequence
 
-from mmfit.core.tree import REMOVE, Opaque, Reference
+from mmfit.core.difference import differences
+from mmfit.core.tree import REMOVE, Opaque, Reference, Tree
 
 
-def config_diff(old: Any, new: Any, key: str = '') -> Iterator[str]:
+def config_diff(old: Tree, new: Tree) -> Iterator[str]:
     """Lines that start with - for a value that went and + for one that came."""
-    if old == new:
-        return
-    if isinstance(old, dict) and isinstance(new, dict):
-        names = list({**old, **new})
-    elif _holds_dicts(old) and _holds_dicts(new) and len(old) <= len(new):
-        old, new = dict(enumerate(old)), dict(enumerate(new))
-        names = list(new)
-    else:
-        for sign, value in (('-', old), ('+', new)):
-            if value is not REMOVE:
-                yield f'{sign} {key} = {_written(value)}'
-        return
-    for name in names:
-        inner = f'{key}.{name}' if key else str(name)
-        yield from config_diff(old.get(name, REMOVE), new.get(name, REMOVE), inner)
+    for path, before, after in differences(old, new, _by_item):
+        for sign, value in (('-', before), ('+', after)):
+            if value is not REMOVE and before != after:
+                yield f'{sign} {".".join(map(str, path))} = {_written(value)}'
 
 
-def _holds_dicts(value: Any) -> bool:
-    return isinstance(value, (list, tuple)) and any(isinstance(item, dict) for item in value)
+def _by_item(old: Sequence[Any], new: Sequence[Any]) -> bool:
+    hold_dicts = all(any(isinstance(item, dict) for item in items) for items in (old, new))
+    return hold_dicts and len(old) <= len(new)
 
 
 def _written(value: Any) -> str:

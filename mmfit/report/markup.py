@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Iterable, Sequence, Union
 from xml.etree.ElementTree import Element
 
-from mmfit.report.text import printable
+from mmfit.report.escaping import printable
 
 Child = Union[Element, str, None]
 

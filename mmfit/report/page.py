@@ -154,15 +154,7 @@ def _largest(name: str, phase: PhaseEstimate) -> list[Element]:
 
 
 def _totals(estimate: Estimate) -> Element:
-    rows = [
-        (
-            name,
-            wording.shape_words(phase.input_shape),
-            f'{phase.allocated_mib} MiB',
-            f'{phase.required_mib} MiB',
-        )
-        for name, phase in wording.phases(estimate)
-    ]
+    rows = [(name, shape, *sizes) for name, *sizes, shape in wording.totals(estimate)]
     columns = [('', 'name'), ('Worst input', ''), ('Allocated', 'number'), ('Required', 'number')]
     host = [(part, format_mib(mib)) for part, mib in estimate.host.breakdown.items()]
     return section(

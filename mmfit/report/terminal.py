@@ -14,7 +14,7 @@ from mmfit.core.results import Estimate, FitResult, PhaseEstimate
 from mmfit.core.units import format_mib
 from mmfit.report import wording
 from mmfit.report.console import make_console, print_table
-from mmfit.report.text import printable
+from mmfit.report.escaping import printable
 
 _TONES = {True: 'green', False: 'red', None: 'cyan'}
 _COLOURS = ('blue', 'cyan', 'magenta', 'green', 'yellow', 'bright_red', 'bright_blue')
@@ -24,7 +24,7 @@ _LARGEST = 5
 
 
 def print_estimate(estimate: Estimate, next_command: str) -> None:
-    out = _Printer()
+    out = Printer()
     out.verdict(wording.estimate_verdict(estimate))
     out.memory(estimate)
     out.items('Warnings', estimate.warnings, 'yellow')
@@ -33,7 +33,7 @@ def print_estimate(estimate: Estimate, next_command: str) -> None:
 
 
 def print_fit(result: FitResult, next_command: str) -> None:
-    out = _Printer()
+    out = Printer()
     out.verdict(wording.fit_verdict(result))
     for note in result.notes:
         out.line(note, 'bold')
@@ -57,12 +57,12 @@ def print_check(name: str, outcome: Estimate | MMFitError, stream: TextIO) -> No
         summary = wording.estimate_verdict(outcome).headline
         if outcome.warnings:
             summary += f' Warnings: {len(outcome.warnings)}.'
-    out = _Printer(stream)
+    out = Printer(stream)
     line = out.text(' '.join(map(str.strip, f'{name}: {summary}'.splitlines())))
     out.console.print(Text.assemble(label, ' ', line), soft_wrap=True)
 
 
-class _Printer:
+class Printer:
     def __init__(self, stream: TextIO | None = None) -> None:
         self.console = make_console(stream)
 
@@ -86,11 +86,13 @@ class _Printer:
             table.add_row(*(self.text(cell) if isinstance(cell, str) else cell for cell in row))
         print_table(self.console, Padding.indent(table, 2))
 
-    def items(self, heading: str, items: Sequence[str], style: str = '') -> None:
+    def items(
+        self, heading: str, items: Sequence[str], style: str = '', bullet: str = '- '
+    ) -> None:
         if items:
             self.heading(heading)
         for item in items:
-            self.line(f'  - {item}', style)
+            self.line(f'  {bullet}{item}', style)
 
     def command(self, command: str) -> None:
         if command:
@@ -128,12 +130,9 @@ class _Printer:
             'rl', [(format_mib(mib), module or '(outside any module)') for module, mib in largest]
         )
         self.heading(wording.job_words(estimate))
-        rows: list[list[str | Text]] = [_titles('', 'Allocated', 'Required', 'Worst input')]
-        for name, phase in wording.phases(estimate):
-            sizes = [f'{phase.allocated_mib} MiB', f'{phase.required_mib} MiB']
-            rows.append([name, *sizes, wording.shape_words(phase.input_shape)])
-        rows.append(['host RAM', '', f'{estimate.host.required_mib} MiB', ''])
-        self.table('lrrl', rows)
+        titles = _titles('', 'Allocated', 'Required', 'Worst input')
+        host = ('host RAM', '', f'{estimate.host.required_mib} MiB', '')
+        self.table('lrrl', [titles, *wording.totals(estimate), host])
         self.line(f'  {wording.ALLOCATED_AND_REQUIRED}', 'dim')
 
     def _bar(self, phase: PhaseEstimate, card_mib: int | None) -> None:

@@ -86,6 +86,14 @@ def tightest_phase(estimate: Estimate) -> tuple[str, PhaseEstimate]:
     return max(phases(estimate), key=lambda named: named[1].required_mib)
 
 
+def totals(estimate: Estimate) -> list[tuple[str, str, str, str]]:
+    """Each phase's name, allocated and required memory, and worst input."""
+    return [
+        (name, f'{it.allocated_mib} MiB', f'{it.required_mib} MiB', shape_words(it.input_shape))
+        for name, it in phases(estimate)
+    ]
+
+
 def shape_words(shape: Iterable[int]) -> str:
     return ' x '.join(map(str, shape))
 

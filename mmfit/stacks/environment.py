@@ -13,14 +13,13 @@ from typing import Any, Iterable
 
 from mmfit.core.errors import NoWorkerError
 from mmfit.core.job import Generation
+from mmfit.packages import NAMES, PACKAGES
 from mmfit.stacks import pins, probe
 
-FRAMEWORK_MODULES = ('mmcv', 'mmengine', 'mmdet', 'mmseg', 'mmcls', 'mmpretrain')
+FRAMEWORK_MODULES = ('mmcv', 'mmengine', *NAMES)
 _USUAL_MODULES = {
-    *FRAMEWORK_MODULES,
-    *('torch', 'numpy', 'ftfy', 'tqdm'),
-    *(name for needs in pins.COMPILED_NEEDS.values() for name in needs),
-    *(name for needs in pins.PURE_NEEDS.values() for name in needs),
+    *('torch', 'numpy', *FRAMEWORK_MODULES, *pins.COMPILED_NEEDS, *pins.PURE_NEEDS),
+    *(name for package in PACKAGES for name in (*package.compiled_needs, *package.pure_needs)),
 }
 
 
@@ -43,7 +42,8 @@ class Environment:
 
     def version_of(self, name: str) -> tuple[int, ...]:
         """The release numbers of a package, or () when it is absent."""
-        return release(self.locate(name))
+        match = re.match(r'\d+(\.\d+)*', version_text(self.locate(name)))
+        return tuple(map(int, match.group().split('.'))) if match else ()
 
     @property
     def torch(self) -> tuple[int, int] | None:
@@ -98,13 +98,8 @@ def version_text(package: Path | None) -> str:
     return match.group(1) if match else ''
 
 
-def release(package: Path | None) -> tuple[int, ...]:
-    match = re.match(r'\d+(\.\d+)*', version_text(package))
-    return tuple(map(int, match.group().split('.'))) if match else ()
-
-
 def generation_of(package: Path | None) -> Generation | None:
-    """By its layout, because forks number their versions as they like."""
+    """Told by the package's files, because forks number their versions as they like."""
     if package is None or not os.path.isfile(package / '__init__.py'):
         return None
     if package.name == 'mmengine':

@@ -10,10 +10,10 @@ import sys
 from pathlib import Path
 from typing import Callable, Iterable, Sequence
 
+from mmfit.core.cache_folder import cache_dir
 from mmfit.core.errors import NoWorkerError
 from mmfit.core.job import Generation
 from mmfit.stacks import pins
-from mmfit.stacks.cache import cache_dir
 from mmfit.stacks.environment import foreign_environ
 
 Notify = Callable[[str], None]

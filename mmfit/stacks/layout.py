@@ -7,7 +7,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from mmfit.stacks.cache import cache_dir
+from mmfit.core.cache_folder import cache_dir
+from mmfit.packages import NAMES
 from mmfit.stacks.environment import Environment, foreign_environ
 
 MMFIT_FOLDER = Path(os.path.abspath(__file__)).parent.parent
@@ -33,6 +34,7 @@ class Layout:
             'roots': list(map(str, self.roots)),
             'stacks': list(map(str, self.stacks)),
             'hidden': self.hidden,
+            'packages': NAMES,
             'lender_path': self.lender.path,
             'bytecode': str(cache_dir() / 'bytecode'),
         }

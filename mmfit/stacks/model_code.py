@@ -8,9 +8,10 @@ from itertools import chain
 from pathlib import Path
 from typing import Iterable, Iterator, Sequence
 
-from mmfit.config.detect import PACKAGES, named_modules
+from mmfit.config.detect import named_modules
 from mmfit.core.job import Generation, LoadedConfig
 from mmfit.core.tree import Tree, type_name, walk
+from mmfit.packages import NAMES, PACKAGES, package_of
 from mmfit.stacks import install, pins
 from mmfit.stacks.environment import (
     FRAMEWORK_MODULES,
@@ -28,10 +29,10 @@ _NOT_THE_USERS = frozenset({*FRAMEWORK_MODULES, 'mmfit', 'torch', 'torchvision',
 
 
 @dataclass(frozen=True)
-class Source:
+class ModelCode:
     layout: Layout
     training_torch: tuple[int, int]
-    description: str
+    description: str  # such as 'mmdet 2.25.3 from /home/me/fork/mmdet'
 
 
 def project_folders(config_path: Path | None) -> list[Path]:
@@ -45,7 +46,7 @@ def project_folders(config_path: Path | None) -> list[Path]:
     return list(dict.fromkeys(folders))
 
 
-def find_package(
+def find_own_copy(
     name: str, generation: Generation, folders: Sequence[Path], provider: Provider
 ) -> Path | None:
     """The user's own copy of a package: a fork, or what one of their Pythons has installed."""
@@ -74,9 +75,9 @@ def with_loader(layout: Layout, provider: Provider) -> Layout:
     return replace(layout, modules=modules, stacks=stacks, hidden=hidden)
 
 
-def find_source(config: LoadedConfig, imports: Sequence[str], provider: Provider) -> Source:
+def find_model_code(config: LoadedConfig, imports: Sequence[str], provider: Provider) -> ModelCode:
     package, generation = config.package, config.generation
-    environment = provider.tracing_python(pins.COMPILED_NEEDS[package, generation])
+    environment = provider.tracing_python([package_of(config)])
     folders = project_folders(config.path)
     modules = {*named_modules(config.tree), *imports}
     named = {module.partition('.')[0] for module in modules}
@@ -85,7 +86,7 @@ def find_source(config: LoadedConfig, imports: Sequence[str], provider: Provider
     places = _users_frameworks(package, generation, folders, provider, environment)
     own_copy = places.get(package)
     stack = install.stack_folder(generation)
-    if _needs_stack(config, named, places, (environment, provider.home)):
+    if _needs_stack(generation, {package, *named}, places, (environment, provider.home)):
         stack = provider.stack(generation, environment)
     stacks = (stack,) if stack.is_dir() else ()
     for name in FRAMEWORK_MODULES:
@@ -105,10 +106,10 @@ def find_source(config: LoadedConfig, imports: Sequence[str], provider: Provider
         hidden=tuple(hidden),
     )
     origin = str(own_copy) if own_copy else "mmfit's pinned packages"
-    return Source(
+    return ModelCode(
         layout,
         _training_torch(own_copy, generation, provider.home, environment),
-        f'{package} {version_text(places[package])}'.strip() + f' from {origin}',
+        f'{package} {version_text(places.get(package))}'.strip() + f' from {origin}',
     )
 
 
@@ -124,12 +125,12 @@ def _users_frameworks(
     environment: Environment,
 ) -> dict[str, Path]:
     """The framework packages to take from the user. The pinned stack supplies the others."""
-    found = {name: find_package(name, generation, folders, provider) for name in PACKAGES}
+    found = {name: find_own_copy(name, generation, folders, provider) for name in NAMES}
     if found[package] is None:
         # The pinned packages are known to work with the pinned mmcv, not with the user's.
         found = {name: at for name, at in found.items() if at and at.parent in folders}
     else:
-        found['mmcv'] = find_package('mmcv', generation, folders, provider)
+        found['mmcv'] = find_own_copy('mmcv', generation, folders, provider)
         is_own = found[package] == environment.locate(package)
         is_recent = environment.version_of('mmengine') >= pins.OLDEST_MMENGINE
         if generation == 'mmengine' and (is_own or is_recent):
@@ -138,18 +139,14 @@ def _users_frameworks(
 
 
 def _needs_stack(
-    config: LoadedConfig,
+    generation: Generation,
     named: set[str],
     places: dict[str, Path],
     environments: Sequence[Environment],
 ) -> bool:
-    if config.generation == 'mmcv1':
-        needed = {'mmcv', config.package, *(named & {'mmcls', 'mmdet', 'mmseg'})}
-    else:
-        needed = {'mmcv', 'mmengine', config.package, *(named & {'mmpretrain', 'mmdet', 'mmseg'})}
-    helpers = {module for name in needed for module in pins.PURE_NEEDS.get(name, ())}
-    if config.generation == 'mmengine':
-        helpers.update(['tqdm'] * ('mmdet' in needed) + ['ftfy'] * ('mmseg' in needed))
+    used = [each for each in PACKAGES if each.generation == generation and each.name in named]
+    needed = {'mmcv', *['mmengine'] * (generation == 'mmengine'), *(each.name for each in used)}
+    helpers = {*pins.PURE_NEEDS, *(module for each in used for module in each.pure_needs)}
     return bool(needed - places.keys()) or not all(
         any(environment.locate(module) for environment in environments) for module in helpers
     )

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import os
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mmfit.core.difference import edits_between
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import LoadedConfig
-
-if TYPE_CHECKING:
-    from mmfit.stacks import Workers
+from mmfit.stacks.workers import Workers
 
 
 def adopt_with_origin(workers: Workers, config: Any) -> LoadedConfig:

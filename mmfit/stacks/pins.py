@@ -6,6 +6,7 @@ import platform
 import sys
 
 from mmfit.core.job import Generation
+from mmfit.packages import PACKAGES
 
 OLDEST_TRACING_TORCH = (2, 1)  # earlier ones have no meta kernel for convolution backward
 OLDEST_MMENGINE = (0, 10, 7)  # earlier ones fail to import beside recent torch
@@ -44,12 +45,17 @@ _COMMON = (
     'yapf==0.40.1',
     'zipp==3.20.2',
 )
+
+
+def _package_pins(generation: Generation) -> list[str]:
+    """In a fixed order, because a stack's folder is named by a digest of its pins."""
+    return sorted({each.pin for each in PACKAGES if each.generation == generation and each.pin})
+
+
 STACKS: dict[Generation, tuple[str, ...]] = {
     'mmcv1': (
         'mmcv==1.7.0',  # forks of mmdet 2.25 accept nothing newer
-        'mmcls==0.25.0',
-        'mmdet==2.28.2',
-        'mmsegmentation==0.30.0',
+        *_package_pins('mmcv1'),
         # The ViT backbones in forks of this generation import fvcore.
         'fvcore==0.1.5.post20221221',
         'iopath==0.1.10',
@@ -62,9 +68,7 @@ STACKS: dict[Generation, tuple[str, ...]] = {
     'mmengine': (
         'mmcv-lite==2.1.0',
         'mmengine-lite==0.10.7',
-        'mmdet==3.3.0',
-        'mmpretrain==1.2.0',
-        'mmsegmentation==1.2.2',
+        *_package_pins('mmengine'),
         'ftfy==6.2.3',
         'markdown==3.7',
         'markdown-it-py==3.0.0',
@@ -82,30 +86,11 @@ STACK_DOWNLOAD = '15 MB'
 # For the pins that come as source. mmcv 1.x's setup.py imports pkg_resources.
 BUILD_TOOLS = ('setuptools==75.3.0', 'wheel==0.44.0')
 
-# Modules that importing a package needs: those that only the worker's environment can
-# provide, with the name to install, and those that the stack has.
-_BASE_NEEDS = {
+# What importing any package needs. Its record's `compiled_needs` and `pure_needs` add to these.
+COMPILED_NEEDS = {
     'torchvision': 'torchvision',
     'cv2': 'opencv-python-headless',
     'matplotlib': 'matplotlib',
     'yaml': 'pyyaml',
 }
-COMPILED_NEEDS: dict[tuple[str, Generation], dict[str, str]] = {
-    ('mmcls', 'mmcv1'): _BASE_NEEDS,
-    ('mmdet', 'mmcv1'): {**_BASE_NEEDS, 'pycocotools': 'pycocotools', 'scipy': 'scipy'},
-    ('mmseg', 'mmcv1'): _BASE_NEEDS,
-    ('mmpretrain', 'mmengine'): _BASE_NEEDS,
-    ('mmdet', 'mmengine'): {
-        **_BASE_NEEDS,
-        'pycocotools': 'pycocotools',
-        'scipy': 'scipy',
-        'shapely': 'shapely',
-    },
-    ('mmseg', 'mmengine'): {**_BASE_NEEDS, 'regex': 'regex', 'scipy': 'scipy'},
-}
-PURE_NEEDS: dict[str, tuple[str, ...]] = {
-    'mmcls': ('addict', 'yapf'),
-    'mmdet': ('addict', 'yapf', 'six', 'terminaltables'),
-    'mmpretrain': ('addict', 'yapf', 'einops', 'importlib_metadata', 'mat4py', 'modelindex'),
-    'mmseg': ('addict', 'yapf', 'prettytable'),
-}
+PURE_NEEDS = ('addict', 'yapf')

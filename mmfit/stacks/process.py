@@ -34,43 +34,8 @@ class WorkerTraceback(Exception):
 
 
 class WorkerProcess:
-    """Starts on the first question, and again on the next one after it has ended."""
+    """Runs until it is closed or collected, or a question gets no answer."""
 
-    def __init__(self, layout: Layout) -> None:
-        self._layout = layout
-        self._lock = threading.Lock()
-        self._session: _Session | None = None
-        self.last_used = 0.0
-
-    @property
-    def running(self) -> bool:
-        return self._session is not None and self._session.child.poll() is None
-
-    def ask(self, question: str, arguments: dict[str, Any]) -> Any:
-        request = protocol.pack({'question': question, 'arguments': arguments, 'cwd': os.getcwd()})
-        with self._lock:
-            self.last_used = time.monotonic()
-            if not self.running:
-                self.close()
-            session = self._session = self._session or _Session(self._layout)
-            try:
-                reply = session.exchange(request, question)
-            except BaseException:
-                self.close()  # or a late answer would be taken for the next question's
-                raise
-        if 'error' in reply:
-            error = reply['error']
-            kind = getattr(errors, error['type'], MMFitError)
-            raise kind(error['cause'], error['remedy']) from WorkerTraceback(error['traceback'])
-        return reply['answer']
-
-    def close(self) -> None:
-        session, self._session = self._session, None
-        if session is not None:
-            session.end()
-
-
-class _Session:
     def __init__(self, layout: Layout) -> None:
         self._log = tempfile.TemporaryFile('a+b')  # noqa: SIM115
         try:
@@ -89,12 +54,27 @@ class _Session:
                 'Name a working Python with --python.',
             ) from error
         self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        reader = threading.Thread(target=_read, args=(self.child.stdout, self._replies))
-        reader.daemon = True
-        reader.start()
-        self.end = weakref.finalize(self, _end, self.child, self._log, os.getpid())
+        threading.Thread(target=_read, args=(self.child.stdout, self._replies), daemon=True).start()
+        self.close = weakref.finalize(self, _end, self.child, self._log, os.getpid())
 
-    def exchange(self, request: bytes, question: str) -> dict[str, Any]:
+    @property
+    def running(self) -> bool:
+        return self.close.alive and self.child.poll() is None
+
+    def ask(self, question: str, arguments: dict[str, Any]) -> Any:
+        request = protocol.pack({'question': question, 'arguments': arguments, 'cwd': os.getcwd()})
+        try:
+            reply = self._exchange(request, question)
+        except BaseException:
+            self.close()  # or a late answer would be taken for the next question's
+            raise
+        if 'error' in reply:
+            error = reply['error']
+            kind = getattr(errors, error['type'], MMFitError)
+            raise kind(error['cause'], error['remedy']) from WorkerTraceback(error['traceback'])
+        return reply['answer']
+
+    def _exchange(self, request: bytes, question: str) -> dict[str, Any]:
         task = _TASKS.get(question, 'running the model')
         watchdog = Watchdog(self.child.pid, question)
         self._log.truncate(0)
@@ -162,7 +142,7 @@ def _location(log: str) -> str:
 
 
 def _write(stream: IO[bytes], request: bytes) -> None:
-    with contextlib.suppress(OSError, ValueError):  # the worker's end is reported by `exchange`
+    with contextlib.suppress(OSError, ValueError):  # the worker's end is reported by `ask`
         stream.write(request)
         stream.flush()
 

@@ -6,10 +6,11 @@ import os
 import shlex
 from functools import cached_property
 from pathlib import Path
-from typing import Callable, Iterator, Mapping
+from typing import Callable, Iterable, Iterator, Mapping
 
 from mmfit.core.errors import NoWorkerError
 from mmfit.core.job import Generation
+from mmfit.packages import Package
 from mmfit.stacks import install, pins
 from mmfit.stacks.environment import Environment
 
@@ -40,7 +41,11 @@ class Provider:
     def _built(self) -> Environment:
         return Environment(install.worker_python())
 
-    def tracing_python(self, needs: Mapping[str, str]) -> Environment:
+    def tracing_python(self, packages: Iterable[Package]) -> Environment:
+        needs = (need for package in packages for need in package.compiled_needs.items())
+        return self._python_with({**pins.COMPILED_NEEDS, **dict(needs)})
+
+    def _python_with(self, needs: Mapping[str, str]) -> Environment:
         """The first Python with a recent torch and `needs` (module: name to install)."""
         for environment in self._candidates():
             if not _shortcoming(environment, needs):
@@ -60,7 +65,7 @@ class Provider:
         for environment in self._candidates():
             if environment.version_of('mmengine') >= pins.OLDEST_MMENGINE:
                 return environment
-        return self.tracing_python({'numpy': 'numpy', 'yaml': 'pyyaml'})
+        return self._python_with({'numpy': 'numpy', 'yaml': 'pyyaml'})
 
     def any_python(self) -> Environment:
         """The likeliest worker, so that what it installs is byte-compiled for the right Python."""

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import os
+import threading
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Callable, Mapping, Sequence
 
-from mmfit.config.detect import PACKAGES, detect
+from mmfit.config.detect import detect
 from mmfit.config.native import to_tree
 from mmfit.core.config_file import check_config_file, stock_configs
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import LoadedConfig
 from mmfit.core.tree import Edit, Tree
-from mmfit.stacks import model_code as sources
+from mmfit.packages import NAMES, find_package
+from mmfit.stacks import model_code
+from mmfit.stacks.environment import Environment
 from mmfit.stacks.fingerprint import fingerprint
 from mmfit.stacks.layout import Layout
 from mmfit.stacks.process import WorkerProcess
@@ -25,11 +28,11 @@ _MOST_PROCESSES = 4  # each holds torch and a package: about a gigabyte
 class Worker:
     """Answers questions with the model code that one config needs."""
 
-    def __init__(self, pool: Workers, source: sources.Source) -> None:
+    def __init__(self, pool: Workers, code: model_code.ModelCode) -> None:
         self._pool = pool
-        self.layout = source.layout
-        self.training_torch = source.training_torch
-        self.model_code = source.description  # such as 'mmdet 2.25.3 from /home/me/fork/mmdet'
+        self.layout = code.layout
+        self.training_torch = code.training_torch
+        self.model_code = code.description
 
     @cached_property
     def fingerprint(self) -> str:
@@ -56,8 +59,9 @@ class Workers:
         confirm: Callable[[str], bool] | None = None,
     ) -> None:
         self._provider = Provider(python, install, notify or (lambda notice: None), confirm)
-        self._workers: dict[sources.Source, Worker] = {}
-        self._processes: dict[Layout, WorkerProcess] = {}
+        self._workers: dict[model_code.ModelCode, Worker] = {}
+        self._processes: dict[Layout, WorkerProcess] = {}  # the longest unused first
+        self._lock = threading.Lock()
 
     def __enter__(self) -> Workers:
         return self
@@ -76,9 +80,9 @@ class Workers:
         name = os.fspath(path)
         file = Path(os.path.abspath(os.path.expanduser(name)))
         package, in_package, relative = name.partition('::')
-        is_stock = bool(in_package) and package in PACKAGES and not os.path.exists(file)
+        is_stock = bool(in_package) and package in NAMES and not os.path.exists(file)
         if is_stock:
-            folder = self._base_package(package, Path(name), sources.loading_layout(self._provider))
+            folder = self._base_package(package, Path(name), self._provider.loading_python())
             file = stock_configs(folder) / relative
         check_config_file(file, name)
         options = to_tree(dict(cfg_options)) if isinstance(cfg_options, Mapping) else cfg_options
@@ -112,44 +116,48 @@ class Workers:
         if like.generation == 'mmengine':
             return self._ask_loader('load_natively', file, **facts)['tree']
         worker = self.for_config(like, imports)
-        return worker.ask('load_natively', path=str(file), environ=dict(os.environ), **facts)[
-            'tree'
-        ]
+        answer = worker.ask('load_natively', path=str(file), environ=dict(os.environ), **facts)
+        return answer['tree']
 
     def for_config(self, config: LoadedConfig, imports: Sequence[str] = ()) -> Worker:
-        source = sources.find_source(config, imports, self._provider)
-        return self._workers.setdefault(source, Worker(self, source))
+        code = model_code.find_model_code(config, imports, self._provider)
+        return self._workers.setdefault(code, Worker(self, code))
 
     def _ask(self, layout: Layout, question: str, arguments: dict[str, Any]) -> Any:
-        process = self._processes.setdefault(layout, WorkerProcess(layout))
-        others = [each for each in self._processes.values() if each.running and each is not process]
-        if len(others) >= _MOST_PROCESSES:
-            min(others, key=lambda each: each.last_used).close()
-        return process.ask(question, arguments)
+        with self._lock:
+            process = self._processes.pop(layout, None)
+            others = [each for each in self._processes.values() if each.running]
+            if len(others) >= _MOST_PROCESSES:
+                others[0].close()
+            if process and not process.running:
+                process.close()
+            process = process if process and process.running else WorkerProcess(layout)
+            self._processes[layout] = process
+            return process.ask(question, arguments)
 
     def _ask_loader(self, question: str, file: Path, **arguments: Any) -> Any:
         """Only reading a config shows which packages it needs, so the loader may ask back."""
-        layout = sources.loading_layout(self._provider)
+        layout = model_code.loading_layout(self._provider)
         packages: dict[str, str] = {}
         arguments.update(path=str(file), environ=dict(os.environ), packages=packages)
         while True:
             answer = self._ask(layout, question, arguments)
             if 'needs_package' in answer:
                 name = answer['needs_package']
-                packages[name] = str(self._base_package(name, file, layout))
+                packages[name] = str(self._base_package(name, file, layout.environment))
             elif 'needs_framework' in answer:
                 package, generation = arguments['framework'] = answer['needs_framework']
                 worker = self.for_config(LoadedConfig({}, package, generation, file))
-                layout = sources.with_loader(worker.layout, self._provider)
+                layout = model_code.with_loader(worker.layout, self._provider)
             else:
                 return answer
 
-    def _base_package(self, name: str, file: Path, layout: Layout) -> Path:
-        folders = sources.project_folders(file)
-        found = sources.find_package(name, 'mmengine', folders, self._provider)
-        if found is None and name in PACKAGES:
-            stack = self._provider.stack('mmengine', layout.environment)
-            found = stack / ('mmpretrain' if name == 'mmcls' else name)
+    def _base_package(self, name: str, file: Path, environment: Environment) -> Path:
+        folders = model_code.project_folders(file)
+        found = model_code.find_own_copy(name, 'mmengine', folders, self._provider)
+        package = find_package(name, 'mmengine')
+        if found is None and package:
+            found = self._provider.stack('mmengine', environment) / package.name
         in_project = (folder / name for folder in folders if os.path.isdir(folder / name))
         found = found or next(in_project, None) or self._provider.home.locate(name)
         if found is None:

@@ -1,1 +1,5 @@
-"""Runs in the Python that has the model code. Every patch to torch or mmcv lives here."""
+"""The process that runs the model code, in a Python of its own, so that the front needs no torch.
+
+`bootstrap` arranges where modules come from. `server` then answers the front's questions one at a
+time, and keeps nothing between them but its imports.
+"""

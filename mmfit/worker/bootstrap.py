@@ -20,12 +20,13 @@ from typing import Any, BinaryIO, Sequence
 
 
 class _GuestLoader(SourceFileLoader):
-    """Keeps this Python's bytecode out of the user's folders."""
+    """Loads code from outside this Python, and keeps its bytecode out of the user's folders."""
 
     bytecode_folder: str | None = None
+    packages: Sequence[str] = ()
 
     def get_code(self, fullname: str) -> CodeType | None:
-        if fullname in ('mmcls', 'mmdet', 'mmpretrain', 'mmseg'):
+        if fullname in self.packages:
             # Without its asserts, which in an old fork refuse any mmcv newer than the fork.
             return compile(
                 self.get_data(self.path), self.path, 'exec', dont_inherit=True, optimize=1
@@ -112,7 +113,7 @@ def arrange(layout: dict[str, Any]) -> None:
     for name in layout['hidden']:
         sys.modules[name] = None  # type: ignore[assignment]
     guests = set(layout['guests'])
-    _GuestLoader.bytecode_folder = layout['bytecode']
+    _GuestLoader.bytecode_folder, _GuestLoader.packages = layout['bytecode'], layout['packages']
     sys.meta_path.insert(0, _PlacedModules(dict(layout['modules']), guests))
     sys.meta_path.append(_LentModules(layout['lender_path'], guests, layout['roots']))
 

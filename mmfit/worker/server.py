@@ -15,8 +15,8 @@ from mmfit.worker.old_names import restore_old_names
 
 QUESTIONS = {
     'freeze_depths': 'mmfit.worker.switches:freeze_depths',
-    'load': 'mmfit.worker.loading:load',
-    'load_natively': 'mmfit.worker.loading:load_natively',
+    'load': 'mmfit.worker.loading.questions:load',
+    'load_natively': 'mmfit.worker.loading.questions:load_natively',
     'switches': 'mmfit.worker.switches:switches',
     'trace': 'mmfit.worker.tracing:trace',
     'worst_batch': 'mmfit.worker.worst_batch:describe',

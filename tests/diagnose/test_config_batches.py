@@ -5,7 +5,7 @@ from click.testing import CliRunner
 from sample_logs import ENGINE_CONFIG, diagnose
 
 from mmfit.cli import main
-from mmfit.diagnose.limits import MOST_CONFIG_BYTES
+from mmfit.diagnose.stream import MOST_CONFIG_BYTES
 
 pytestmark = pytest.mark.usefixtures('in_tmp_path')
 

@@ -23,7 +23,7 @@ from sample_logs import (
 
 from mmfit.cli import main
 from mmfit.diagnose import stream
-from mmfit.diagnose.recovery import read_config, read_machine
+from mmfit.diagnose.logged_job import read_config, read_machine
 from mmfit.diagnose.scan import Scan
 
 pytestmark = pytest.mark.usefixtures('in_tmp_path')

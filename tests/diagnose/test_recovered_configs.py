@@ -14,8 +14,8 @@ from sample_logs import (
 )
 
 from mmfit.core.errors import MMFitError
-from mmfit.diagnose.recovery import read_config
-from mmfit.diagnose.sanitize import make_inert
+from mmfit.diagnose.logged_job import read_config
+from mmfit.diagnose.sanitize import sanitized
 
 pytestmark = pytest.mark.usefixtures('in_tmp_path')
 
@@ -78,7 +78,7 @@ def test_a_config_that_would_run_code_still_gets_its_cause_but_no_estimate(old, 
 
 def test_import_paths_become_registry_names():
     types = ['mmdet.models.backbones.resnet.ResNet', 'mmpretrain.ConvNeXt', 'mmengine.load']
-    tree = make_inert({'parts': [{'type': name} for name in types]})
+    tree = sanitized({'parts': [{'type': name} for name in types]})
     assert [part['type'] for part in tree['parts']] == ['ResNet', 'mmpretrain.ConvNeXt', 'load']
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import os
 import re
-from typing import Any, Mapping, Sequence
+from typing import Any, Callable, Mapping, Sequence
 
 from mmfit.config.native import to_tree
 from mmfit.core.errors import MMFitError
@@ -42,7 +42,7 @@ def apply_options(
     return merged, overrides, list(warnings)
 
 
-def expand_mmdet2_variables(tree: Tree) -> Tree:
+def expand_variables(tree: Tree) -> Tree:
     """mmdet 2's `${key}` values, `model_wrapper` and MMDET_DATASETS."""
 
     def value_of(key: str) -> Any:
@@ -66,7 +66,7 @@ def expand_mmdet2_variables(tree: Tree) -> Tree:
     return expanded
 
 
-def _map_strings(node: Any, change: Any) -> Any:
+def _map_strings(node: Any, change: Callable[[str], Any]) -> Any:
     if isinstance(node, dict):
         return {key: _map_strings(item, change) for key, item in node.items()}
     if isinstance(node, (list, tuple)):

@@ -7,10 +7,10 @@ import re
 from dataclasses import dataclass
 from typing import Any, Iterator
 
+from mmfit.core.config_file import MOST_NESTING
 from mmfit.core.errors import MMFitError
 from mmfit.core.tree import Tree
-from mmfit.diagnose.limits import MOST_CONFIG_BYTES, MOST_NESTING
-from mmfit.diagnose.stream import decode
+from mmfit.diagnose.stream import MOST_CONFIG_BYTES, decode
 
 _USE_THE_FILE = 'Pass the config file itself to `mmfit estimate` or `mmfit fit`.'
 _TIMESTAMP = r'(?:\d{4}[-/])?\d\d[-/]\d\d \d\d:\d\d:\d\d'

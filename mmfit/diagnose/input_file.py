@@ -7,26 +7,22 @@ import os
 import re
 import sys
 from itertools import chain
-from typing import IO, TYPE_CHECKING, Iterator
+from typing import IO, Iterator
 
 from mmfit.core.errors import MMFitError
 from mmfit.data.survey import progress_line
 from mmfit.diagnose.configs import SUFFIXES, ConfigText, diagnose_config
-from mmfit.diagnose.finding import Diagnosis
-from mmfit.diagnose.limits import MOST_CONFIG_BYTES
+from mmfit.diagnose.diagnosis import Diagnosis
 from mmfit.diagnose.logs import diagnose_log
 from mmfit.diagnose.request import Request
 from mmfit.diagnose.scan import Scan
-from mmfit.diagnose.stream import blocks
-
-if TYPE_CHECKING:
-    from mmfit.stacks import Workers
+from mmfit.diagnose.stream import MOST_CONFIG_BYTES, blocks
 
 # mmcv's .log.json and mmengine's scalars hold one object a line.
 _JSON_LINES = re.compile(rb'\{.*\}\s*\n\{"|\{"env_info"')
 
 
-def diagnose_file(request: Request, workers: Workers) -> Diagnosis:
+def diagnose_file(request: Request) -> Diagnosis:
     request.check_output()
     with _opened(request) as stream:
         path = request.path
@@ -34,7 +30,7 @@ def diagnose_file(request: Request, workers: Workers) -> Diagnosis:
             content = stream.read(MOST_CONFIG_BYTES + 1)
             if not _JSON_LINES.match(content):
                 source = ConfigText(content, request.name, path.suffix.lower())
-                return diagnose_config(source, request, workers)
+                return diagnose_config(source, request)
             stream.seek(0)
         text = _reported(blocks(stream, request.name), stream, request)
         start = next(text)
@@ -42,8 +38,8 @@ def diagnose_file(request: Request, workers: Workers) -> Diagnosis:
     if scan.size <= MOST_CONFIG_BYTES and not any(scan.signs.values()) and not scan.has_run:
         source_found = _unnamed_config(start, request.name)
         if source_found:
-            return diagnose_config(source_found, request, workers)
-    return diagnose_log(scan, request, workers)
+            return diagnose_config(source_found, request)
+    return diagnose_log(scan, request)
 
 
 @contextlib.contextmanager
@@ -64,12 +60,9 @@ def _opened(request: Request) -> Iterator[IO[bytes]]:
 
 def _reported(text: Iterator[bytes], stream: IO[bytes], request: Request) -> Iterator[bytes]:
     size = os.path.getsize(request.path) if request.path else 0
+    name = request.name if request.path else 'standard input'
     for block in text:
-        if request.progress:
-            name = request.name if request.path else 'standard input'
-            request.progress(
-                progress_line(name, stream.tell(), size) if size else f'Reading {name}'
-            )
+        request.progress(progress_line(name, stream.tell(), size) if size else f'Reading {name}')
         yield block
 
 

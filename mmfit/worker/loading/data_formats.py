@@ -5,10 +5,8 @@ from __future__ import annotations
 import json
 from typing import Any
 
+from mmfit.core.config_file import MOST_NESTING, MOST_VALUES
 from mmfit.core.errors import MMFitError
-
-DEEPEST_NESTING = 100
-MOST_VALUES = 1_000_000  # with aliases expanded
 
 
 def parse_data(text: str, file: str) -> dict[str, Any]:
@@ -63,7 +61,7 @@ def _parse_yaml(text: str, file: str) -> Any:
 
 def _check_size(data: Any, file: str) -> None:
     level, total = [data], 0
-    for _ in range(DEEPEST_NESTING):
+    for _ in range(MOST_NESTING):
         containers = [node for node in level if isinstance(node, (dict, list, tuple))]
         total += sum(map(len, containers))
         if total > MOST_VALUES:
@@ -79,7 +77,7 @@ def _check_size(data: Any, file: str) -> None:
 
 def _too_deep(file: str) -> MMFitError:
     return MMFitError(
-        f'{file} nests more than {DEEPEST_NESTING} levels deep.', 'Pass the training config.'
+        f'{file} nests more than {MOST_NESTING} levels deep.', 'Pass the training config.'
     )
 
 

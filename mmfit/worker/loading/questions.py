@@ -1,4 +1,4 @@
-"""The questions that read config files. `load` imports no torch."""
+"""The questions `load` and `load_natively`."""
 
 from __future__ import annotations
 
@@ -8,27 +8,25 @@ import os
 import re
 import sys
 from typing import Any, Iterator, Mapping, Sequence
+from unittest import mock
 
-from mmfit.config.detect import PACKAGES, detect
+from mmfit.config import dialect_for
+from mmfit.config.detect import detect
 from mmfit.config.native import to_tree
 from mmfit.core.config_file import read_config_text
 from mmfit.core.errors import MMFitError
-from mmfit.core.job import Generation
+from mmfit.core.job import Generation, LoadedConfig
 from mmfit.core.tree import Tree
-from mmfit.worker.config_errors import explain
-from mmfit.worker.config_options import apply_options, expand_mmdet2_variables
-from mmfit.worker.config_reader import NeedsPackage, Reader, packages_at, true_standard_library
+from mmfit.packages import NAMES, PACKAGES, find_package, package_of
+from mmfit.worker.loading.cfg_options import apply_options, expand_variables
+from mmfit.worker.loading.config_errors import explain
+from mmfit.worker.loading.reader import NeedsPackage, Reader, packages_at, true_standard_library
 
 _DATA_STYLES = {'.yaml': 'yaml', '.yml': 'yaml', '.json': 'json'}
 
 
 class _NeedsFramework(Exception):
     """The config's code imports mmcv or a package, which the plain loader does not have."""
-
-    def __init__(self, framework: tuple[str, Generation], error: MMFitError) -> None:
-        super().__init__(framework)
-        self.framework = framework
-        self.error = error
 
 
 def load(
@@ -46,11 +44,12 @@ def load(
         except NeedsPackage as need:
             return {'needs_package': need.args[0]}
         except _NeedsFramework as need:
+            likely, error = need.args
             if framework:
-                raise need.error from None
-            return {'needs_framework': need.framework}
-        if _kind(tree) == ('mmdet', 'mmcv1'):
-            tree = expand_mmdet2_variables(tree)
+                raise error from None
+            return {'needs_framework': likely}
+        if _expands_variables(tree):
+            tree = expand_variables(tree)
     file_tree = tree
     tree, overrides, warnings = apply_options(file_tree, options)
     package, generation = detect(tree, name)
@@ -78,8 +77,9 @@ def load_natively(
     framework: tuple[str, Generation] | None = None,
 ) -> dict[str, Any]:
     _import_framework(framework)
+    dialect = dialect_for(LoadedConfig({}, package, generation))
     # Imported first, or torch would start with the user's GPUs in sight.
-    config_class = importlib.import_module('mmcv' if generation == 'mmcv1' else 'mmengine').Config
+    config_class = importlib.import_module(dialect.library).Config
     with _as_the_user(environ), contextlib.ExitStack() as patches:
         if generation == 'mmengine':
             patches.enter_context(packages_at(packages or {}))
@@ -94,8 +94,7 @@ def load_natively(
             raise MMFitError(
                 f'{package} cannot load {path}: {type(error).__name__}: {error}'
             ) from error
-        is_mmdet2 = (package, generation) == ('mmdet', 'mmcv1')
-        return {'tree': expand_mmdet2_variables(tree) if is_mmdet2 else tree}
+        return {'tree': expand_variables(tree) if dialect.package.expands_variables else tree}
 
 
 def _import_framework(framework: tuple[str, Generation] | None) -> None:
@@ -107,27 +106,29 @@ def _import_framework(framework: tuple[str, Generation] | None) -> None:
 
 def _missing_framework(error: BaseException) -> str | None:
     name = (error.name or '').partition('.')[0] if isinstance(error, ModuleNotFoundError) else ''
-    return name if name in (*PACKAGES, 'mmcv') else None
+    return name if name in (*NAMES, 'mmcv') else None
 
 
 def _likely_framework(module: str, files: Sequence[str]) -> tuple[str, Generation]:
     """A guess from the text, for a config that cannot be run without one."""
     text = ''.join(read_config_text(file)[0] for file in files)
-    if re.search(r'samples_per_gpu|lr_config|optimizer_config', text) or module == 'mmcls':
-        return (module if module in ('mmdet', 'mmseg') else 'mmcls'), 'mmcv1'
-    return (module if module in ('mmdet', 'mmseg') else 'mmpretrain'), 'mmengine'
+    only_legacy = {each.generation for each in PACKAGES if each.name == module} == {'mmcv1'}
+    legacy = only_legacy or re.search(r'samples_per_gpu|lr_config|optimizer_config', text)
+    generation: Generation = 'mmcv1' if legacy else 'mmengine'
+    served = (each for each in PACKAGES if each.generation == generation)
+    lightest = min(served, key=lambda each: len(each.compiled_needs))  # any package brings mmcv
+    return (find_package(module, generation) or lightest).name, generation
 
 
 @contextlib.contextmanager
 def _as_the_user(environ: dict[str, str]) -> Iterator[None]:
     """Give a config the front's variables and folder, and forget the local modules it imports."""
-    own_environ, own_path, own_modules = dict(os.environ), list(sys.path), set(sys.modules)
-    os.environ.clear()
-    os.environ.update(environ)
+    own_path, own_modules = list(sys.path), set(sys.modules)
     sys.path.append(os.getcwd())
     importlib.invalidate_caches()
     try:
-        yield
+        with mock.patch.dict(os.environ, environ, clear=True):
+            yield
     finally:
         added = tuple(os.path.abspath(entry) for entry in sys.path if entry not in own_path)
         for name in set(sys.modules) - own_modules:
@@ -135,15 +136,13 @@ def _as_the_user(environ: dict[str, str]) -> Iterator[None]:
             if file.startswith(added) and not file.startswith(tuple(own_path)):
                 del sys.modules[name]
         sys.path[:] = own_path
-        os.environ.clear()
-        os.environ.update(own_environ)
 
 
-def _kind(tree: Tree) -> tuple[str, Generation] | None:
+def _expands_variables(tree: Tree) -> bool:
     try:
-        return detect(tree)
-    except MMFitError:
-        return None
+        return package_of(LoadedConfig(tree, *detect(tree))).expands_variables
+    except MMFitError:  # --cfg-options may yet make it a training config
+        return False
 
 
 def _read_in_its_style(path: str, packages: Mapping[str, str]) -> tuple[Tree, Reader, bool]:

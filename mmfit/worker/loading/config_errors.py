@@ -27,21 +27,13 @@ def explain(error: BaseException, file: str) -> MMFitError:
         if isinstance(error, ImportError):
             remedy = 'Install that module, or run mmfit from the folder that holds it.'
         return MMFitError(f'{file}, line {lines[-1]}: {type(error).__name__}: {text}', remedy)
-    return MMFitError(f'{file} cannot be loaded: {_plain_words(error, text)}', _remedy(text))
-
-
-def _plain_words(error: BaseException, text: str) -> str:
+    remedy = 'Correct the config. tools/train.py would stop at the same point.'
     clash = re.match(r'(\w+)=.* in child config cannot inherit from base', text, re.DOTALL)
-    if clash:
-        return f'`{clash.group(1)}` is a dict here, but not in its base.'
-    if isinstance(error, KeyError) and ' ' not in text:
-        return f'its bases have no key `{text}`.'
-    return text or type(error).__name__
-
-
-def _remedy(text: str) -> str:
     if 'cannot inherit from base' in text:
-        return 'Add _delete_=True to that dict to replace the inherited value.'
-    if 'Duplicate key' in text:
-        return 'Keep each top-level key in only one of the bases.'
-    return 'Correct the config. tools/train.py would stop at the same point.'
+        text = f'`{clash[1]}` is a dict here, but not in its base.' if clash else text
+        remedy = 'Add _delete_=True to that dict to replace the inherited value.'
+    elif 'Duplicate key' in text:
+        remedy = 'Keep each top-level key in only one of the bases.'
+    elif isinstance(error, KeyError) and ' ' not in text:
+        text = f'its bases have no key `{text}`.'
+    return MMFitError(f'{file} cannot be loaded: {text or type(error).__name__}', remedy)

@@ -14,9 +14,9 @@ import os
 import re
 from pathlib import Path
 from typing import Any, Callable, Iterator, Mapping
+from unittest import mock
 
 from mmfit.core.config_file import (
-    ENCODING_FAULTS,
     check_config_file,
     read_config_text,
     stock_configs,
@@ -24,7 +24,7 @@ from mmfit.core.config_file import (
 )
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import Generation
-from mmfit.worker.config_data import parse_data
+from mmfit.worker.loading.data_formats import parse_data
 
 _ENGINE_ONLY = {
     r'\{\{[\'"]?\s*\$\w+\s*:': 'uses {{$VARIABLE:default}}, which only mmengine expands',
@@ -34,22 +34,6 @@ _ENGINE_ONLY = {
 
 class NeedsPackage(Exception):
     """A base is in this package, and the front has not said where that is."""
-
-
-@contextlib.contextmanager
-def replaced(owner: Any, **attributes: Any) -> Iterator[None]:
-    missing = object()
-    originals = {name: vars(owner).get(name, missing) for name in attributes}
-    for name, value in attributes.items():
-        setattr(owner, name, staticmethod(value) if isinstance(owner, type) else value)
-    try:
-        yield
-    finally:
-        for name, original in originals.items():
-            if original is missing:
-                delattr(owner, name)
-            else:
-                setattr(owner, name, original)
 
 
 @contextlib.contextmanager
@@ -69,8 +53,8 @@ def packages_at(packages: Mapping[str, str]) -> Iterator[Any]:
         return str(stock_configs(Path(package_folder(name))) / relative), name
 
     # mmengine's logger imports torch.
-    quiet = replaced(engine, get_installed_path=package_folder, print_log=lambda *_, **__: None)
-    with quiet, replaced(engine.Config, _get_cfg_path=base_path):
+    quiet = mock.patch.multiple(engine, get_installed_path=package_folder, print_log=mock.Mock())
+    with quiet, mock.patch.object(engine.Config, '_get_cfg_path', base_path):
         yield engine.Config
 
 
@@ -88,9 +72,9 @@ def true_standard_library() -> Iterator[None]:
         is_compiled = glob.glob(os.path.join(library, 'lib-dynload', f'{module}.*'))
         return is_python or bool(is_compiled) or mmengines_opinion(module)
 
-    with replaced(engine, _is_builtin_module=is_builtin):  # noqa: SIM117
-        with replaced(helpers, _is_builtin_module=is_builtin):
-            yield
+    in_helpers = mock.patch.object(helpers, '_is_builtin_module', is_builtin)
+    with in_helpers, mock.patch.object(engine, '_is_builtin_module', is_builtin):
+        yield
 
 
 def _without_files(substitute: Callable[..., Any]) -> Callable[..., Any]:
@@ -121,8 +105,8 @@ class Reader:
 
     def read(self, path: str, lazy: bool) -> Any:
         with packages_at(self._packages) as config_class:
-            in_module = replaced(self._engine, open=self._open, load=self._parse_data)
-            in_class = replaced(
+            in_module = mock.patch.multiple(self._engine, open=self._open, load=self._parse_data)
+            in_class = mock.patch.multiple(
                 config_class,
                 _file2dict=self._tracked(config_class._file2dict, lazy),
                 _parse_lazy_import=self._tracked(config_class._parse_lazy_import, lazy),
@@ -134,7 +118,7 @@ class Reader:
 
     def is_lazy(self, file: str) -> bool:
         """Whether mmengine takes a file for its pure-Python style."""
-        with replaced(self._engine, open=self._open):
+        with mock.patch.object(self._engine, 'open', self._open):
             return bool(self._engine.Config._is_lazy_import(file))
 
     def _open(self, file: str, mode: str = 'r', **options: Any) -> Any:
@@ -178,10 +162,9 @@ class Reader:
             self.obstacles[generation].append(f'{os.path.basename(file)} {reason}')
 
     def _note_obstacles(self, file: str, lazy: bool) -> None:
-        text, encoding = read_config_text(file)
-        yaml_copes = encoding == 'utf-8-sig' and file.endswith(('.yaml', '.yml'))
-        if encoding in ENCODING_FAULTS and not yaml_copes:
-            self._note(file, ENCODING_FAULTS[encoding], 'mmcv1', 'mmengine')
+        text, fault = read_config_text(file)
+        if fault:
+            self._note(file, fault, 'mmcv1', 'mmengine')
         code = re.sub(r'(?m)^\s*#.*', '', text)
         for pattern, reason in _ENGINE_ONLY.items():
             if re.search(pattern, code):
