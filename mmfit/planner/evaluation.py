@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Sequence
 
-from mmfit.config import dialect_for
 from mmfit.core.errors import ModelError
 from mmfit.core.job import Card, LoadedConfig
 from mmfit.core.results import FitOptions, PhaseEstimate
@@ -48,7 +47,6 @@ class Trials:
         self.original = original
         self.wishes = wishes
         self.card = card
-        self.gpus = original.before.target.gpus
         self.batches = Batches(original, wishes)
         self.traces: dict[Plan, PhaseEstimate] = {}  # the safe ones
         self.bans: list[Ban] = []
@@ -93,7 +91,8 @@ class Trials:
             except ModelError as error:
                 self._ban_untried(plan, error)
             else:
-                hazard = self._hazard(plan, config, step)
+                hazard = own_hazard(plan.levers - self.wishes.forced, step.facts)
+                hazard = hazard or find_hazard(plan, config, self.original.before, step.facts)
                 if hazard:
                     self._ban(plan, hazard)
                 else:
@@ -147,16 +146,6 @@ class Trials:
                 applied = applied.then(option)
             self._applied[plan] = applied
         return self._applied[plan]
-
-    def _hazard(self, plan: Plan, config: LoadedConfig, step: PhaseEstimate) -> Hazard | None:
-        return own_hazard(plan.levers - self.wishes.forced, step.facts) or find_hazard(
-            self.original.before.train.facts,
-            step.facts,
-            sorted(plan.levers),
-            batch=plan.batch,
-            gpus=self.gpus,
-            find_unused_parameters=dialect_for(config).settings().find_unused_parameters,
-        )
 
     def _ban(self, plan: Plan, hazard: Hazard) -> None:
         grades = frozenset(pair for pair in plan.grades if pair[0] in hazard.levers)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from mmfit.config import dialect_for
 from mmfit.core.results import Change, Estimate, FitResult, Rejection
 from mmfit.levers.base import Option
 from mmfit.levers.batch import BATCH
@@ -31,12 +30,7 @@ def explain(trials: Trials, plan: Plan) -> FitResult:
         *_forced_warnings(trials, plan, after, changes),
     ]
     if changes:
-        warnings += ddp_warnings(
-            before.train.facts,
-            after.train.facts,
-            gpus=trials.gpus,
-            find_unused_parameters=dialect_for(applied.config).settings().find_unused_parameters,
-        )
+        warnings += ddp_warnings(applied.config, before, after.train.facts)
     notes = (note for option in applied.options for note in option.notes)
     return FitResult(
         before,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Sequence
+from typing import Sequence
 
 from mmfit.config.header import Header, Recipe
 from mmfit.config.recipe.finding import find_recipe
@@ -16,12 +16,10 @@ from mmfit.core.errors import MMFitError
 from mmfit.core.job import LoadedConfig
 from mmfit.core.results import FitOptions, FitResult
 from mmfit.core.tree import REMOVE, Edit, Opaque, Reference, Tree, walk
+from mmfit.estimation.estimator import Estimator
 from mmfit.packages import package_of
 from mmfit.planner.destination import check_destination, default_output
 from mmfit.planner.search import plan
-
-if TYPE_CHECKING:
-    from mmfit.estimation.estimator import Estimator
 
 _OUR_FAULT = 'Nothing was written. Please report this as a bug in mmfit, with the config.'
 

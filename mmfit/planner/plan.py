@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 OFF = -1
 
@@ -20,18 +20,14 @@ class Plan:
         return dict(self.grades).get(lever, OFF)
 
     def using(self, lever: str, grade: int) -> Plan:
-        others = {pair for pair in self.grades if pair[0] != lever}
-        return replace(
-            self, grades=frozenset(others if grade == OFF else {*others, (lever, grade)})
-        )
+        others = self.without(lever)
+        return others if grade == OFF else Plan(self.batch, others.grades | {(lever, grade)})
 
     def without(self, *levers: str) -> Plan:
-        return replace(
-            self, grades=frozenset(pair for pair in self.grades if pair[0] not in levers)
-        )
+        return Plan(self.batch, frozenset(pair for pair in self.grades if pair[0] not in levers))
 
     def at(self, batch: int) -> Plan:
-        return replace(self, batch=batch)
+        return Plan(batch, self.grades)
 
     def is_milder_than(self, other: Plan) -> bool:
         """Whether `other` does all that this plan does, and more."""

@@ -5,9 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Collection
 
-from mmfit.core.results import StepFacts
+from mmfit.config import dialect_for
+from mmfit.core.job import LoadedConfig
+from mmfit.core.results import Estimate, StepFacts
 from mmfit.levers.base import Effect, as_sentence
 from mmfit.levers.catalogue import GRADED
+from mmfit.planner.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -24,15 +27,10 @@ def own_hazard(levers: Collection[str], facts: StepFacts) -> Hazard | None:
 
 
 def find_hazard(
-    before: StepFacts,
-    after: StepFacts,
-    levers: Collection[str],
-    *,
-    batch: int,
-    gpus: int,
-    find_unused_parameters: bool,
+    plan: Plan, config: LoadedConfig, original: Estimate, after: StepFacts
 ) -> Hazard | None:
-    """What `levers` broke. A fault that the user's own config has is not held against them."""
+    """What `plan` broke. A fault that the user's own config has is not held against it."""
+    before, levers = original.train.facts, sorted(plan.levers)
 
     def having(*effects: Effect) -> tuple[str, ...]:
         return tuple(name for each in effects for name in levers if GRADED[name].effect == each)
@@ -40,7 +38,7 @@ def find_hazard(
     def blame(*effects: Effect, why: str) -> Hazard:
         return Hazard(having(*effects) or tuple(levers), why)
 
-    if batch == 1 and after.pooled_batch_norms and not before.pooled_batch_norms:
+    if plan.batch == 1 and after.pooled_batch_norms and not before.pooled_batch_norms:
         why = f'{after.pooled_batch_norms[0]} would normalise a single value.'
         return Hazard(having('shrinks_images'), why, at_this_batch=True)
     lost = after.without_gradient - before.without_gradient
@@ -50,29 +48,29 @@ def find_hazard(
         return blame('recomputes', 'freezes', why=f'{_some(lost)} would get no gradient.')
     if having('recomputes') and not after.checkpointed_calls:
         return blame('recomputes', 'freezes', why='The trace shows that nothing is recomputed.')
-    if gpus == 1:
+    if original.target.gpus == 1:
         return None
 
     twice = after.reduced_twice - before.reduced_twice
     if twice:
         why = f'DDP would fail, because backward reaches {_some(twice)} twice.'
         return blame('recomputes', why=why)
+    finds_unused = dialect_for(config).settings().find_unused_parameters
     late = after.frozen_late - before.frozen_late
-    if late and not find_unused_parameters:
+    if late and not finds_unused:
         return blame('freezes', why=f'DDP would wait for {_some(late)}, frozen after wrapping.')
-    if find_unused_parameters and after.checkpointed_calls and having('recomputes', 'freezes'):
+    if finds_unused and after.checkpointed_calls and having('recomputes', 'freezes'):
         why = 'It needs find_unused_parameters and checkpointing together, which DDP cannot do.'
         return blame('freezes', 'recomputes', why=why)
     return None
 
 
-def ddp_warnings(
-    before: StepFacts, after: StepFacts, *, gpus: int, find_unused_parameters: bool
-) -> tuple[str, ...]:
+def ddp_warnings(config: LoadedConfig, original: Estimate, after: StepFacts) -> tuple[str, ...]:
     """Faults that only a distributed launch meets, and that the plan was not refused for."""
-    conflict = bool(find_unused_parameters and after.checkpointed_calls)
-    unreached = set() if find_unused_parameters else after.without_gradient | after.frozen_late
-    if gpus > 1:
+    before = original.train.facts
+    finds_unused = dialect_for(config).settings().find_unused_parameters
+    unreached = set() if finds_unused else after.without_gradient | after.frozen_late
+    if original.target.gpus > 1:
         if not unreached:
             return ()
         return (
@@ -80,7 +78,7 @@ def ddp_warnings(
             'If that happens in training too, DDP needs find_unused_parameters=True.',
         )
     newly = (
-        (conflict and not before.checkpointed_calls)
+        (finds_unused and after.checkpointed_calls and not before.checkpointed_calls)
         or after.reduced_twice - before.reduced_twice
         or (after.frozen_late - before.frozen_late) & unreached
     )

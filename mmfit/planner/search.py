@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import LoadedConfig
 from mmfit.core.results import FitOptions, FitResult
+from mmfit.estimation.estimator import Estimator
 from mmfit.levers.base import AlreadyApplied, Lever, Situation, cannot_force
 from mmfit.levers.batch import check_batch_wishes
 from mmfit.levers.catalogue import GRADED, named, relieving
@@ -16,9 +16,6 @@ from mmfit.planner.evaluation import Trials
 from mmfit.planner.explanation import explain
 from mmfit.planner.plan import Plan
 from mmfit.planner.training import TrainingSearch
-
-if TYPE_CHECKING:
-    from mmfit.estimation.estimator import Estimator
 
 _HARMFUL = named(lambda lever: lever.changes_results)
 

@@ -139,7 +139,5 @@ class TrainingSearch:
         )
 
     def _evidence(self) -> dict[Plan, PhaseEstimate]:
-        return {
-            Plan(self.trials.batches.original): self.trials.original.before.train,
-            **self.trials.traces,
-        }
+        original = {Plan(self.trials.batches.original): self.trials.original.before.train}
+        return {**original, **self.trials.traces}
