@@ -62,7 +62,7 @@ class TrainingSearch:
                     continue
                 return None
             plan = min(open_plans, key=self._harm)
-            if plan not in self.trials.traces:
+            if plan not in self._traced():
                 failures += not self._fits(plan)
                 if failures == _PATIENCE:
                     self._strongest(base)
@@ -113,9 +113,10 @@ class TrainingSearch:
         """False once the traces show that `plan` does not fit, or does more than is needed."""
         if self.trials.is_banned(plan):
             return False
-        if any(self._replaces(other, plan) and self._fits(other) for other in self.trials.traces):
+        traced = self._traced()
+        if any(self._replaces(other, plan) and self._fits(other) for other in traced):
             return False
-        if plan in self.trials.traces:
+        if plan in traced:
             return self._fits(plan)
         taken = self.trials.taken(plan)
         bounds = (forecast.least_mib(plan, *each, taken) for each in self._evidence().items())
@@ -137,6 +138,11 @@ class TrainingSearch:
             len(plan.grades),
             -plan.batch,
         )
+
+    def _traced(self) -> list[Plan]:
+        """With the validation and host levers of `start`, which training traces leave out."""
+        others = self.start.without(*_HARMLESS, *_HARMFUL).grades
+        return [Plan(plan.batch, plan.grades | others) for plan in self.trials.traces]
 
     def _evidence(self) -> dict[Plan, PhaseEstimate]:
         original = {Plan(self.trials.batches.original): self.trials.original.before.train}

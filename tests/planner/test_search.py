@@ -260,3 +260,11 @@ def test_keep_recipe_forbids_a_batch_that_remixes_the_data_sources():
     assert fit(config, Arithmetic(2000)).changes[0].changes_results
     kept = fit(config, Arithmetic(2000), keep_recipe=True)
     assert (kept.fits, batch(kept)) == (False, 5)
+
+
+@pytest.mark.parametrize('lever', ['workers', 'val-batch', 'val-cap'])
+def test_training_is_fitted_beside_a_forced_lever_for_another_part(lever):
+    config = job(val_batch=4)
+    alone = fit(config, Arithmetic(8000))
+    result = fit(config, Arithmetic(8000), forced=[lever])
+    assert result.fits and levers(result) == [*levers(alone), lever]
