@@ -5,11 +5,14 @@ from dataclasses import dataclass, field, replace
 from mmfit.config import dialect_for
 from mmfit.core.errors import ModelError
 from mmfit.core.job import Card, DataFacts, LoadedConfig, Target, Workload
-from mmfit.core.results import Estimate, HostEstimate, PhaseEstimate, StepFacts
+from mmfit.core.results import Estimate, FitOptions, HostEstimate, PhaseEstimate, StepFacts
 from mmfit.core.tree import lookup
+from mmfit.planner.search import plan
 
 CONTEXT = 500
 SIDE = 640
+LIVE_NORM = StepFacts(trainable=frozenset({'backbone', 'head'}), live_batch_norms=1)
+POOLED_NORM = replace(LIVE_NORM, pooled_batch_norms=('head.pool.bn',))
 
 
 def job(batch=16, head='RetinaHead', pretrained=True, val_batch=1, generation='mmengine', **extra):
@@ -109,6 +112,23 @@ class Arithmetic:
         breakdown = dict(parameters=self.weights, activations=allocated - self.weights)
         shape = (1, 3, SIDE, SIDE + 32)
         return PhaseEstimate(allocated, mib, shape, breakdown, dict(context=CONTEXT), facts=facts)
+
+
+def fit(config, estimator, forced=(), forbidden=(), **options):
+    wishes = FitOptions(forced=frozenset(forced), forbidden=frozenset(forbidden), **options)
+    return plan(config, estimator, wishes)
+
+
+def levers(result):
+    return [change.lever for change in result.changes]
+
+
+def batch(result):
+    return dialect_for(result.fitted).settings().train_batch
+
+
+def why_not(result, lever):
+    return next(each.why for each in result.rejected if each.lever == lever)
 
 
 def crash_with(key):

@@ -1,6 +1,12 @@
 """Training configs that are small enough to trace in a moment."""
 
 SMALL_RESNET = dict(type='ResNet', depth=18, base_channels=8, stem_channels=8)
+PRETRAINED = dict(type='Pretrained', checkpoint='weights.pth')
+VIT = dict(
+    type='VisionTransformer',
+    arch=dict(embed_dims=64, num_layers=4, num_heads=2, feedforward_channels=256),
+)
+SWIN = dict(embed_dims=8, depths=[1, 1, 1, 1], num_heads=[1, 1, 1, 1])
 
 # A fork's backbone: its own key, no guard on what it checkpoints, and freezing only in train().
 FORK = """

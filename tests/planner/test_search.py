@@ -3,36 +3,22 @@
 import itertools
 import random
 import statistics
-from dataclasses import replace
 
 import pytest
-from arithmetic_jobs import Arithmetic, crash_with, job
 
 from mmfit.config import dialect_for
 from mmfit.core.errors import MMFitError
-from mmfit.core.results import FitOptions, StepFacts
 from mmfit.core.tree import lookup
-from mmfit.planner.search import plan
-
-LIVE_NORM = StepFacts(trainable=frozenset({'backbone', 'head'}), live_batch_norms=1)
-POOLED_NORM = replace(LIVE_NORM, pooled_batch_norms=('head.pool.bn',))
-
-
-def fit(config, estimator, forced=(), forbidden=(), **options):
-    wishes = FitOptions(forced=frozenset(forced), forbidden=frozenset(forbidden), **options)
-    return plan(config, estimator, wishes)
-
-
-def levers(result):
-    return [change.lever for change in result.changes]
-
-
-def batch(result):
-    return dialect_for(result.fitted).settings().train_batch
-
-
-def why_not(result, lever):
-    return next(each.why for each in result.rejected if each.lever == lever)
+from tests.planner.arithmetic_jobs import (
+    LIVE_NORM,
+    Arithmetic,
+    batch,
+    crash_with,
+    fit,
+    job,
+    levers,
+    why_not,
+)
 
 
 def best_by_enumeration(estimator, size, doubtful):
@@ -55,19 +41,19 @@ def best_by_enumeration(estimator, size, doubtful):
 
 
 def test_the_plan_is_the_one_that_enumeration_finds_in_a_few_traces():
-    dice, traces = random.Random(0), []
+    rng, traces = random.Random(0), []
     for _ in range(100):
-        size, doubtful = dice.choice((1, 2, 8, 32, 48, 256)), dice.random() < 0.5
+        size, doubtful = rng.choice((1, 2, 8, 32, 48, 256)), rng.random() < 0.5
         estimator = Arithmetic(
             0,
-            weights=dice.randint(100, 3000),
-            per_sample=dice.randint(4000, 30000) // size,
+            weights=rng.randint(100, 3000),
+            per_sample=rng.randint(4000, 30000) // size,
             per_val_sample=0,
-            amp_share=dice.uniform(0.5, 0.9),
-            checkpoint_share=dice.uniform(0.1, 0.9),
-            **(dict(facts=LIVE_NORM) if dice.random() < 0.5 else {}),
+            amp_share=rng.uniform(0.5, 0.9),
+            checkpoint_share=rng.uniform(0.1, 0.9),
+            **(dict(facts=LIVE_NORM) if rng.random() < 0.5 else {}),
         )
-        estimator.limit = round(estimator.cost(size, False, False)[0] * dice.uniform(0.1, 1.1))
+        estimator.limit = round(estimator.cost(size, False, False)[0] * rng.uniform(0.1, 1.1))
         config = job(size, 'NovelHead' if doubtful else 'RetinaHead')
         result = fit(config, estimator, keep_recipe=True)
 
@@ -101,34 +87,6 @@ def test_checkpointing_comes_before_amp_that_is_not_known_to_be_safe():
     assert levers(fit(job(head='NovelHead'), estimator)) == ['checkpoint']
 
 
-def test_amp_known_to_break_is_used_only_when_forced_and_then_with_a_warning():
-    config, estimator = job(1, 'TOODHead'), Arithmetic(1800)
-    refused = fit(config, estimator, keep_recipe=True)
-    assert not refused.fits and 'binary cross entropy' in why_not(refused, 'amp')
-    forced = fit(config, estimator, forced=['amp'])
-    assert levers(forced) == ['amp', 'checkpoint']
-    assert any('binary cross entropy' in warning for warning in forced.warnings)
-
-
-def test_amp_is_dropped_when_its_trace_shows_a_hazard():
-    def spoil(config, facts):
-        in_half = dialect_for(config).settings().amp
-        return replace(facts, amp_hazards=('nms in fp16',)) if in_half else facts
-
-    result = fit(job(), Arithmetic(11500, facts=LIVE_NORM, spoil=spoil))
-    assert levers(result) == ['checkpoint'] and 'nms in fp16' in why_not(result, 'amp')
-
-
-def test_amp_is_dropped_when_validation_would_fail_in_fp16():
-    class FailsInHalf(Arithmetic):
-        def val(self, config):
-            hazards = ('nms in fp16',) if dialect_for(config).settings().val_amp else ()
-            return replace(super().val(config), facts=StepFacts(amp_hazards=hazards))
-
-    result = fit(job(generation='mmcv1'), FailsInHalf(11500, facts=LIVE_NORM))
-    assert levers(result) == ['checkpoint'] and 'nms in fp16' in why_not(result, 'amp')
-
-
 def test_a_lever_that_crashes_the_model_is_rejected_or_if_forced_refused():
     estimator = Arithmetic(8000, facts=LIVE_NORM, spoil=crash_with('with_cp'))
     result = fit(job(), estimator)
@@ -136,42 +94,6 @@ def test_a_lever_that_crashes_the_model_is_rejected_or_if_forced_refused():
     assert 'not welcome' in why_not(result, 'checkpoint')
     with pytest.raises(MMFitError, match='--with checkpoint cannot be applied.*not welcome'):
         fit(job(), estimator, forced=['checkpoint'])
-
-
-def test_checkpointing_that_recomputes_nothing_is_refused():
-    estimator = Arithmetic(20000, spoil=lambda _, facts: replace(facts, checkpointed_calls=0))
-    with pytest.raises(MMFitError, match='nothing is recomputed'):
-        fit(job(), estimator, forced=['checkpoint'])
-
-
-def test_a_block_that_is_checkpointed_and_called_twice_is_for_one_gpu_only():
-    def spoil(config, facts):
-        twice = frozenset({'backbone'} if facts.checkpointed_calls else ())
-        return replace(facts, reduced_twice=twice)
-
-    alone = fit(job(), Arithmetic(8000, facts=LIVE_NORM, spoil=spoil))
-    assert levers(alone) == ['checkpoint'] and 'one GPU only' in alone.warnings[-1]
-    together = fit(job(), Arithmetic(8000, facts=LIVE_NORM, spoil=spoil, gpus=2))
-    assert 'checkpoint' not in levers(together) and 'twice' in why_not(together, 'checkpoint')
-
-
-def test_ddp_never_gets_checkpointing_together_with_find_unused_parameters():
-    result = fit(job(find_unused_parameters=True), Arithmetic(8000, facts=LIVE_NORM, gpus=2))
-    assert 'find_unused_parameters' in why_not(result, 'checkpoint')
-
-    late = Arithmetic(1900, gpus=2, freezes_late=True)
-    assert fit(job(1), replace(late, limit=1700), forbidden=['train-size']).fits is False
-    frozen = fit(job(1), late, forced=['freeze'])
-    assert levers(frozen) == ['amp', 'freeze'] and frozen.fitted.tree['find_unused_parameters']
-
-
-def test_batch_norm_after_pooling_keeps_two_samples():
-    estimator = Arithmetic(1800, facts=POOLED_NORM)
-    result = fit(job(), estimator, keep_recipe=True)
-    assert batch(result) == 2
-    assert result.fitted.tree['train_dataloader']['drop_last']
-    with pytest.raises(MMFitError, match='head.pool.bn follows global pooling'):
-        fit(job(), estimator, batch=1)
 
 
 @pytest.mark.parametrize(
@@ -184,14 +106,6 @@ def test_results_change_last_and_no_more_than_needed(limit, frozen, shrunk):
     assert ('train-size' in levers(result)) == shrunk
     marked = {change.lever for change in result.changes if change.changes_results}
     assert marked == {'freeze', 'train-size'} & set(levers(result))
-
-
-def test_a_backbone_without_pretrained_weights_is_never_frozen():
-    result = fit(job(1, pretrained=False), Arithmetic(1700))
-    assert 'freeze' not in levers(result) and 'pretrained' in why_not(result, 'freeze')
-    assert 'freeze' in levers(fit(job(1, pretrained=False, load_from='a.pth'), Arithmetic(1700)))
-    with pytest.raises(MMFitError, match='pretrained'):
-        fit(job(1, pretrained=False), Arithmetic(20000), forced=['freeze'])
 
 
 def test_when_nothing_fits_the_closest_plan_is_found_quickly():
@@ -207,16 +121,6 @@ def test_validation_gives_up_its_batch_before_its_resolution():
     assert levers(smaller) == ['val-batch']
     assert dialect_for(smaller.fitted).settings().val_batch == 4
     assert levers(fit(config, Arithmetic(4000, per_val_sample=3000))) == ['val-batch', 'val-cap']
-
-
-def test_in_mmcv1_amp_spares_validation_a_cap():
-    estimator = Arithmetic(4000, per_val_sample=3000)
-    assert levers(fit(job(1, generation='mmcv1'), estimator)) == ['amp']
-
-
-def test_host_ram_gets_fewer_workers_and_nothing_else():
-    result = fit(job(1), Arithmetic(20000, host_limit=2700))
-    assert levers(result) == ['workers'] and result.changes[0].saves_mib == 5 * 500
 
 
 @pytest.mark.parametrize(
@@ -251,15 +155,6 @@ def test_contradictions_are_refused_before_any_trace(options):
     with pytest.raises(MMFitError, match='Drop one'):
         fit(job(), estimator, **options)
     assert not estimator.traced
-
-
-def test_keep_recipe_forbids_a_batch_that_remixes_the_data_sources():
-    config = job(batch=10)
-    sampler = dict(type='MultiSourceSampler', batch_size=10, source_ratio=[1, 4])
-    config.tree['train_dataloader']['sampler'] = sampler
-    assert fit(config, Arithmetic(2000)).changes[0].changes_results
-    kept = fit(config, Arithmetic(2000), keep_recipe=True)
-    assert (kept.fits, batch(kept)) == (False, 5)
 
 
 @pytest.mark.parametrize('lever', ['workers', 'val-batch', 'val-cap'])

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from small_configs import classifier, save
 
 import mmfit
 from mmfit.cli.estimate import estimate as estimate_command
@@ -18,6 +17,7 @@ from mmfit.core.results import FitOptions
 from mmfit.estimation.estimator import Estimator
 from mmfit.planner import fit as fitting
 from mmfit.planner.destination import default_output
+from tests.planner.small_configs import classifier, save
 
 ROOMY = 10**6
 
