@@ -15,10 +15,10 @@ from mmfit.core.config_file import read_config_text
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import LoadedConfig
 from mmfit.core.tree import KeyPath
+from mmfit.packages import NAMES
 
 COMPUTED: Any = object()  # a value that only running the file would reveal
 
-_PACKAGES = ('mmdet', 'mmseg', 'mmcls', 'mmpretrain', '.mim')
 _ENVIRONMENT_VARIABLE = re.compile(r'\{\{[\'"]?\s*\$(\w+)\s*:\s*(\S*?)\s*[\'"]?\}\}')
 
 
@@ -69,7 +69,7 @@ def _read_file(path: Path) -> Link:
 def _is_stock(path: Path) -> bool:
     """Inside an installed package, or listed by the model index of its folder in a checkout."""
     parts = path.parts
-    if any(a in _PACKAGES and b == 'configs' for a, b in zip(parts, parts[1:])):
+    if any(a in (*NAMES, '.mim') and b == 'configs' for a, b in zip(parts, parts[1:])):
         return True
     folder = path.parent
     for index in (*folder.glob('metafile.y*ml'), folder / f'{folder.name}.yml'):

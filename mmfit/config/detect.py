@@ -5,11 +5,14 @@ from __future__ import annotations
 import re
 from typing import Any, Iterator
 
+from mmfit.config import DIALECTS
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import Generation
 from mmfit.core.tree import Reference, Tree, lookup, type_name, walk
+from mmfit.packages import NAMES, Package, find_package
+from mmfit.packages import PACKAGES as RECORDS
 
-PACKAGES = ('mmdet', 'mmseg', 'mmcls', 'mmpretrain')
+PACKAGES = NAMES
 
 _MODULE_NAME = re.compile(r'[\w-]+(\.[\w-]+)*')
 _OTHER_PROJECTS = frozenset(
@@ -18,29 +21,6 @@ _OTHER_PROJECTS = frozenset(
         *('mmrazor', 'mmrotate', 'mmselfsup', 'mmtrack', 'mmyolo'),
     }
 )
-# Users' configs often carry a few dead keys of the other generation, so the keys vote.
-_GENERATION_KEYS: dict[Generation, tuple[str, ...]] = {
-    'mmengine': (
-        *('train_dataloader', 'val_dataloader', 'optim_wrapper', 'param_scheduler'),
-        *('default_scope', 'default_hooks', 'env_cfg', 'val_evaluator', 'val_cfg'),
-    ),
-    'mmcv1': (
-        *('data', 'optimizer_config', 'lr_config', 'runner', 'total_epochs', 'total_iters'),
-        *('checkpoint_config', 'log_config', 'evaluation', 'workflow'),
-    ),
-}
-# What a training pipeline hands to the model. Detectors can ask for semantic maps as well,
-# so the order matters.
-_PIPELINE_SIGNS = {
-    'mmdet': {'PackDetInputs', 'PackTrackInputs', 'PackReIDInputs', 'gt_bboxes', 'gt_masks'},
-    'mmseg': {'PackSegInputs', 'gt_semantic_seg'},
-    'mmcls': {'PackInputs', 'PackClsInputs', 'PackMultiTaskInputs', 'gt_label'},
-}
-_MODEL_SIGNS = {
-    'mmseg': {'decode_head', 'EncoderDecoder'},
-    'mmdet': {'bbox_head', 'roi_head', 'rpn_head', 'mask_head', 'panoptic_head', 'detector'},
-    'mmcls': {'ImageClassifier', 'TimmClassifier', 'HuggingFaceClassifier'},
-}
 
 
 def detect(tree: Tree, name: str = 'This config') -> tuple[str, Generation]:
@@ -48,11 +28,7 @@ def detect(tree: Tree, name: str = 'This config') -> tuple[str, Generation]:
     if not isinstance(tree.get('model'), dict) or not tree['model'].get('type'):
         raise _not_for_training(name, 'it has no `model` with a `type`')
     generation = _generation(tree, name)
-    package = _package(tree, generation, name)
-    if package in ('mmcls', 'mmpretrain'):
-        # mmcls 1.0rc was renamed to mmpretrain.
-        package = 'mmcls' if generation == 'mmcv1' else 'mmpretrain'
-    return package, generation
+    return _package(tree, generation, name).name, generation
 
 
 def named_modules(tree: Tree) -> set[str]:
@@ -69,46 +45,46 @@ def named_modules(tree: Tree) -> set[str]:
 
 def _not_for_training(name: str, reason: str) -> MMFitError:
     return MMFitError(
-        f'{name} is not a training config of mmdet, mmseg, mmcls or mmpretrain: {reason}.',
+        f'{name} is not a training config of {", ".join(NAMES[:-1])} or {NAMES[-1]}: {reason}.',
         "Pass the config that you give to tools/train.py. For any other trainer's config or a "
         'log, `mmfit diagnose FILE` lists the batch sizes and looks for the cause.',
     )
 
 
 def _generation(tree: Tree, name: str) -> Generation:
-    training_data: dict[Generation, Any] = {
-        'mmengine': lookup(tree, 'train_dataloader', 'dataset'),
-        'mmcv1': lookup(tree, 'data', 'train'),
-    }
-    votes = {
-        generation: sum(key in tree for key in keys)
-        for generation, keys in _GENERATION_KEYS.items()
-    }
-    generation = max(votes, key=lambda each: (votes[each], bool(training_data[each])))
-    if not training_data[generation]:
-        key = '`data.train`' if generation == 'mmcv1' else '`train_dataloader.dataset`'
-        raise _not_for_training(name, f'it has no {key}')
+    """Users' configs often carry a few dead keys of the other generation, so the keys vote."""
+
+    def votes(generation: Generation) -> tuple[int, bool]:
+        dialect = DIALECTS[generation]
+        has_data = bool(lookup(tree, *dialect.dataset_root('train')))
+        return sum(key in tree for key in dialect.keys.signs.split()), has_data
+
+    generation = max(DIALECTS, key=votes)
+    root = DIALECTS[generation].dataset_root('train')
+    if not lookup(tree, *root):
+        raise _not_for_training(name, f'it has no `{".".join(map(str, root))}`')
     return generation
 
 
-def _package(tree: Tree, generation: Generation, name: str) -> str:
-    model = tree['model']
-    scope = str(tree.get('default_scope')) if generation == 'mmengine' else None
-    if scope in PACKAGES:
-        return str(scope)
+def _package(tree: Tree, generation: Generation, name: str) -> Package:
+    model, dialect = tree['model'], DIALECTS[generation]
+    scope = str(tree.get(dialect.scope_key)) if dialect.scope_key else ''
+    declared = find_package(scope, generation)
+    if declared:
+        return declared
     if scope in _OTHER_PROJECTS:
         raise _not_for_training(name, f'it is written for {scope}')
-    data = tree['data']['train'] if generation == 'mmcv1' else tree['train_dataloader']
-    for signs, found in (
-        (_PIPELINE_SIGNS, set(_pipeline_words(data))),
-        (_MODEL_SIGNS, {type_name(model), *model}),
+    served = [package for package in RECORDS if package.generation == generation]
+    packed = set(_pipeline_words(lookup(tree, *dialect.dataset_root('train'))))
+    by_pipeline = [each for each in served if packed.intersection(each.pipeline_signs)]
+    by_model = [each for each in served if {type_name(model), *model} & {*each.model_signs}]
+    for package in (
+        *sorted(by_pipeline, key=lambda each: each.pipeline_rank),
+        *sorted(by_model, key=lambda each: each.model_rank),
+        *(find_package(str(each), generation) for each in (_scope_of(model), model.get('_scope_'))),
     ):
-        for package, words in signs.items():
-            if words & found:
-                return package
-    for scope in (_scope_of(model), model.get('_scope_')):
-        if scope in PACKAGES:
-            return str(scope)
+        if package:
+            return package
     raise _not_for_training(
         name, f'its model, {type_name(model)}, is not a detector, segmentor or image classifier'
     )

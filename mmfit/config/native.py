@@ -10,6 +10,7 @@ import inspect
 import pickle
 from typing import Any, Callable
 
+from mmfit.config import DIALECTS
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import Generation
 from mmfit.core.tree import Opaque, Reference, Tree
@@ -39,8 +40,8 @@ def to_native(tree: Tree, generation: Generation, *, lazy: bool = False) -> Any:
     With `lazy`, mmengine's references stay as in a read_base() config. A Runner needs that,
     because it dumps its config and real classes cannot be dumped.
     """
-    library = importlib.import_module('mmcv' if generation == 'mmcv1' else 'mmengine')
-    resolve = _lazy_object if lazy and generation == 'mmengine' else _import_reference
+    library = importlib.import_module(DIALECTS[generation].library)
+    resolve = _lazy_object if lazy and DIALECTS[generation].lazy_imports else _import_reference
     return library.Config(_restore(tree, resolve))
 
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Iterator
+from typing import Any, Iterator, Sequence
 
 from mmfit.core.job import Generation, Phase
 from mmfit.core.tree import KeyPath, lookup, type_name
 
 CAP_HOOK = 'ValCapHook'
+_FILE_KEYS = frozenset({'ann_file', 'data_root', 'img_dir', 'data_prefix'})
 
 
 @dataclass(frozen=True)
@@ -23,30 +24,33 @@ def dataset_root(generation: Generation, split: str) -> KeyPath:
     return ('data', split) if generation == 'mmcv1' else (f'{split}_dataloader', 'dataset')
 
 
-def routes(tree: Any, root: KeyPath) -> list[Route]:
-    """One route for each innermost dataset under `root`."""
-    return list(_routes(tree, root, ()))
+def routes(tree: Any, root: KeyPath, *, every_part: bool = False) -> list[Route]:
+    """One route for each innermost dataset under `root`.
+
+    `every_part` also enters wrappers of the user's own, whose use of their parts is unknown.
+    """
+    return list(_routes(tree, root, (), every_part))
 
 
-def _routes(tree: Any, path: KeyPath, outer: tuple[KeyPath, ...]) -> Iterator[Route]:
+def _routes(
+    tree: Any, path: KeyPath, outer: tuple[KeyPath, ...], every_part: bool
+) -> Iterator[Route]:
     node = lookup(tree, *path)
-    if isinstance(node, (list, tuple)):
-        for index in range(len(node)):
-            yield from _routes(tree, (*path, index), outer)
-    elif isinstance(node, dict):
-        inner = [k for k in ('dataset', 'datasets') if isinstance(node.get(k), (dict, list, tuple))]
+    parts: Sequence[str | int] = range(len(node)) if isinstance(node, (list, tuple)) else ()
+    if isinstance(node, dict):
+        parts = [k for k in ('dataset', 'datasets') if isinstance(node.get(k), (dict, list, tuple))]
+        parts = [key for key in parts if node[key]] if every_part else parts[:1]
+        if every_part and not parts and _FILE_KEYS.isdisjoint(node):
+            # Semi-supervised wrappers name their parts freely: sup, unsup, source, target.
+            parts = [key for key, child in node.items() if type_name(child).endswith('Dataset')]
         # A wrapper that replaced a plain dataset can inherit a `pipeline` that it never runs.
-        runs_pipeline = not inner or (inner[0] == 'dataset' and not _only_resamples(node))
-        if runs_pipeline and node.get('pipeline'):
+        resamples = 'times' in node or 'oversample_thr' in node
+        if node.get('pipeline') and (not parts or (parts[0] == 'dataset' and not resamples)):
             outer = ((*path, 'pipeline'), *outer)
-        if inner:
-            yield from _routes(tree, (*path, inner[0]), outer)
-        else:
+        if not parts:
             yield Route(path, outer)
-
-
-def _only_resamples(wrapper: dict[str, Any]) -> bool:
-    return 'times' in wrapper or 'oversample_thr' in wrapper
+    for part in parts:
+        yield from _routes(tree, (*path, part), outer, every_part)
 
 
 def switch_pipelines(tree: Any) -> list[KeyPath]:

@@ -1,67 +1,46 @@
-"""Which parts of a config decide the memory of a step."""
+"""What a trace is told about a config, and warnings for what the estimate leaves out."""
 
 from __future__ import annotations
 
-import re
+from dataclasses import replace
 
-from mmfit.config.pipelines import CAP_HOOK
-from mmfit.core.job import LoadedConfig, Phase
-from mmfit.core.tree import Tree, type_name
+from mmfit.config import dialect_for
+from mmfit.core.job import LoadedConfig, Phase, Settings
 
-_ALWAYS = (
-    'model',
-    'data_preprocessor',
-    'default_scope',
-    'custom_imports',
-    'activation_checkpointing',
-)
-_KEYS = {
-    ('mmcv1', 'train'): ('data', 'optimizer', 'custom_hooks', 'train_cfg', 'test_cfg'),
-    ('mmcv1', 'val'): ('data', 'train_cfg', 'test_cfg'),
-    ('mmengine', 'train'): ('train_dataloader', 'optim_wrapper', 'custom_hooks'),
-    ('mmengine', 'val'): ('val_dataloader',),
+# Every other field of `Settings` reaches the trace. Hiding these lets more traces be shared.
+_HOST_ONLY = ('train_workers', 'val_workers', 'persistent_workers', 'prefetch_factor', 'pin_memory')
+_HARMLESS = ('find_unused_parameters', 'cudnn_benchmark')
+_OF_THE_OTHER_PHASE = {
+    'train': ('val_batch', 'val_amp'),
+    'val': ('train_batch', 'accumulation', 'amp', 'grad_clip'),
 }
-# These count wherever they are listed, but the trace looks for them in `custom_hooks`.
-_COSTLY_HOOKS = re.compile('EMA|Switch')
-_HOST_ONLY = frozenset({'num_workers', 'persistent_workers', 'prefetch_factor', 'pin_memory'})
 
 
-def step_tree(config: LoadedConfig, phase: Phase) -> Tree:
-    """The tree without what cannot change this phase's trace, so that more traces are shared."""
-    keys = (*_ALWAYS, *_KEYS[config.generation, phase])
-    tree = {key: config.tree[key] for key in keys if key in config.tree}
-    hooks = config.tree.get('custom_hooks') or ()
-    if phase == 'train' and config.generation == 'mmengine':
-        named = (config.tree.get('default_hooks') or {}).values()
-        costly = [hook for hook in named if _COSTLY_HOOKS.search(type_name(hook))]
-        if costly:
-            tree['custom_hooks'] = [*hooks, *costly]
-    if phase == 'val' and config.generation == 'mmengine':
-        tree['custom_hooks'] = [hook for hook in hooks if type_name(hook) == CAP_HOOK]
-    loader = f'{phase}_dataloader'
-    if 'data' in tree:
-        tree['data'] = {key: item for key, item in tree['data'].items() if key in (phase, loader)}
-    if isinstance(tree.get(loader), dict):
-        tree[loader] = {key: item for key, item in tree[loader].items() if key not in _HOST_ONLY}
-    if 'accumulative_counts' in (tree.get('optim_wrapper') or {}):
-        tree['optim_wrapper'] = dict(tree['optim_wrapper'])
-        del tree['optim_wrapper']['accumulative_counts']  # travels in `Settings`
-    return tree
+def step_settings(settings: Settings, phase: Phase) -> Settings:
+    """`settings` with defaults in place of what cannot change this phase's allocations."""
+    blank = Settings(train_batch=1, val_batch=None)
+    hidden = (*_HOST_ONLY, *_HARMLESS, *_OF_THE_OTHER_PHASE[phase])
+    # Two steps keep the gradients just as a hundred do.
+    settings = replace(settings, accumulation=min(settings.accumulation, 2))
+    return replace(settings, **{name: getattr(blank, name) for name in hidden})
 
 
 def unmodelled_features(config: LoadedConfig) -> list[str]:
-    """Settings that change real memory in ways that the trace does not follow."""
-    tree = config.tree
-    wrapper = type_name(tree.get('model_wrapper_cfg'))
-    hooks = [type_name(hook) for hook in tree.get('custom_hooks') or ()]
-    found = {
-        'torch.compile': tree.get('compile'),
-        f'the {type_name(tree.get("strategy"))} strategy': tree.get('strategy'),
-        wrapper: 'Sharded' in wrapper,
-        'the branches that RFSearchHook adds': 'RFSearchHook' in hooks,
-    }
+    """Warnings for what changes the step so much that an estimated misfit is in doubt."""
     return [
         f'The estimate does not model {feature}, which changes the memory needed.'
-        for feature, used in found.items()
-        if used
+        for feature in dialect_for(config).step_rewriters().values()
+    ]
+
+
+def unmodelled_keys(config: LoadedConfig) -> list[str]:
+    """Warnings for every other key or type that is neither modelled nor known to be harmless."""
+    dialect = dialect_for(config)
+    named = (
+        '.'.join(map(str, path)) + (f'={name}' if path[-1] == 'type' else '')
+        for path, name in dialect.unmodelled()
+        if name not in dialect.step_rewriters()
+    )
+    return [
+        f'The estimate does not model {key}, which may change the memory needed.' for key in named
     ]

@@ -17,7 +17,7 @@ class LoadedConfig:
     """A config with its bases merged and `--cfg-options` applied."""
 
     tree: Tree
-    package: str  # import name: mmdet, mmseg, mmcls or mmpretrain
+    package: str  # the `name` of its record in mmfit.packages
     generation: Generation
     path: Path | None = None  # None for a Config object or one recovered from a log
     files: tuple[Path, ...] = ()  # the file itself, then every base, nearest first

@@ -1,4 +1,8 @@
-"""The largest images and the most objects that a config's datasets hold."""
+"""The largest images and the most objects that a config's datasets hold.
+
+They are read from annotations and image headers where the dataset is on disk, taken from a table
+where it is a standard one, and otherwise assumed. The result says which.
+"""
 
 from mmfit.data.facts import data_facts
 

@@ -10,7 +10,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Callable, Iterable
 
-from mmfit.core.atomic import drafted, publish
+from mmfit.core.atomic import write_whole
 from mmfit.core.errors import MMFitError
 from mmfit.data.survey import Survey
 
@@ -52,8 +52,10 @@ def cached_survey(key: str, read: Callable[[Watch], Survey]) -> Survey:
     if survey is None:
         watch = Watch()
         survey = read(watch)
+        stored = {'survey': asdict(survey), 'digest': watch.digest, 'paths': watch.paths}
         with contextlib.suppress(OSError, MMFitError):  # a read-only cache only costs time
-            _store(file, survey, watch)
+            file.parent.mkdir(parents=True, exist_ok=True)
+            write_whole(file, json.dumps(stored))
     return survey
 
 
@@ -66,10 +68,3 @@ def _load(file: Path) -> Survey | None:
         return Survey(**{**stored['survey'], 'sizes': sizes})
     except (OSError, ValueError, KeyError, TypeError):
         return None
-
-
-def _store(file: Path, survey: Survey, watch: Watch) -> None:
-    file.parent.mkdir(parents=True, exist_ok=True)
-    stored = {'survey': asdict(survey), 'digest': watch.digest, 'paths': watch.paths}
-    with drafted(file, json.dumps(stored)) as draft:
-        publish(draft, file, force=True)

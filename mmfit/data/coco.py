@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, Iterable, Iterator, Tuple
 
 from mmfit.core.errors import MMFitError
+from mmfit.core.text import decode_file
 from mmfit.core.tree import lookup
 from mmfit.data.survey import Progress, Size, Survey, as_size, progress_line, worst_sizes
 
@@ -102,14 +103,14 @@ def _load_leniently(file: str) -> Any:
         return {key: value for key, value in pairs if key in _WANTED_KEYS}
 
     content = Path(file).read_bytes()
-    # In GBK the second byte of a character can be a backslash, so Latin-1 is only the last resort.
-    for encoding in (json.detect_encoding(content), 'gb18030', 'latin-1'):
-        try:
-            return json.loads(content.decode(encoding), object_pairs_hook=only_wanted_keys)
-        except UnicodeDecodeError:
-            continue
-        except (ValueError, RecursionError) as error:
-            raise _not_json(file, error) from None
+    try:
+        text = content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError:
+        text = decode_file(content)[0]
+    try:
+        return json.loads(text, object_pairs_hook=only_wanted_keys)
+    except (ValueError, RecursionError) as error:
+        raise _not_json(file, error) from None
 
 
 def _events(value: Any, prefix: str = '') -> Iterator[Event]:

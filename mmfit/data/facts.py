@@ -11,10 +11,9 @@ from mmfit.data.known import fetches_itself, recognise
 from mmfit.data.locations import Source, find_root, find_sources
 from mmfit.data.reading import read_source
 from mmfit.data.survey import Progress, Size, Survey, worst_sizes
+from mmfit.packages import package_of
 
 ASSUMED_SIZES = ((1920, 1080), (1080, 1920), (1600, 1200), (1200, 1600))
-# For a segmentor, the "objects" are the classes in one label map.
-ASSUMED_OBJECTS = {'mmdet': 50, 'mmseg': 20}
 
 
 @dataclass(frozen=True)
@@ -27,25 +26,25 @@ def data_facts(
     config: LoadedConfig, phase: Phase, workload: Workload, progress: Progress | None = None
 ) -> DataFacts:
     """The extremes over every dataset of one phase, and a sentence on where they came from."""
-    detection = config.package == 'mmdet'
-    all_given = workload.image_size is not None and (workload.objects is not None or not detection)
+    task = package_of(config).task
+    needs_objects = task.counts_objects and workload.objects is None
+    all_given = workload.image_size is not None and not needs_objects
     sources = find_sources(config, phase) or [Source('')]
     findings = [
         _find(source, config, all_given, progress or (lambda line: None)) for source in sources
     ]
     surveys = [finding.survey for finding in findings]
-    assumed_objects = ASSUMED_OBJECTS.get(config.package, 1)
 
     sizes_known = workload.image_size is not None or all(survey.sizes for survey in surveys)
     sizes = worst_sizes(size for survey in surveys for size in survey.sizes or ASSUMED_SIZES)
-    objects = max(assumed_objects if each.objects is None else each.objects for each in surveys)
+    objects = max(task.assumed_objects if it.objects is None else it.objects for it in surveys)
     if workload.image_size is not None:
         sizes = (workload.image_size,)
     if workload.objects is not None:
         objects = workload.objects
 
     figures = [_describe_sizes(sizes, sizes_known, workload)]
-    if detection:
+    if task.counts_objects:
         counted = all(survey.objects is not None for survey in surveys)
         figures.append(_describe_objects(objects, counted, workload))
     origins = [] if all_given else list(dict.fromkeys(finding.origin for finding in findings))
@@ -74,7 +73,7 @@ def _find(source: Source, config: LoadedConfig, all_given: bool, progress: Progr
         file = root / source.annotations
         size = os.path.getsize(file) if source.annotations.endswith('.json') else None
         return _Finding(replace(known[1] if known else Survey(), annotation_bytes=size), '')
-    survey = read_source(source, root, config.package == 'mmdet', progress)
+    survey = read_source(source, root, package_of(config).task.counts_objects, progress)
     caveat = f' ({survey.caveat})' if survey.caveat else ''
     name = os.path.join(*root.parts, source.name)
     if survey.sizes or survey.objects is not None:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from bisect import bisect_left, insort
 
-MIB = 1 << 20
+from mmfit.core.units import MIB
+
 SMALL_REQUEST = MIB
 _ALIGNMENT = 512
 _SMALL_SEGMENT = 2 * MIB

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import asdict, replace
-from typing import Any, Callable
+from functools import partial
+from typing import Callable
 
 from mmfit.config import dialect_for
 from mmfit.config.lint import lint
-from mmfit.config.step_keys import step_tree, unmodelled_features
-from mmfit.core.job import DataFacts, LoadedConfig, Phase, Settings, Target, Workload
+from mmfit.config.step_keys import step_settings, unmodelled_features, unmodelled_keys
+from mmfit.core.job import DataFacts, LoadedConfig, Phase, Target, Workload
 from mmfit.core.results import Estimate, HostEstimate, PhaseEstimate
 from mmfit.core.tree import lookup
 from mmfit.data import data_facts
 from mmfit.estimation.host_ram import estimate_host
 from mmfit.estimation.overheads import describe_margin
 from mmfit.estimation.phase import estimate_phase
-from mmfit.estimation.schedule import training_schedule, validation_schedule
+from mmfit.estimation.schedule import Schedule, training_schedule, validation_schedule
 from mmfit.estimation.trace import Trace
 from mmfit.estimation.trace_cache import TraceCache, trace_key
 from mmfit.stacks import Worker, Workers, cache_dir
@@ -65,6 +66,7 @@ class Estimator:
                 *config.warnings,
                 *lint(config),
                 *unmodelled_features(config),
+                *unmodelled_keys(config),
                 *(line for phase in phases for line in phase.warnings),
             ),
         )
@@ -78,10 +80,7 @@ class Estimator:
             return None
         train_key, (training, *_) = self._trace(config, 'train')
         key, traces = self._trace(config, 'val')
-
-        def schedule(trace: Trace, *platform: Any) -> Any:
-            return validation_schedule(trace, training, *platform)
-
+        schedule = partial(validation_schedule, training)
         return self._worst((key, train_key), config, traces, schedule)
 
     def host(self, config: LoadedConfig) -> HostEstimate:
@@ -101,8 +100,8 @@ class Estimator:
         )
 
     def data(self, config: LoadedConfig, phase: Phase) -> DataFacts:
-        path = dialect_for(config).dataset_path(phase)
-        key = repr((config.package, config.path, phase, path and lookup(config.tree, *path)))
+        dataset = lookup(config.tree, *dialect_for(config).dataset_root(phase))
+        key = repr((config.package, config.path, phase, dataset))
         if key not in self._facts:
             self._facts[key] = data_facts(config, phase, self.workload, self._progress)
         return self._facts[key]
@@ -116,13 +115,13 @@ class Estimator:
     def _trace(self, config: LoadedConfig, phase: Phase) -> tuple[str, list[Trace]]:
         worker = self.worker(config)
         question = {
-            'tree': step_tree(config, phase),
+            'tree': dialect_for(config).step_tree(phase),
             'package': config.package,
             'generation': config.generation,
             'imports': list(self.workload.imports),
             'phase': phase,
             'facts': asdict(self.data(config, phase)),
-            'settings': asdict(_step_settings(dialect_for(config).settings(), phase)),
+            'settings': asdict(step_settings(dialect_for(config).settings(), phase)),
             'torch_version': self._torch(config),
             'capability': self._capability,
             'distributed': phase == 'train' and self.target.gpus > 1,
@@ -143,7 +142,7 @@ class Estimator:
         key: tuple[str, ...],
         config: LoadedConfig,
         traces: list[Trace],
-        schedule: Callable[..., Any],
+        schedule: Callable[..., Schedule],
     ) -> PhaseEstimate:
         if key not in self._phases:
             platform = (self._capability, self._torch(config))
@@ -174,19 +173,6 @@ class Estimator:
         if settings.cudnn_benchmark:
             lines.append("cudnn_benchmark's passing spike is left out: it takes only free memory.")
         return lines
-
-
-def _step_settings(settings: Settings, phase: Phase) -> Settings:
-    """Only what can change this phase's allocations, so that more traces are shared."""
-    if phase == 'val':
-        return Settings(1, settings.val_batch, val_amp=settings.val_amp)
-    return Settings(
-        settings.train_batch,
-        None,
-        accumulation=min(settings.accumulation, 2),
-        amp=settings.amp,
-        grad_clip=settings.grad_clip,
-    )
 
 
 def _unique(*lines: str) -> tuple[str, ...]:

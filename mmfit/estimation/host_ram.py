@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from mmfit.config import dialect_for
+from mmfit.config import Dialect, dialect_for
 from mmfit.core.job import DataFacts, LoadedConfig, Phase, Settings, Target
 from mmfit.core.results import HostEstimate
 from mmfit.core.tree import lookup, type_name, walk
@@ -23,16 +23,13 @@ _SPAWNED_WORKER_MIB = 180  # imports everything again
 _SCRATCH_BYTES_PER_PIXEL = 12  # copies of one decoded file on its way through the pipeline
 _MOSAIC_SCRATCH_SAMPLES = 48  # a canvas of four images, warped and blended as floats
 _CUDA_MIB, _EAGER_CUDA_MIB = 1500, 2500  # before 1.13 torch loads every kernel at the start
-_EVALUATION_BYTES_PER_IMAGE = 200_000  # detections and COCO's matching tables
 
 # Annotations as Python objects, and as the one byte array that mmengine packs them into.
 # Packing frees the objects, but the allocator returns only part of their memory.
 _OBJECTS_PER_JSON_BYTE, _OBJECT_BYTES_PER_IMAGE = 6.0, 600
 _PACKED_PER_JSON_BYTE, _PACKED_BYTES_PER_IMAGE = 5.0, 150
 _PACKING_PER_JSON_BYTE = 8.5
-# How many samples have an object on one page of an mmcv 1.x dataset.
-_SAMPLES_PER_PAGE = {'mmdet': 2.0, 'mmseg': 12.0, 'mmcls': 12.0}
-_READ_PAGES = 0.8  # the share of those pages that any sample touches
+_READ_PAGES = 0.8  # the share of an unpacked dataset's pages that any sample touches
 _DEFAULT_CACHE = {'CachedMosaic': 40, 'CachedMixUp': 20}
 
 
@@ -58,18 +55,18 @@ def estimate_host(
     parameter_bytes: int,
 ) -> HostEstimate:
     """For one machine, late in an epoch, with the prefetch queues full."""
+    dialect = dialect_for(config)
     ranks = min(target.gpus, GPUS_PER_MACHINE)
-    loaders = [_loader(config, settings, target, 'train', train, train_sample_bytes)]
+    loaders = [_loader(dialect, settings, target, 'train', train, train_sample_bytes)]
     if val is not None and settings.val_batch:
-        loaders.append(_loader(config, settings, target, 'val', val, val_sample_bytes))
+        loaders.append(_loader(dialect, settings, target, 'val', val, val_sample_bytes))
     # A training loader that counts iterations is never finished, so it stays full in validation.
-    endless = dialect_for(config).by_iteration()
+    endless = dialect.by_iteration()
     lasting = loaders
     if not (endless or settings.persistent_workers):
         lasting = [max(loaders, key=lambda each: each.copies + each.workers + each.batches)]
     queued = [each.batches for each in lasting]
     batches = sum(queued) if endless else max(queued)
-    legacy = config.generation == 'mmcv1'
     eager = (target.torch or (1, 13)) < (1, 13)
     running = {
         'annotations': sum(each.dataset for each in loaders) + sum(it.copies for it in lasting),
@@ -77,17 +74,15 @@ def estimate_host(
         'batches': batches,
     }
     running['annotations'] += max(0, loaders[0].loading - sum(running.values()))
-    # Pinned blocks are rounded up to a power of two. mmcv's DataContainer is never pinned.
-    pins = settings.pin_memory and (config.package == 'mmcls' or not legacy)
     per_rank = {
         'processes': _PROCESS_MIB,
         'cuda': _EAGER_CUDA_MIB if eager else _CUDA_MIB,
         'model': 2 * parameter_bytes / MIB,  # as it is built, and a checkpoint to load into it
         **running,
-        'pinned': batches / 2 if pins else 0,
+        'pinned': batches / 2 if dialect.pins_batches() else 0,  # rounded up to powers of two
     }
     breakdown = {part: round(ranks * mib) for part, mib in per_rank.items()}
-    breakdown['evaluation'] = round(_evaluation_bytes(config, val) / MIB) if val else 0
+    breakdown['evaluation'] = round(_evaluation_bytes(dialect, val) / MIB) if val else 0
 
     assumptions = [
         f'Host RAM is for {ranks} rank{"s" * (ranks > 1)} on one machine, and allows '
@@ -95,7 +90,7 @@ def estimate_host(
     ]
     if train.images is None:
         assumptions.append("Host RAM leaves out the annotations, as the dataset's size is unknown.")
-    if val and _keeps_predictions(config):
+    if val and dialect.keeps_predictions():
         assumptions.append(
             'Validation keeps every predicted mask in host RAM; evaluation.pre_eval=True stops it.'
         )
@@ -103,7 +98,7 @@ def estimate_host(
 
 
 def _loader(
-    config: LoadedConfig,
+    dialect: Dialect,
     settings: Settings,
     target: Target,
     phase: Phase,
@@ -113,19 +108,17 @@ def _loader(
     training = phase == 'train'
     workers = settings.train_workers if training else settings.val_workers
     batch = sample_bytes * (settings.train_batch if training else settings.val_batch or 0)
-    node = lookup(config.tree, *(dialect_for(config).dataset_path(phase) or ('',)))
+    node = lookup(dialect.tree, *dialect.dataset_root(phase))
     json_bytes, images = facts.annotation_bytes or 0, facts.images or 0
     as_objects = _OBJECTS_PER_JSON_BYTE * json_bytes + _OBJECT_BYTES_PER_IMAGE * images
-    packed = config.generation == 'mmengine' and not any(
-        part.get('serialize_data') is False for _, part in walk(node)
-    )
+    packed = dialect.packs_annotations(phase)
     if packed:
         dataset = _PACKED_PER_JSON_BYTE * json_bytes + _PACKED_BYTES_PER_IMAGE * images
         loading = _PACKING_PER_JSON_BYTE * json_bytes + _OBJECT_BYTES_PER_IMAGE * images
     else:
         dataset = loading = as_objects
 
-    spawned = _spawns(config, target)
+    spawned = dialect.start_method(target.gpus) in ('spawn', 'forkserver')
     if spawned:
         copied = 1.0
     elif packed or not workers:
@@ -134,7 +127,7 @@ def _loader(
         # Reading a Python object writes its reference count, so a forked worker copies each page
         # that holds a sample of its share. One that outlives the epoch goes on to copy more.
         shares = workers * target.gpus
-        touches = _SAMPLES_PER_PAGE.get(config.package, 12.0) / shares
+        touches = dialect.package.task.samples_per_page / shares
         copied = _READ_PAGES if settings.persistent_workers else 1 - math.exp(-touches)
 
     pixels = max(width * height for width, height in facts.image_sizes)
@@ -156,25 +149,8 @@ def _loader(
     )
 
 
-def _spawns(config: LoadedConfig, target: Target) -> bool:
-    if config.generation == 'mmengine':
-        method = lookup(config.tree, 'env_cfg', 'mp_cfg', 'mp_start_method')
-    else:
-        # Distributed runs start with spawn, and mmseg alone does not set it back to fork.
-        distributed_mmseg = config.package == 'mmseg' and target.gpus > 1
-        method = config.tree.get('mp_start_method') or ('spawn' if distributed_mmseg else 'fork')
-    return method in ('spawn', 'forkserver')
-
-
-def _keeps_predictions(config: LoadedConfig) -> bool:
-    legacy_mmseg = (config.package, config.generation) == ('mmseg', 'mmcv1')
-    return legacy_mmseg and not lookup(config.tree, 'evaluation', 'pre_eval')
-
-
-def _evaluation_bytes(config: LoadedConfig, val: DataFacts) -> float:
-    images = val.images or 0
-    if config.package == 'mmdet':
-        return _EVALUATION_BYTES_PER_IMAGE * images
-    if _keeps_predictions(config):
-        return images * max(width * height for width, height in val.image_sizes) * 8  # int64
-    return 0
+def _evaluation_bytes(dialect: Dialect, val: DataFacts) -> float:
+    per_image = dialect.package.task.evaluation_bytes_per_image
+    if dialect.keeps_predictions():
+        per_image += max(width * height for width, height in val.image_sizes) * 8  # int64
+    return per_image * (val.images or 0)

@@ -7,10 +7,11 @@ from collections import Counter
 from dataclasses import replace
 
 from mmfit.core.results import PhaseEstimate, TensorUse
+from mmfit.core.units import MIB
 from mmfit.estimation import overheads
 from mmfit.estimation.replay import Peak, find_peak, smallest_capacity
 from mmfit.estimation.schedule import Schedule
-from mmfit.estimation.trace import MIB, Trace
+from mmfit.estimation.trace import Trace
 
 _LISTED = 12
 _GROW_WITH_PIXELS = ('inputs', 'activations', 'backward', 'workspace')

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
 
-from mmfit.estimation.allocator import SMALL_REQUEST, Allocator
+from mmfit.estimation.allocator import SMALL_REQUEST, Allocator, Block
 from mmfit.estimation.schedule import Schedule
 
 _TIMELINE_POINTS = 240
@@ -23,12 +22,13 @@ class Peak:
 def find_peak(schedule: Schedule) -> Peak:
     """The steady iteration on a card with room to spare."""
     allocator = Allocator()
-    blocks: dict[int, Any] = {}
+    blocks: dict[int, Block] = {}
     changes = []  # (allocation, bytes gained or lost)
     for event in schedule.events:
         if event > 0:
-            block = blocks[event] = allocator.allocate(schedule.sizes[event - 1])
+            block = allocator.allocate(schedule.sizes[event - 1])
             assert block is not None
+            blocks[event] = block
             changes.append((event - 1, block.size))
         else:
             changes.append((-event - 1, -blocks[-event].size))

@@ -49,7 +49,7 @@ def training_schedule(
 
 
 def validation_schedule(
-    trace: Trace, training: Trace, capability: tuple[int, int], torch: tuple[int, int]
+    training: Trace, trace: Trace, capability: tuple[int, int], torch: tuple[int, int]
 ) -> Schedule:
     """Validation runs in the training process, beside everything that training keeps."""
     residents = [

@@ -8,7 +8,6 @@ from typing import Any
 from mmfit.core.results import StepFacts, TensorUse
 from mmfit.estimation.workspace import Convolution
 
-MIB = 1 << 20
 _NAME_SETS = ('trainable', 'without_gradient', 'frozen_late', 'reduced_twice')
 
 

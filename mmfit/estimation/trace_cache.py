@@ -7,11 +7,12 @@ import gzip
 import hashlib
 import json
 import os
-import tempfile
 import zlib
 from pathlib import Path
 from typing import Any
 
+from mmfit.core.atomic import write_whole
+from mmfit.core.errors import MMFitError
 from mmfit.core.tree import encode
 
 _MOST_TRACES = 5000  # about 30 kB each
@@ -36,11 +37,10 @@ class TraceCache:
             return None
 
     def write(self, key: str, answer: Any) -> None:
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, MMFitError):
             self.folder.mkdir(parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=self.folder, delete=False) as partial:
-                partial.write(gzip.compress(json.dumps(answer).encode(), compresslevel=1))
-            os.replace(partial.name, self.folder / key)
+            content = gzip.compress(json.dumps(answer).encode(), compresslevel=1)
+            write_whole(self.folder / key, content)
             self._drop_oldest()
 
     def _drop_oldest(self) -> None:

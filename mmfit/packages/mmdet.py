@@ -14,6 +14,8 @@ MMDET_3 = Package(
     pure_needs=('six', 'terminaltables', 'tqdm'),
     pipeline_signs=('PackDetInputs', 'PackTrackInputs', 'PackReIDInputs', 'gt_bboxes', 'gt_masks'),
     model_signs=('bbox_head', 'roi_head', 'rpn_head', 'mask_head', 'panoptic_head', 'detector'),
+    pipeline_rank=0,
+    model_rank=1,
 )
 MMDET_2 = replace(
     MMDET_3,

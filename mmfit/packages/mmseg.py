@@ -14,6 +14,8 @@ MMSEG_1 = Package(
     pure_needs=('prettytable', 'ftfy'),
     pipeline_signs=('PackSegInputs', 'gt_semantic_seg'),
     model_signs=('decode_head', 'EncoderDecoder'),
+    pipeline_rank=1,
+    model_rank=0,
     usual_gpus=4,
 )
 MMSEG_0 = replace(
@@ -28,6 +30,7 @@ MMSEG_0 = replace(
     annotation_key='split',
     image_folder_key='img_dir',
     last_batch='dropped',
+    counts_iterations=True,
     trains_top_level_fp16=False,
     spawns_under_ddp=True,
     keeps_predictions=True,

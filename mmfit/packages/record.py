@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Mapping
+from typing import Literal, Mapping
 
 from mmfit.core.job import Generation
 from mmfit.tasks.base import Task
@@ -23,6 +23,9 @@ class Package:
     # For configs that name no scope: what a training pipeline packs, and a model's type or parts.
     pipeline_signs: tuple[str, ...] = ()
     model_signs: tuple[str, ...] = ()
+    # Where the signs of several match, as a detector's semantic maps do, the lowest rank wins.
+    pipeline_rank: int = 9
+    model_rank: int = 9
     train_script: str = 'tools/train.py'
     distributed_script: str = 'tools/dist_train.sh'
     usual_gpus: int | None = None  # of the stock configs whose names give no count
@@ -38,7 +41,8 @@ class Package:
     annotation_key: str = 'ann_file'
     image_folder_key: str = 'data_prefix'
     default_batch: int | None = None
-    last_batch: str = 'short'  # of an epoch: 'short', 'dropped' or 'filled'
+    last_batch: Literal['short', 'dropped', 'filled'] = 'short'  # of an epoch
+    counts_iterations: bool = False  # rather than epochs, where the config has no `runner`
     # The dataset and `data` can overrule a loader's own settings, and only some reach the loader.
     overrules_loaders: bool = False
     validates_in_batches: bool = False  # of the training size, unless told otherwise

@@ -1,11 +1,11 @@
 import pytest
-from config_samples import engine, mmcv1, write
 
 from mmfit.config.header import Header
 from mmfit.config.lint import lint
 from mmfit.config.recipe.finding import find_recipe
 from mmfit.config.writer.child import render_child
 from mmfit.core.job import Target, Workload
+from tests.config.config_samples import engine, mmcv1, write
 
 BASE = """
 default_scope = 'mmdet'

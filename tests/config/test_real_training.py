@@ -7,8 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from config_samples import write
-from tiny_jobs import (
+
+from mmfit.core.job import Card, Target
+from mmfit.core.results import FitOptions
+from mmfit.estimation.estimator import Estimator
+from mmfit.planner.fit import fit_config
+from tests.config.config_samples import write
+from tests.config.tiny_jobs import (
     BATCH,
     DECAY_AT,
     IMAGES,
@@ -20,11 +25,6 @@ from tiny_jobs import (
     tiny_config,
     write_dataset,
 )
-
-from mmfit.core.job import Card, Target
-from mmfit.core.results import FitOptions
-from mmfit.estimation.estimator import Estimator
-from mmfit.planner.fit import fit_config
 
 pytestmark = pytest.mark.real_stacks
 

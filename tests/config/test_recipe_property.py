@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from config_samples import changed, engine, mmcv1, recipe_for
 
 from mmfit.config import dialect_for
 from mmfit.config.recipe.rebatch import rebatch
 from mmfit.core.job import LoadedConfig
 from mmfit.core.tree import Edit, lookup
+from tests.config.config_samples import changed, engine, mmcv1, recipe_for
 
 SEED = 20240229
 CASES = 80

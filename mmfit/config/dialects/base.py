@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from fractions import Fraction
-from typing import Any, ClassVar, Iterable, Sequence, Tuple
+from typing import Any, ClassVar, Iterable, Iterator, Sequence, Tuple
 
+from mmfit.config.dialects import iterations, rates
+from mmfit.config.dialects.keys import Keys, Vocabulary
 from mmfit.config.pipelines import routes, switch_pipelines
-from mmfit.config.recipe import iterations, rates
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import LoadedConfig, Phase, Settings
 from mmfit.core.tree import REMOVE, Edit, KeyPath, Reference, Tree, lookup, type_name, walk
@@ -27,6 +28,11 @@ class Dialect(ABC):
 
     library: ClassVar[str]  # that holds the runner and the Config class
     caps_results: ClassVar[bool]  # ValCapHook works
+    inherits_from_packages: ClassVar[bool]  # `_base_` may be package::path
+    lazy_imports: ClassVar[bool]  # a Config can hold classes that are imported on first use
+    scope_key: ClassVar[str] = ''  # names the package
+    resume_fault: ClassVar[str] = ''  # a warning for resuming a run that accumulates
+    keys: ClassVar[Vocabulary]
 
     def __init__(self, config: LoadedConfig) -> None:
         self.config = config
@@ -51,6 +57,18 @@ class Dialect(ABC):
     @abstractmethod
     def groups_by_aspect(self) -> bool:
         """Whether a detector's training batch holds only wide images, or only tall ones."""
+
+    @abstractmethod
+    def dataset_files(self, dataset: Tree) -> list[tuple[Any, Any]]:
+        """The annotation file and image folder of each part of a dataset, under its `data_root`."""
+
+    @abstractmethod
+    def start_method(self, gpus: int) -> str | None:
+        """How the loader's worker processes are started."""
+
+    @abstractmethod
+    def ignored_settings(self) -> Iterator[str]:
+        """Warnings for keys of this generation that do not do what their author meant."""
 
     @abstractmethod
     def by_iteration(self) -> bool:
@@ -108,8 +126,48 @@ class Dialect(ABC):
 
     def hooks(self) -> list[tuple[KeyPath, Tree]]:
         """The path and config of each hook that the config lists."""
-        listed = enumerate(self._get('custom_hooks') or ())
-        return [(('custom_hooks', index), hook) for index, hook in listed if isinstance(hook, dict)]
+        return list(iterations.listed_hooks(self.tree))
+
+    def step_tree(self, phase: Phase) -> Tree:
+        """The tree without what cannot change this phase's trace, so that traces are shared."""
+        return {key: self.tree[key] for key in self.keys.traced[phase].split() if key in self.tree}
+
+    def step_rewriters(self) -> dict[str, str]:
+        """What replaces the model or the way it is stepped: its key or type, and a description."""
+        wrapper = type_name(self._get('model_wrapper_cfg'))
+        hooks = map(type_name, self._get('custom_hooks') or ())
+        strategy = self._get('strategy')
+        found = (
+            ('compile', 'torch.compile', self._get('compile')),
+            ('strategy', f'the {type_name(strategy)} strategy', strategy),
+            (wrapper, wrapper, 'Sharded' in wrapper),
+            ('RFSearchHook', 'the branches that RFSearchHook adds', 'RFSearchHook' in hooks),
+        )
+        return {name: description for name, description, used in found if used}
+
+    def unmodelled(self) -> Iterator[tuple[KeyPath, str]]:
+        """The path and name of each key or type that is not modelled and not known as harmless."""
+        for key in self.keys.runner.unmodelled.split():
+            # An empty dict switches `compile` on, with its defaults.
+            if self._get(key) not in (None, False, [], 'Runner'):
+                yield (key,), key
+        for path, keys in self._parts():
+            if isinstance(self._get(*path), dict):
+                yield from keys.unmodelled_in(path, self._get(*path))
+        for path, hook in self.hooks():
+            if type_name(hook) not in ('', *self.keys.harmless_hooks.split()):
+                yield from self.keys.modelled_hooks.unmodelled_in(path, hook)
+
+    def packs_annotations(self, phase: Phase) -> bool:
+        """Whether they are one byte array, which forked workers share, and not Python objects."""
+        return False
+
+    def pins_batches(self) -> bool:
+        return self.settings().pin_memory
+
+    def keeps_predictions(self) -> bool:
+        """Whether every validation mask stays in host RAM until the evaluation."""
+        return False
 
     def batch_refusal(self, size: int) -> str:
         """Why the loader cannot train on `size` samples per GPU, or '' when it can."""
@@ -152,10 +210,7 @@ class Dialect(ABC):
         return self._changed(iterations.rescaled(self.config, self.by_iteration(), scale))
 
     def find_unused_parameters(self) -> Edits:
-        # mmengine reads the top-level key only when there is no `model_wrapper_cfg`.
-        wrapped = self.config.generation == 'mmengine' and self._get('model_wrapper_cfg')
-        owner = ('model_wrapper_cfg',) if wrapped else ()
-        return self._changed([Edit((*owner, 'find_unused_parameters'), True)])
+        return self._changed([Edit(('find_unused_parameters',), True)])
 
     def checkpointed_modules(self) -> tuple[str, ...]:
         """The modules that the runner itself wraps in checkpointing."""
@@ -183,6 +238,9 @@ class Dialect(ABC):
         if any(type_name(other) == type_name(hook) for other in hooks):
             return ()
         return (Edit(('custom_hooks',), [*hooks, hook]),)
+
+    def _parts(self) -> list[tuple[KeyPath, Keys]]:
+        return [(tuple(path.split('.')), keys) for path, keys in self.keys.parts.items()]
 
     def _get(self, *path: str | int, default: Any = None) -> Any:
         return lookup(self.tree, *path, default=default)

@@ -1,22 +1,32 @@
-"""The keys of mmdet 3, mmseg 1 and mmpretrain."""
+"""The keys of configs that mmengine's Runner reads."""
 
 from __future__ import annotations
 
-from typing import Sequence
+import os
+import re
+from typing import Any, Iterator, Sequence
 
 from mmfit.config.dialects.base import Dialect, Edits
+from mmfit.config.dialects.keys import ENGINE, LOADER_PROCESSES, OPTIM_WRAPPER, Keys
+from mmfit.config.pipelines import CAP_HOOK
 from mmfit.core.errors import MMFitError
-from mmfit.core.job import Settings
-from mmfit.core.tree import REMOVE, Edit, KeyPath, Reference, Tree, type_name
+from mmfit.core.job import Phase, Settings
+from mmfit.core.tree import REMOVE, Edit, KeyPath, Reference, Tree, apply_edits, type_name, walk
 
 _TRAIN = 'train_dataloader'
 _VAL = 'val_dataloader'
 _BATCH_SAMPLER_SIZE = (_TRAIN, 'batch_sampler', 'batch_size')
+# These count wherever they are listed, but the trace looks for them in `custom_hooks`.
+_COSTLY_HOOKS = re.compile('EMA|Switch')
 
 
 class EngineDialect(Dialect):
     library = 'mmengine'
     caps_results = True
+    inherits_from_packages = True
+    lazy_imports = True
+    scope_key = 'default_scope'
+    keys = ENGINE
 
     def settings(self) -> Settings:
         self._check_optimizers()
@@ -30,9 +40,9 @@ class EngineDialect(Dialect):
             val_amp=bool(self._get('val_cfg', 'fp16')),
             train_workers=self._count((_TRAIN, 'num_workers'), 0, least=0),
             val_workers=self._count((_VAL, 'num_workers'), 0, least=0) if validates else 0,
-            persistent_workers=self._loader_flag(_TRAIN, 'persistent_workers'),
+            persistent_workers=self._persistent(_TRAIN),
             prefetch_factor=self._get(_TRAIN, 'prefetch_factor') or 2,
-            pin_memory=self._loader_flag(_TRAIN, 'pin_memory'),
+            pin_memory=bool(self._get(_TRAIN, 'pin_memory', default=self.package.pins_memory)),
             grad_clip=self._get(*wrapper, 'clip_grad') or None,
             find_unused_parameters=not self.find_unused_parameters(),
             cudnn_benchmark=bool(self._get('env_cfg', 'cudnn_benchmark')),
@@ -56,10 +66,49 @@ class EngineDialect(Dialect):
         grouping = type_name(self._get(_TRAIN, 'batch_sampler')) == 'AspectRatioBatchSampler'
         return grouping and not endless and not dropped
 
-    def hooks(self) -> list[tuple[KeyPath, Tree]]:
-        named = (self._get('default_hooks') or {}).items()
-        defaults = [(('default_hooks', key), hook) for key, hook in named if isinstance(hook, dict)]
-        return [*defaults, *super().hooks()]
+    def dataset_files(self, dataset: Tree) -> list[tuple[Any, Any]]:
+        annotations, folder = dataset.get('ann_file'), dataset.get('data_prefix')
+        if isinstance(folder, dict):
+            keys = ('sub_data_root', 'img', 'img_path')
+            folder = next((folder[key] for key in keys if folder.get(key)), '')
+        split, kind = dataset.get('split'), type_name(dataset)
+        if split and kind.startswith('ImageNet'):
+            folder, listed = folder or split, os.path.join('meta', f'{split}.txt')
+            root = str(dataset.get('data_root') or '')
+            if not annotations and os.path.exists(os.path.join(root, listed)):
+                annotations = listed
+        return [('images.txt', 'images') if kind == 'CUB' else (annotations, folder)]
+
+    def start_method(self, gpus: int) -> str | None:
+        return self._get('env_cfg', 'mp_cfg', 'mp_start_method')
+
+    def packs_annotations(self, phase: Phase) -> bool:
+        parts = walk(self._get(*self.dataset_root(phase)))
+        return not any(part.get('serialize_data') is False for _, part in parts)
+
+    def step_tree(self, phase: Phase) -> Tree:
+        hooks = list(self._get('custom_hooks') or ())
+        if phase == 'train':
+            named = (self._get('default_hooks') or {}).values()
+            hooks += [hook for hook in named if _COSTLY_HOOKS.search(type_name(hook))]
+        else:
+            hooks = [hook for hook in hooks if type_name(hook) == CAP_HOOK]
+        unseen = [(f'{phase}_dataloader', key) for key in LOADER_PROCESSES.split()]
+        unseen.append(('optim_wrapper', 'accumulative_counts'))  # travels in `Settings`
+        tree = {**super().step_tree(phase), 'custom_hooks': hooks}
+        return apply_edits(tree, (Edit(path, REMOVE) for path in unseen))
+
+    def unmodelled(self) -> Iterator[tuple[KeyPath, str]]:
+        yield from super().unmodelled()
+        for path, metric in walk(self._get('val_evaluator'), ('val_evaluator',)):
+            if metric.get('collect_device') == 'gpu':
+                yield (*path, 'collect_device'), 'collect_device'
+
+    def ignored_settings(self) -> Iterator[str]:
+        if self.config.style == 'lazy' and self.custom_imports():
+            yield (
+                'A read_base() config ignores custom_imports. Import the class and use it as type.'
+            )
 
     def by_iteration(self) -> bool:
         loop = self._get('train_cfg') or {}
@@ -147,7 +196,7 @@ class EngineDialect(Dialect):
                 continue
             edits.append(Edit((loader, 'num_workers'), count))
             # torch refuses both options in a loader that has no workers.
-            if count == 0 and self._loader_flag(loader, 'persistent_workers'):
+            if count == 0 and self._persistent(loader):
                 edits.append(Edit((loader, 'persistent_workers'), False))
             if count == 0 and self._has(loader, 'prefetch_factor'):
                 edits.append(Edit((loader, 'prefetch_factor'), REMOVE))
@@ -161,6 +210,11 @@ class EngineDialect(Dialect):
             hook = {**hook, 'type': self.component('mmfit.hooks', 'MMFitHook')}
         return (Edit(('default_hooks', name), hook),)
 
+    def find_unused_parameters(self) -> Edits:
+        # The top-level key is read only when there is no `model_wrapper_cfg`.
+        owner = ('model_wrapper_cfg',) if self._get('model_wrapper_cfg') else ()
+        return self._changed([Edit((*owner, 'find_unused_parameters'), True)])
+
     def checkpointed_modules(self) -> tuple[str, ...]:
         names = self._get('activation_checkpointing') or ()
         return (names,) if isinstance(names, str) else tuple(names)
@@ -171,10 +225,12 @@ class EngineDialect(Dialect):
             return ()
         return (Edit(('activation_checkpointing',), list(wrapped)),)
 
-    def _loader_flag(self, loader: str, flag: str) -> bool:
-        # mmpretrain's train script switches on the flags that the config leaves out.
-        default = self.config.package in ('mmpretrain', 'mmcls')
-        return bool(self._get(loader, flag, default=default))
+    def _parts(self) -> list[tuple[KeyPath, Keys]]:
+        return [*super()._parts(), *((path, OPTIM_WRAPPER) for path in self._wrapper_paths())]
+
+    def _persistent(self, loader: str) -> bool:
+        default = self.package.persistent_workers
+        return bool(self._get(loader, 'persistent_workers', default=default))
 
     def _batch_path(self, loader: str) -> KeyPath:
         own = (loader, 'batch_sampler', 'batch_size')

@@ -1,13 +1,14 @@
-"""The keys of mmdet 2, mmseg 0 and mmcls 0, which differ a little from package to package."""
+"""The keys of mmcv 1.x configs, which each package's train script reads a little differently."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Iterator
 
 from mmfit.config.dialects.base import Dialect, Edits
+from mmfit.config.dialects.keys import MMCV1
 from mmfit.core.errors import MMFitError
-from mmfit.core.job import Settings
-from mmfit.core.tree import REMOVE, Edit, KeyPath, Tree, type_name
+from mmfit.core.job import Phase, Settings
+from mmfit.core.tree import REMOVE, Edit, KeyPath, Tree, type_name, walk
 
 _HOOK = 'optimizer_config'
 _PLAIN = 'OptimizerHook'
@@ -20,14 +21,17 @@ _DEFAULT_LOSS_SCALE = 512.0
 class Mmcv1Dialect(Dialect):
     library = 'mmcv'
     caps_results = False
+    inherits_from_packages = False
+    lazy_imports = False
+    resume_fault = 'Before mmcv 1.6.2, a resumed run divides the accumulated loss wrongly.'
+    keys = MMCV1
 
     def settings(self) -> Settings:
         self._check_optimizers()
         validates = self.dataset_path('val') is not None
         half = self._is_half()
-        mmdet = self.config.package == 'mmdet'
         return Settings(
-            train_batch=self._count(self._batch_path(), 2 if mmdet else None),
+            train_batch=self._count(self._batch_path(), self.package.default_batch),
             val_batch=self._count(self._val_batch_source(), 1) if validates else None,
             accumulation=self._count(self._accumulation_path(), 1),
             amp='float16' if half else None,
@@ -36,7 +40,7 @@ class Mmcv1Dialect(Dialect):
             val_workers=self._workers('val') if validates else 0,
             persistent_workers=self._persistent('train'),
             prefetch_factor=self._loader_option('train', 'prefetch_factor') or 2,
-            pin_memory=bool(self._loader_option('train', 'pin_memory', default=not mmdet)),
+            pin_memory=bool(self._loader_option('train', 'pin_memory', self.package.pins_memory)),
             grad_clip=self._get(_HOOK, 'grad_clip') or None,
             find_unused_parameters=bool(self._get('find_unused_parameters')),
             cudnn_benchmark=bool(self._get('cudnn_benchmark')),
@@ -52,15 +56,67 @@ class Mmcv1Dialect(Dialect):
     def groups_by_aspect(self) -> bool:
         return not self.loader('train').get('class_aware_sampler')
 
+    def hooks(self) -> list[tuple[KeyPath, Tree]]:
+        return [(path, hook) for path, hook in super().hooks() if path[0] == 'custom_hooks']
+
+    def dataset_files(self, dataset: Tree) -> list[tuple[Any, Any]]:
+        # A list in either key concatenates datasets, and a single value serves them all.
+        values = map(dataset.get, (self.package.annotation_key, self.package.image_folder_key))
+        files, folders = (v if isinstance(v, (list, tuple)) and v else [v] for v in values)
+        return [
+            (files[min(index, len(files) - 1)], folders[min(index, len(folders) - 1)])
+            for index in range(max(len(files), len(folders)))
+        ]
+
+    def start_method(self, gpus: int) -> str | None:
+        spawns = self.package.spawns_under_ddp and gpus > 1
+        return self._get('mp_start_method') or ('spawn' if spawns else 'fork')
+
+    def pins_batches(self) -> bool:
+        return super().pins_batches() and self.package.stacks_batches
+
+    def keeps_predictions(self) -> bool:
+        return self.package.keeps_predictions and not self._get('evaluation', 'pre_eval')
+
+    def step_tree(self, phase: Phase) -> Tree:
+        own = (phase, f'{phase}_dataloader')
+        data = {key: item for key, item in self.tree['data'].items() if key in own}
+        return {**super().step_tree(phase), 'data': data}
+
+    def unmodelled(self) -> Iterator[tuple[KeyPath, str]]:
+        yield from super().unmodelled()
+        for path, logger in walk(self._get('log_config', 'hooks'), ('log_config', 'hooks')):
+            if len(path) == 3 and type_name(logger) not in self.keys.harmless_hooks.split():
+                yield (*path, 'type'), type_name(logger)
+        if len(self._get('workflow') or ()) > 1:  # each entry has a loader and workers of its own
+            yield ('workflow',), 'workflow'
+
+    def ignored_settings(self) -> Iterator[str]:
+        name, settings = self.config.package, self.settings()
+        if self._get('fp16') and not settings.amp:
+            yield f"{name} ignores fp16 in training. Use {_HOOK}.type='{_HALF}'."
+        if self._get('auto_scale_lr', 'enable') and not self.package.auto_scales_lr:
+            yield f'{name} 0.x ignores auto_scale_lr. Scale optimizer.lr yourself.'
+        hooks = (type_name(hook) for _, hook in self.hooks())
+        second = next((kind for kind in hooks if kind.endswith(_PLAIN)), '')
+        if second and self._get(_HOOK) is not None:
+            yield (
+                f'{second} in custom_hooks runs backward a second time, after {_HOOK}. '
+                f'Make it the type of {_HOOK} instead.'
+            )
+        batch = settings.train_batch
+        shared = self._get('data', 'samples_per_gpu', default=batch)
+        if shared != batch:
+            winner = Edit(self._batch_path(), batch).key
+            yield f'data.samples_per_gpu={shared} does not set the batch: {winner}={batch} does.'
+
     def by_iteration(self) -> bool:
         if self._get('runner') is None:
-            return self.config.package == 'mmseg'
+            return self.package.counts_iterations
         return 'Iter' in type_name(self._get('runner'))
 
     def resumes(self) -> str:
-        keys = (
-            ('resume_from',) if self.config.package == 'mmcls' else ('resume_from', 'auto_resume')
-        )
+        keys = ('resume_from', 'auto_resume') if self.package.auto_resumes else ('resume_from',)
         return next((key for key in keys if self._get(key)), '')
 
     def batch(self, size: int) -> Edits:
@@ -70,9 +126,8 @@ class Mmcv1Dialect(Dialect):
         return self._changed(edits)
 
     def whole_batches(self) -> Edits:
-        # mmdet's samplers fill the last batch, and mmseg drops it unless told otherwise.
-        drops = self._loader_option('train', 'drop_last', default=self.config.package != 'mmcls')
-        if drops or self.config.package == 'mmdet':
+        last = self.package.last_batch
+        if last == 'filled' or self._loader_option('train', 'drop_last', last == 'dropped'):
             return ()
         return (Edit(('data', 'train_dataloader', 'drop_last'), True),)
 
@@ -101,7 +156,7 @@ class Mmcv1Dialect(Dialect):
         if self.amp_refusal():
             raise MMFitError(f'AMP cannot be switched on: {self.amp_refusal()}.')
         cumulative = type_name(self._get(_HOOK)) == _CUMULATIVE
-        if self.config.package != 'mmseg' and not self._has(_HOOK, 'type'):
+        if self.package.trains_top_level_fp16 and not self._has(_HOOK, 'type'):
             edits = [Edit((_HOOK, 'detect_anomalous_params'), REMOVE)]
             return self._changed([Edit(('fp16',), {'loss_scale': 'dynamic'}), *edits])
         edits = self._use_hook(_CUMULATIVE_HALF if cumulative else _HALF)
@@ -130,8 +185,8 @@ class Mmcv1Dialect(Dialect):
         edits = []
         if len(set(wanted.values())) == 1 and set(paths.values()) == {shared}:
             edits.append(Edit(shared, wanted['train']))
-        elif self.config.package == 'mmdet' and self._has(*shared):
-            # mmdet's shared key beats the loaders' own, and only restating `data` removes it.
+        elif self.package.overrules_loaders and self._has(*shared):
+            # The shared key beats the loaders' own, and only restating `data` removes it.
             edits.append(Edit(shared, min(count or 0 for count in wanted.values())))
             wanted = dict.fromkeys(wanted, edits[0].value)
         else:
@@ -151,22 +206,22 @@ class Mmcv1Dialect(Dialect):
         return [('optimizer',)]
 
     def _batch_path(self) -> KeyPath:
-        if self.config.package == 'mmdet' and self._has('data', 'imgs_per_gpu'):
+        if self.package.overrules_loaders and self._has('data', 'imgs_per_gpu'):
             return ('data', 'imgs_per_gpu')
         return self._loader_path('train', 'samples_per_gpu')
 
     def _val_batch_source(self) -> KeyPath:
         own = ('data', 'val_dataloader', 'samples_per_gpu')
-        if self.config.package == 'mmdet' and self._has('data', 'val', 'samples_per_gpu'):
+        if self.package.overrules_loaders and self._has('data', 'val', 'samples_per_gpu'):
             return ('data', 'val', 'samples_per_gpu')
-        if self.config.package in ('mmdet', 'mmseg') or self._has(*own):
+        if not self.package.validates_in_batches or self._has(*own):
             return own
         return ('data', 'samples_per_gpu')
 
     def _loader_path(self, phase: str, option: str) -> KeyPath:
         """The key that decides a loader's option, whether or not it is set."""
         own, shared = ('data', f'{phase}_dataloader', option), ('data', option)
-        if self.config.package != 'mmdet':
+        if not self.package.overrules_loaders:
             return own if self._has(*own) else shared
         handed_on = ('workers_per_gpu', 'samples_per_gpu', 'persistent_workers')
         if option not in (handed_on if phase == 'train' else handed_on[:1]):
@@ -180,8 +235,8 @@ class Mmcv1Dialect(Dialect):
         return self._count(self._loader_path(phase, 'workers_per_gpu'), 2, least=0)
 
     def _persistent(self, phase: str) -> bool:
-        default = self.config.package != 'mmdet'
-        return bool(self._loader_option(phase, 'persistent_workers', default=default))
+        default = self.package.persistent_workers
+        return bool(self._loader_option(phase, 'persistent_workers', default))
 
     def _accumulation_path(self) -> KeyPath:
         # The Swin forks bring a hook of their own with this key.
@@ -189,8 +244,7 @@ class Mmcv1Dialect(Dialect):
         return (_HOOK, 'update_interval' if forked else 'cumulative_iters')
 
     def _top_level_fp16(self) -> Any:
-        """mmseg reads `fp16` only when testing."""
-        return None if self.config.package == 'mmseg' else self._get('fp16')
+        return self._get('fp16') if self.package.trains_top_level_fp16 else None
 
     def _is_half(self) -> bool:
         by_hook = 'Fp16' in type_name(self._get(_HOOK)) or self._get(_HOOK, 'use_fp16')

@@ -8,31 +8,19 @@ from typing import Iterator, Sequence
 
 from mmfit.config import dialect_for
 from mmfit.config.chain import Link, read_chain, restates
+from mmfit.config.dialects.keys import OPTIMIZER_KEYS, recipe_role
+from mmfit.config.dialects.rates import is_number
 from mmfit.config.header import Recipe, Written, read_header
-from mmfit.config.recipe.rates import is_number
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import LoadedConfig
 from mmfit.core.tree import KeyPath, lookup
-
-__all__ = ['Recipe', 'find_recipe', 'written_values']
+from mmfit.packages import package_of
 
 _AUTO_SCALE: KeyPath = ('auto_scale_lr', 'base_batch_size')
 _GPUS_AND_BATCH = re.compile(r'(?<![a-z0-9])(bs?|)(\d{1,4})x(b?)(\d{1,4})(?![a-z0-9])')
 _SCHEDULE_BATCH = re.compile(r'_bs(\d+)(?![a-z0-9])')
 _FITTED_NAME = re.compile(r'_fit(ted)?[_.]')
 _SMALLEST_IMAGE = 28  # from here on, 32x32 in a name is a size
-_NOT_THE_DATA = (
-    'pipeline',
-    'backend_args',
-    'file_client_args',
-    'samples_per_gpu',
-    '_delete_',
-    'filter_cfg',
-    'filter_empty_gt',
-    'serialize_data',
-    'lazy_init',
-    'max_refetch',
-)
 
 
 def find_recipe(config: LoadedConfig, gpus: int, base_batch: int | None = None) -> Recipe:
@@ -63,6 +51,7 @@ def _search(config: LoadedConfig, gpus: int) -> Recipe:
     """Nearest file first, until one states a recipe or departs from the one it inherits."""
     now = written_values(config)
     chain = read_chain(config)
+    scaled_gpus = _auto_scale_gpus(config, now)
     for index, link in enumerate(chain):
         bases = chain[index + 1 :]
         header = read_header(link.path) if link.path else None
@@ -80,10 +69,10 @@ def _search(config: LoadedConfig, gpus: int) -> Recipe:
             return _perhaps_adapted(recipe, config, link, now, gpus) if inherited_name else recipe
         if departure:
             return _own(now, gpus, f'{link.name} sets its own {departure}')
-        if _states_auto_scale(link, bases) and _auto_scale_gpus(config, now):
+        if _states_auto_scale(link, bases) and scaled_gpus:
             break
-    if _auto_scale_gpus(config, now):
-        recipe = _from_auto_scale(config, now)
+    if scaled_gpus:
+        recipe = _recipe(now, scaled_gpus, 'auto_scale_lr.base_batch_size')
     else:
         recipe = _from_schedule_name(chain, now) or _own(now, gpus, 'no file names another')
     recipe = replace(recipe, warnings=tuple(_doubts(config, chain, now, recipe)))
@@ -121,12 +110,12 @@ def _doubts(
                     f'of {recipe.total_batch} was assumed; --base-batch {total} follows the name.'
                 )
             return
-    total = 4 * now.batch * now.accumulation
-    stock = chain and all(link.stock for link in chain)
-    if config.package == 'mmseg' and stock and recipe.total_batch != total:
+    usual = package_of(config).usual_gpus or 0
+    total = usual * now.batch * now.accumulation
+    if usual and chain and all(link.stock for link in chain) and recipe.total_batch != total:
         yield (
-            "Nothing names this config's GPU count. Most of mmseg's are written for 4 GPUs: "
-            f'--base-batch {total} keeps that recipe.'
+            f"Nothing names this config's GPU count. Most of {config.package}'s are written for "
+            f'{usual} GPUs: --base-batch {total} keeps that recipe.'
         )
 
 
@@ -160,10 +149,6 @@ def _is_dump(link: Link, bases: Sequence[Link]) -> bool:
     return not link.stock and not bases and link.sets('work_dir')
 
 
-def _from_auto_scale(config: LoadedConfig, now: Written) -> Recipe:
-    return _recipe(now, _auto_scale_gpus(config, now), 'auto_scale_lr.base_batch_size')
-
-
 def _auto_scale_gpus(config: LoadedConfig, now: Written) -> int:
     """The GPU count behind `base_batch_size`, which knows nothing of accumulation, or 0."""
     base = lookup(config.tree, *_AUTO_SCALE)
@@ -171,9 +156,9 @@ def _auto_scale_gpus(config: LoadedConfig, now: Written) -> int:
 
 
 def _from_schedule_name(chain: Sequence[Link], now: Written) -> Recipe | None:
-    """mmcls names its schedules after their total batch, which holds while their lr does."""
+    """Classifiers' schedules are named after their total batch, which holds while their lr does."""
     for link in chain:
-        if any(_role(path) == 'lr' for path in link.values):
+        if any(recipe_role(path) == 'lr' for path in link.values):
             match = _SCHEDULE_BATCH.search(link.name)
             if match and link.path and link.path.parent.name == 'schedules':
                 gpus, rest = divmod(int(match.group(1)), now.batch * now.accumulation)
@@ -198,23 +183,11 @@ def _named(link: Link, batch: int) -> int | None:
 
 def _departure(link: Link, bases: Sequence[Link]) -> str:
     """What this file changes of the recipe that it inherits, or ''."""
-    inherited = {_role(path) for base in bases for path in base.values}
-    if bases and any(base.sets('optim_wrapper') or base.sets('optimizer') for base in bases):
+    inherited = {recipe_role(path) for base in bases for path in base.values}
+    if any(base.sets(key) for base in bases for key in OPTIMIZER_KEYS):
         inherited.add('accumulation')
     for path, value in link.values.items():
-        role = _role(path)
+        role = recipe_role(path)
         if role and (role in inherited or link.path is None) and not restates(path, value, bases):
             return role
     return ''
-
-
-def _role(path: KeyPath) -> str:
-    top, key = path[0], path[-1]
-    if top in ('optimizer', 'optim_wrapper') and key == 'lr':
-        return 'lr'
-    if key in ('accumulative_counts', 'cumulative_iters', 'update_interval'):
-        return 'accumulation'
-    if path[:2] in (('train_dataloader', 'dataset'), ('data', 'train')):
-        return '' if any(part in _NOT_THE_DATA for part in path) else 'dataset'
-    in_loader = top == 'train_dataloader' or path[:-1] in (('data',), ('data', 'train_dataloader'))
-    return 'batch' if in_loader and key in ('batch_size', 'samples_per_gpu', 'imgs_per_gpu') else ''

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from mmfit.config import dialect_for
 from mmfit.config.dialects.base import Edits
+from mmfit.config.dialects.iterations import unknown_counts
+from mmfit.config.dialects.rates import is_number, tidy
 from mmfit.config.header import Recipe
 from mmfit.config.lint import resume_warning
-from mmfit.config.recipe.iterations import unknown_counts
-from mmfit.config.recipe.rates import is_number, tidy
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import LoadedConfig
 from mmfit.core.results import Change
@@ -178,8 +178,8 @@ def _auto_scale(
 def _batch_effects(config: LoadedConfig, batch: int, steps: int) -> list[str]:
     """What accumulation cannot make up for, because the model looks across one micro-batch."""
     warnings = []
-    model = config.tree.get('model')
-    shrunk = batch < dialect_for(config).settings().train_batch
+    dialect, model = dialect_for(config), config.tree.get('model')
+    shrunk = batch < dialect.settings().train_batch
     if shrunk and batch == 1 and lookup(model, 'train_cfg', 'augments'):
         warnings.append('At batch 1, Mixup and CutMix have no second image and do nothing.')
     kinds = {type_name(part) for _, part in walk(model)}
@@ -193,8 +193,8 @@ def _batch_effects(config: LoadedConfig, batch: int, steps: int) -> list[str]:
             f'{head} multiplies its loss by the batch, so the usual rules for lr and '
             'accumulation do not keep its recipe. Check the lr yourself.'
         )
-    if steps > 1 and config.generation == 'mmcv1' and dialect_for(config).resumes():
-        warnings.append('Before mmcv 1.6.2, a resumed run divides the accumulated loss wrongly.')
+    if steps > 1 and dialect.resume_fault and dialect.resumes():
+        warnings.append(dialect.resume_fault)
     return warnings
 
 

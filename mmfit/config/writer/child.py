@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any, Iterator, NamedTuple, Sequence
 
+from mmfit.config import dialect_for
 from mmfit.config.chain import read_chain
 from mmfit.config.header import JSON_KEY, Header, header_fields
 from mmfit.config.recipe.finding import written_values
@@ -117,7 +118,7 @@ def _obstacle(config: LoadedConfig, source: str, style: str) -> str:
     if not source:
         return 'no relative path leads to it'
     if config.package_path:
-        resolves = config.generation == 'mmengine' and config.style != 'lazy'
+        resolves = dialect_for(config).inherits_from_packages and config.style != 'lazy'
         return '' if resolves else 'its framework does not resolve package::path'
     if config.style == 'lazy':
         if style != 'python':

@@ -1,5 +1,4 @@
 import pytest
-from config_samples import engine, mmcv1, write
 
 from mmfit.config.header import Header
 from mmfit.config.recipe.finding import find_recipe
@@ -8,6 +7,7 @@ from mmfit.config.writer.child import render_child
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import Target, Workload
 from mmfit.stacks.origin import adopt_with_origin
+from tests.config.config_samples import engine, mmcv1, write
 
 AUTO_SCALE = dict(auto_scale_lr=dict(enable=False, base_batch_size=16))
 

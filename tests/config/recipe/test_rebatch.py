@@ -1,9 +1,9 @@
 import pytest
-from config_samples import MODELS, changed, engine, mmcv1, recipe_for
 
 from mmfit.config.recipe.finding import find_recipe
 from mmfit.config.recipe.rebatch import allowed_batches, rebatch
 from mmfit.core.errors import MMFitError
+from tests.config.config_samples import MODELS, changed, engine, mmcv1, recipe_for
 
 BY_ITERATION = dict(type='IterBasedRunner', max_iters=1000)
 LOOP = dict(type='IterBasedTrainLoop', max_iters=1000)

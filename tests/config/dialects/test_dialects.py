@@ -3,11 +3,11 @@ from dataclasses import replace
 from fractions import Fraction
 
 import pytest
-from config_samples import engine, mmcv1
 
 from mmfit.config import dialect_for
 from mmfit.core.errors import MMFitError
 from mmfit.core.tree import Reference, lookup
+from tests.config.config_samples import engine, mmcv1
 
 CLIP = dict(max_norm=5)
 

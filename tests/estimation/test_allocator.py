@@ -1,4 +1,5 @@
-from mmfit.estimation.allocator import MIB, Allocator
+from mmfit.core.units import MIB
+from mmfit.estimation.allocator import Allocator
 from mmfit.estimation.replay import find_peak, smallest_capacity
 from mmfit.estimation.schedule import Schedule
 from mmfit.estimation.workspace import Convolution, cublas_workspace, cudnn_workspace

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, Iterator
 
-from mmfit.config.recipe.rates import is_number, schedulers, tidy
+from mmfit.config.dialects.rates import is_number, schedulers, tidy
 from mmfit.core.job import LoadedConfig
 from mmfit.core.tree import Edit, KeyPath, Tree, lookup, type_name, walk
 
@@ -82,7 +82,7 @@ def rescaled(config: LoadedConfig, by_iteration: bool, scale: Scale) -> Iterator
     engine = config.generation == 'mmengine'
     schedule = _engine_schedule if engine else _mmcv1_schedule
     yield from schedule(config.tree, by_iteration, scale)
-    for path, hook in _hooks(config.tree):
+    for path, hook in listed_hooks(config.tree):
         yield from _counts(path, hook, _HOOK_COUNTS.get(type_name(hook), {}), scale)
         if type_name(hook) in _EMA_MOMENTUM:
             yield from _moving_average(path, hook, engine, scale)
@@ -106,14 +106,14 @@ def unknown_counts(tree: Tree) -> list[str]:
     known = {*_HOOK_COUNTS, *_EMA_MOMENTUM, 'CheckpointHook', 'PreciseBNHook'}
     return [
         f'{type_name(hook)}.{key}'
-        for _, hook in _hooks(tree)
+        for _, hook in listed_hooks(tree)
         if type_name(hook) not in known and not _HARMLESS_HOOKS.search(type_name(hook))
         for key, value in hook.items()
         if _LOOKS_LIKE_A_COUNT.search(str(key)) and is_number(value)
     ]
 
 
-def _hooks(tree: Tree) -> Iterator[tuple[KeyPath, Tree]]:
+def listed_hooks(tree: Tree) -> Iterator[tuple[KeyPath, Tree]]:
     for name, hook in (tree.get('default_hooks') or {}).items():
         if isinstance(hook, dict):
             yield ('default_hooks', name), hook

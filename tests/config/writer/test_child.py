@@ -3,7 +3,6 @@ import shutil
 from dataclasses import replace
 
 import pytest
-from config_samples import changed, engine, mmcv1, write
 
 from mmfit.config import dialect_for
 from mmfit.config.header import JSON_KEY, Header, Recipe, Written, read_header
@@ -15,6 +14,7 @@ from mmfit.core.errors import MMFitError
 from mmfit.core.job import Card, Target, Workload
 from mmfit.core.results import Change, FitOptions
 from mmfit.core.tree import REMOVE, Edit, Reference
+from tests.config.config_samples import changed, engine, mmcv1, write
 
 T4 = Target(Card('Tesla T4', 14913, (7, 5), 't4'), gpus=4)
 SUFFIXES = ['.py', '.yaml', '.json']

@@ -1,0 +1,137 @@
+import dataclasses
+
+import pytest
+
+from mmfit.config import dialect_for
+from mmfit.config.step_keys import step_settings, unmodelled_features, unmodelled_keys
+from mmfit.core.job import Settings, Target
+from mmfit.estimation.estimator import Estimator
+from tests.config.config_samples import engine, mmcv1
+
+SGD = dict(type='SGD', lr=0.1)
+
+
+def warning(key):
+    return f'The estimate does not model {key}, which may change the memory needed.'
+
+
+@pytest.mark.parametrize(
+    ('config', 'key'),
+    [
+        (engine(efficient_conv_bn_eval=['backbone']), 'efficient_conv_bn_eval'),
+        (engine(compile={}), 'compile'),
+        (engine(runner_type='FlexibleRunner'), 'runner_type'),
+        (
+            engine(model_wrapper_cfg=dict(gradient_as_bucket_view=True, bucket_cap_mb=5)),
+            'model_wrapper_cfg.gradient_as_bucket_view',
+        ),
+        (engine(model_wrapper_cfg=dict(type='Mine', size=2)), 'model_wrapper_cfg.type=Mine'),
+        (engine(optim_wrapper=dict(optimizer=SGD, offload=False)), 'optim_wrapper.offload'),
+        (
+            engine(optim_wrapper=dict(a=dict(optimizer=SGD), b=dict(type='Sam', optimizer=SGD))),
+            'optim_wrapper.b.type=Sam',
+        ),
+        (engine(train_cfg=dict(max_epochs=1, replays=2)), 'train_cfg.replays'),
+        (engine(val_cfg=dict(type='RetrievalValLoop')), 'val_cfg.type=RetrievalValLoop'),
+        (engine(val_evaluator=[dict(collect_device='gpu')]), 'val_evaluator.0.collect_device'),
+        (engine(dict(multiprocessing_context='spawn')), 'train_dataloader.multiprocessing_context'),
+        (engine(dict(batch_sampler=dict(type='Big'))), 'train_dataloader.batch_sampler.type=Big'),
+        (engine(custom_hooks=[dict(type='MyEMAHook')]), 'custom_hooks.0.type=MyEMAHook'),
+        (engine(custom_hooks=[dict(type='EMAHook', device='cpu')]), 'custom_hooks.0.device'),
+        (engine(default_hooks=dict(mine=dict(type='Bank'))), 'default_hooks.mine.type=Bank'),
+        (mmcv1(runner=dict(type='EpochBasedRunnerAmp')), 'runner.type=EpochBasedRunnerAmp'),
+        (mmcv1(optimizer_config=dict(type='SamHook')), 'optimizer_config.type=SamHook'),
+        (mmcv1(evaluation=dict(metric='bbox', gpu_collect=True)), 'evaluation.gpu_collect'),
+        (mmcv1(data=dict(train_dataloader=dict(views=2))), 'data.train_dataloader.views'),
+        (mmcv1(log_config=dict(hooks=[dict(type='Mine')])), 'log_config.hooks.0.type=Mine'),
+        (mmcv1(workflow=[('train', 1), ('val', 1)]), 'workflow'),
+    ],
+)
+def test_what_is_unmodelled_or_unknown_is_named_but_casts_no_doubt_on_a_misfit(config, key):
+    assert unmodelled_keys(config) == [warning(key)]
+    assert unmodelled_features(config) == []
+
+
+@pytest.mark.parametrize(
+    'config',
+    [
+        engine(my_size=3, my_hook=dict(type='Unused'), gradient_as_bucket_view=True),
+        engine(efficient_conv_bn_eval=None, compile=False, runner_type='Runner', sync_bn='torch'),
+        engine(model_wrapper_cfg=dict(gradient_as_bucket_view=False, find_unused_parameters=True)),
+        engine(default_hooks=dict(logger=None, mmfit=dict(type='MMFitHook', gpu='t4'))),
+        engine(custom_hooks=[dict(type='ValCapHook', max_edge=800), dict(type='mmdet.EMAHook')]),
+        mmcv1(efficient_conv_bn_eval=['backbone'], default_hooks=dict(mine=dict(type='Dead'))),
+        mmcv1(optimizer_config=None, custom_hooks=[dict(type='MMFitHook')]),
+    ],
+)
+def test_variables_harmless_keys_and_keys_that_are_off_draw_no_warning(config):
+    assert unmodelled_keys(config) == []
+
+
+@pytest.mark.parametrize(
+    ('settings', 'feature'),
+    [
+        (dict(compile=True), 'torch.compile'),
+        (dict(strategy=dict(type='DeepSpeedStrategy')), 'the DeepSpeedStrategy strategy'),
+        (dict(model_wrapper_cfg=dict(type='MMFullyShardedDataParallel')), 'MMFullySharded'),
+        (dict(custom_hooks=[dict(type='RFSearchHook')]), 'the branches that RFSearchHook adds'),
+    ],
+)
+def test_what_rewrites_the_step_is_told_once(settings, feature):
+    (told,) = unmodelled_features(engine(**settings))
+    assert told.startswith(f'The estimate does not model {feature}')
+    assert unmodelled_keys(engine(**settings)) == []
+
+
+@pytest.mark.parametrize('config', [engine(), mmcv1(), mmcv1('mmseg'), mmcv1('mmcls')])
+def test_the_keys_that_mmfit_writes_draw_no_warning(config):
+    for edit in (
+        lambda dialect: dialect.amp(),
+        lambda dialect: dialect.accumulation(4),
+        lambda dialect: dialect.whole_batches(),
+        lambda dialect: dialect.val_batch(3),
+        lambda dialect: dialect.workers(0, 0),
+        lambda dialect: dialect.add_hook('mmfit', {'type': 'MMFitHook'}),
+    ):
+        config = config.edited(edit(dialect_for(config)))
+    assert unmodelled_keys(config) == []
+
+
+@pytest.mark.parametrize('phase', ['train', 'val'])
+def test_a_new_setting_reaches_the_trace_and_a_host_setting_does_not(phase):
+    @dataclasses.dataclass(frozen=True)
+    class Later(Settings):
+        channels_last: bool = False
+
+    sent = step_settings(Later(4, 2, train_workers=8, channels_last=True), phase)
+    assert (sent.channels_last, sent.train_workers) == (True, 0)
+
+
+def test_an_estimate_gains_the_warnings_and_keeps_its_figures(workers, stock_config):
+    path = stock_config('mmpretrain', 'mmengine', 'resnet/resnet18_8xb16_cifar10.py')
+    options = ['efficient_conv_bn_eval=[backbone]', 'model_wrapper_cfg.gradient_as_bucket_view=1']
+    estimator = Estimator(workers, Target(gpus=2))
+    plain, told = (estimator.estimate(workers.load(path, each)) for each in ([], options))
+    assert plain.warnings == ()
+    assert told.warnings == (
+        warning('efficient_conv_bn_eval'),
+        warning('model_wrapper_cfg.gradient_as_bucket_view'),
+    )
+    assert (told.train, told.val, told.host) == (plain.train, plain.val, plain.host)
+
+
+@pytest.mark.parametrize(
+    ('package', 'generation', 'folders'),
+    [
+        ('mmdet', 'mmengine', 'mask_rcnn yolox rtmdet soft_teacher mask2former dino'),
+        ('mmdet', 'mmcv1', 'mask_rcnn yolox tood mask2former'),
+        ('mmseg', 'mmengine', 'segformer swin beit'),
+        ('mmseg', 'mmcv1', 'segformer swin beit'),
+        ('mmpretrain', 'mmengine', 'convnext regnet swav mae'),
+        ('mmcls', 'mmcv1', 'convnext regnet deit'),
+    ],
+)
+def test_stock_configs_draw_no_warning(workers, stock_config, package, generation, folders):
+    for folder in folders.split():
+        path = max(stock_config(package, generation, folder).glob('*.py'))
+        assert unmodelled_keys(workers.load(path)) == [], path
