@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Callable, Iterable
 
 from mmfit.core.atomic import write_whole
+from mmfit.core.cache_folder import cache_dir
 from mmfit.core.errors import MMFitError
 from mmfit.data.survey import Survey
 
@@ -44,8 +45,6 @@ class Watch:
 
 
 def cached_survey(key: str, read: Callable[[Watch], Survey]) -> Survey:
-    from mmfit.stacks import cache_dir
-
     name = hashlib.sha256(ascii((_FORMAT, os.getcwd(), key)).encode()).hexdigest()
     file = cache_dir() / 'data' / f'{name}.json'
     survey = _load(file)

@@ -9,6 +9,7 @@ from typing import Callable
 from mmfit.config import dialect_for
 from mmfit.config.lint import lint
 from mmfit.config.step_keys import step_settings, unmodelled_features, unmodelled_keys
+from mmfit.core.cache_folder import cache_dir
 from mmfit.core.job import DataFacts, LoadedConfig, Phase, Target, Workload
 from mmfit.core.results import Estimate, HostEstimate, PhaseEstimate
 from mmfit.core.tree import lookup
@@ -19,7 +20,7 @@ from mmfit.estimation.phase import estimate_phase
 from mmfit.estimation.schedule import Schedule, training_schedule, validation_schedule
 from mmfit.estimation.trace import Trace
 from mmfit.estimation.trace_cache import TraceCache, trace_key
-from mmfit.stacks import Worker, Workers, cache_dir
+from mmfit.stacks import Worker, Workers
 
 _ASSUMED_CAPABILITY = (8, 6)  # an RTX 30-series card, where only an amount of memory is given
 _PHASE_NAMES = {'train': 'training', 'val': 'validation'}
