@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Iterable
 
 from mmfit.core.job import DataFacts, LoadedConfig, Phase, Workload
@@ -16,12 +16,6 @@ from mmfit.packages import package_of
 ASSUMED_SIZES = ((1920, 1080), (1080, 1920), (1600, 1200), (1200, 1600))
 
 
-@dataclass(frozen=True)
-class _Finding:
-    survey: Survey
-    origin: str
-
-
 def data_facts(
     config: LoadedConfig, phase: Phase, workload: Workload, progress: Progress | None = None
 ) -> DataFacts:
@@ -30,10 +24,8 @@ def data_facts(
     needs_objects = task.counts_objects and workload.objects is None
     all_given = workload.image_size is not None and not needs_objects
     sources = find_sources(config, phase) or [Source('')]
-    findings = [
-        _find(source, config, all_given, progress or (lambda line: None)) for source in sources
-    ]
-    surveys = [finding.survey for finding in findings]
+    progress = progress or (lambda line: None)
+    surveys, places = zip(*(_find(source, config, all_given, progress) for source in sources))
 
     sizes_known = workload.image_size is not None or all(survey.sizes for survey in surveys)
     sizes = worst_sizes(size for survey in surveys for size in survey.sizes or ASSUMED_SIZES)
@@ -47,7 +39,7 @@ def data_facts(
     if task.counts_objects:
         counted = all(survey.objects is not None for survey in surveys)
         figures.append(_describe_objects(objects, counted, workload))
-    origins = [] if all_given else list(dict.fromkeys(finding.origin for finding in findings))
+    origins = [] if all_given else list(dict.fromkeys(places))
     if len(origins) > 3:
         origins[2:] = [f'{len(origins) - 2} more datasets']
     title = 'Training' if phase == 'train' else 'Validation'
@@ -63,24 +55,25 @@ def data_facts(
     )
 
 
-def _find(source: Source, config: LoadedConfig, all_given: bool, progress: Progress) -> _Finding:
+def _find(
+    source: Source, config: LoadedConfig, all_given: bool, progress: Progress
+) -> tuple[Survey, str]:
+    """One dataset's figures, and where they came from."""
     root = None if fetches_itself(source) else find_root(source, config)
     known = recognise(source, config.tree.get('model', {}))
+    standard = known and (known[1], f'known figures of {known[0]}')
     if root is None:
-        absent = _Finding(Survey(), f'{source.name} is not on disk')
-        return _Finding(known[1], f'known figures of {known[0]}') if known else absent
+        return standard or (Survey(), f'{source.name} is not on disk')
     if all_given:
         file = root / source.annotations
         size = os.path.getsize(file) if source.annotations.endswith('.json') else None
-        return _Finding(replace(known[1] if known else Survey(), annotation_bytes=size), '')
+        return replace(known[1] if known else Survey(), annotation_bytes=size), ''
     survey = read_source(source, root, package_of(config).task.counts_objects, progress)
     caveat = f' ({survey.caveat})' if survey.caveat else ''
     name = os.path.join(*root.parts, source.name)
     if survey.sizes or survey.objects is not None:
-        return _Finding(survey, f'read from {name}{caveat}')
-    if known:
-        return _Finding(known[1], f'known figures of {known[0]}')
-    return _Finding(survey, f'no image found through {name}{caveat}')
+        return survey, f'read from {name}{caveat}'
+    return standard or (survey, f'no image found through {name}{caveat}')
 
 
 def _describe_sizes(sizes: tuple[Size, ...], known: bool, workload: Workload) -> str:

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Sequence
 
 from mmfit.core.text import decode_file
-from mmfit.data.cache import Watch
 from mmfit.data.survey import Progress, Size, Survey, progress_line, worst_sizes
+from mmfit.data.survey_cache import Watch
 
 EXTENSIONS = ('.jpg', '.png', '.jpeg', '.tif', '.tiff', '.bmp', '.webp', '.ppm', '.pgm')
 # Where every file is cropped to one size, the files' sizes only bear on host RAM.

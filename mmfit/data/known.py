@@ -22,37 +22,25 @@ _COCO_CLASSES = frozenset(
 
 
 @dataclass(frozen=True)
-class KnownDataset:
+class _Known:
     name: str
     types: str  # pattern for the dataset class
     paths: str  # pattern for the lower-cased paths
     class_counts: tuple[int, ...]  # what a model for it predicts; empty where any count will do
-    train: Survey
-    val: Survey
+    sizes: tuple[Size, ...]
+    objects: int  # most in one image; for segmentation, the classes in one label map
+    images: tuple[int, int]  # pairs are (train, val)
+    annotations: tuple[int, int] = (0, 0)
+    megabytes: tuple[int, int] = (0, 0)
     class_names: frozenset[str] = frozenset()  # lets a config pick a few of them
+
+    def survey(self, held_out: bool) -> Survey:
+        counts = self.images[held_out], self.annotations[held_out]
+        return Survey(self.sizes, self.objects, *counts, self.megabytes[held_out] * 10**6 or None)
 
 
 def _both_ways(*sizes: Size) -> tuple[Size, ...]:
     return tuple(dict.fromkeys(turned for size in sizes for turned in (size, size[::-1])))
-
-
-def _known(
-    name: str,
-    types: str,
-    paths: str,
-    class_counts: tuple[int, ...],
-    sizes: tuple[Size, ...],
-    objects: int,
-    images: tuple[int, int],
-    annotations: tuple[int, int] = (0, 0),
-    megabytes: tuple[int, int] = (0, 0),
-    class_names: frozenset[str] = frozenset(),
-) -> KnownDataset:
-    train, val = (
-        Survey(sizes, objects, count, annotated, size * 10**6 or None)
-        for count, annotated, size in zip(images, annotations, megabytes)
-    )
-    return KnownDataset(name, types, paths, class_counts, train, val, class_names)
 
 
 _COCO = _both_ways((640, 640), (640, 160))
@@ -61,47 +49,46 @@ _ADE = _both_ways((2100, 2100), (2100, 525))
 _CITYSCAPES = ((2048, 1024),)
 _PHOTOS = _both_ways((500, 375), (500, 333))
 
-# Pairs are (train, val). For segmentation, "objects" are the classes in one label map.
 # fmt: off
 KNOWN = (
-    _known('COCO', 'CocoDataset', r'coco.*instances_(train|val|minival)201[47]', (80,),
+    _Known('COCO', 'CocoDataset', r'coco.*instances_(train|val|minival)201[47]', (80,),
            _COCO, 93, (118_287, 5_000), (860_001, 36_781), (470, 20), _COCO_CLASSES),
-    _known('COCO without labels', 'CocoDataset', r'coco.*(unlabeled2017|test-dev2017)', (80,),
+    _Known('COCO without labels', 'CocoDataset', r'coco.*(unlabeled2017|test-dev2017)', (80,),
            _COCO, 93, (123_403, 20_288), (0, 0), (30, 5)),
-    _known('COCO panoptic', 'CocoPanopticDataset', r'coco.*panoptic_(train|val)2017', (80, 133),
+    _Known('COCO panoptic', 'CocoPanopticDataset', r'coco.*panoptic_(train|val)2017', (80, 133),
            _COCO, 100, (118_287, 5_000), (1_329_984, 56_728), (185, 8)),
-    _known('LVIS', 'LVIS.*', r'lvis_v(1|0\.5)_', (1203, 1230),
+    _Known('LVIS', 'LVIS.*', r'lvis_v(1|0\.5)_', (1203, 1230),
            _COCO, 800, (100_170, 19_809), (1_270_141, 244_707), (1100, 200)),
-    _known('Pascal VOC', 'VOC(Dataset)?', r'voc20(07|12)', (20,),
+    _Known('Pascal VOC', 'VOC(Dataset)?', r'voc20(07|12)', (20,),
            _VOC, 56, (11_540, 4_952), (31_561, 14_976)),
-    _known('Cityscapes', 'CityscapesDataset', r'instancesonly_filtered_gtfine', (8,),
+    _Known('Cityscapes', 'CityscapesDataset', r'instancesonly_filtered_gtfine', (8,),
            _CITYSCAPES, 130, (2_975, 500), (54_060, 10_415), (45, 9)),
-    _known('Cityscapes', 'CityscapesDataset', r'leftimg8bit', (19,), _CITYSCAPES, 19, (2_975, 500)),
-    _known('WIDER FACE', 'WIDERFaceDataset', r'wider', (1,),
+    _Known('Cityscapes', 'CityscapesDataset', r'leftimg8bit', (19,), _CITYSCAPES, 19, (2_975, 500)),
+    _Known('WIDER FACE', 'WIDERFaceDataset', r'wider', (1,),
            ((1024, 5500), (1024, 170)), 1968,
            (12_880, 3_226), (159_424, 39_708)),
-    _known('ADE20K', 'ADE20K(Seg)?Dataset', r'adechallengedata2016', (150,),
+    _Known('ADE20K', 'ADE20K(Seg)?Dataset', r'adechallengedata2016', (150,),
            _ADE, 31, (20_210, 2_000)),
-    _known('Pascal VOC', 'PascalVOCDataset', r'voc2012', (21,), _VOC, 7, (10_582, 1_449)),
-    _known('Pascal Context', 'PascalContextDataset(59)?', r'voc2010', (59, 60),
+    _Known('Pascal VOC', 'PascalVOCDataset', r'voc2012', (21,), _VOC, 7, (10_582, 1_449)),
+    _Known('Pascal Context', 'PascalContextDataset(59)?', r'voc2010', (59, 60),
            _VOC, 24, (4_998, 5_105)),
-    _known('COCO-Stuff', 'COCOStuffDataset|CocoSegDataset', r'coco.*(train|val|test)201[47]',
+    _Known('COCO-Stuff', 'COCOStuffDataset|CocoSegDataset', r'coco.*(train|val|test)201[47]',
            (171,), _COCO, 40, (118_287, 5_000)),
-    _known('BDD100K', 'BDD100KDataset', r'bdd100k', (19,), ((1280, 720),), 19, (7_000, 1_000)),
-    _known('LoveDA', 'LoveDADataset', r'loveda', (7,), ((1024, 1024),), 7, (2_522, 1_669)),
-    _known('Potsdam', 'PotsdamDataset', r'potsdam', (6,), ((512, 512),), 6, (3_456, 2_016)),
-    _known('Vaihingen', 'ISPRSDataset', r'vaihingen', (6,), ((512, 512),), 6, (344, 398)),
-    _known('iSAID', 'iSAIDDataset', r'isaid.*img_dir', (16,), ((896, 896),), 16, (33_978, 11_644)),
-    _known('DRIVE', 'DRIVEDataset', r'drive/images', (2,), ((565, 584),), 2, (20, 20)),
-    _known('STARE', 'STAREDataset', r'stare/images', (2,), ((700, 605),), 2, (10, 10)),
-    _known('CHASE_DB1', 'ChaseDB1Dataset', r'chase_db1', (2,), ((999, 960),), 2, (20, 8)),
-    _known('HRF', 'HRFDataset', r'hrf/images', (2,), ((3504, 2336),), 2, (15, 30)),
-    _known('ImageNet-21k', 'ImageNet21k', r'imagenet.?2[12]k', (), _PHOTOS, 1, (14_197_122, 0)),
-    _known('ImageNet', 'ImageNet', r'imagenet|ilsvrc', (1000,), _PHOTOS, 1, (1_281_167, 50_000)),
-    _known('CUB-200', 'CUB', r'cub_200', (200,), _VOC, 1, (5_994, 5_794)),
+    _Known('BDD100K', 'BDD100KDataset', r'bdd100k', (19,), ((1280, 720),), 19, (7_000, 1_000)),
+    _Known('LoveDA', 'LoveDADataset', r'loveda', (7,), ((1024, 1024),), 7, (2_522, 1_669)),
+    _Known('Potsdam', 'PotsdamDataset', r'potsdam', (6,), ((512, 512),), 6, (3_456, 2_016)),
+    _Known('Vaihingen', 'ISPRSDataset', r'vaihingen', (6,), ((512, 512),), 6, (344, 398)),
+    _Known('iSAID', 'iSAIDDataset', r'isaid.*img_dir', (16,), ((896, 896),), 16, (33_978, 11_644)),
+    _Known('DRIVE', 'DRIVEDataset', r'drive/images', (2,), ((565, 584),), 2, (20, 20)),
+    _Known('STARE', 'STAREDataset', r'stare/images', (2,), ((700, 605),), 2, (10, 10)),
+    _Known('CHASE_DB1', 'ChaseDB1Dataset', r'chase_db1', (2,), ((999, 960),), 2, (20, 8)),
+    _Known('HRF', 'HRFDataset', r'hrf/images', (2,), ((3504, 2336),), 2, (15, 30)),
+    _Known('ImageNet-21k', 'ImageNet21k', r'imagenet.?2[12]k', (), _PHOTOS, 1, (14_197_122, 0)),
+    _Known('ImageNet', 'ImageNet', r'imagenet|ilsvrc', (1000,), _PHOTOS, 1, (1_281_167, 50_000)),
+    _Known('CUB-200', 'CUB', r'cub_200', (200,), _VOC, 1, (5_994, 5_794)),
     # These classes download their own files, wherever the config points.
-    _known('CIFAR', 'CIFAR100?', '', (), ((32, 32),), 1, (50_000, 10_000), (0, 0), (154, 31)),
-    _known('MNIST', '(Fashion)?MNIST', '', (), ((28, 28),), 1, (60_000, 10_000), (0, 0), (47, 8)),
+    _Known('CIFAR', 'CIFAR100?', '', (), ((32, 32),), 1, (50_000, 10_000), (0, 0), (154, 31)),
+    _Known('MNIST', '(Fashion)?MNIST', '', (), ((28, 28),), 1, (60_000, 10_000), (0, 0), (47, 8)),
 )
 # fmt: on
 
@@ -122,11 +109,11 @@ def recognise(source: Source, model: Tree) -> tuple[str, Survey] | None:
         points_at_it = re.fullmatch(known.types, source.type) and re.search(known.paths, paths)
         if points_at_it and _same_classes(known, source, model):
             held_out = _HELD_OUT.search(source.split or source.name.lower())
-            return known.name, known.val if held_out else known.train
+            return known.name, known.survey(bool(held_out))
     return None
 
 
-def _same_classes(known: KnownDataset, source: Source, model: Tree) -> bool:
+def _same_classes(known: _Known, source: Source, model: Tree) -> bool:
     if not known.class_counts:
         return True
     if source.classes is not None and known.class_names:

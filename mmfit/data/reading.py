@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from mmfit.core.errors import MMFitError
-from mmfit.data.cache import Watch, cached_survey
 from mmfit.data.coco import survey_json, survey_json_lines
 from mmfit.data.images import list_folder, match_names, read_lines, survey_files
 from mmfit.data.locations import Source
 from mmfit.data.survey import Progress, Survey
+from mmfit.data.survey_cache import Watch, cached_survey
 from mmfit.data.voc import survey_voc
 
 

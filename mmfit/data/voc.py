@@ -7,9 +7,9 @@ import re
 from pathlib import Path
 from typing import Sequence
 
-from mmfit.data.cache import Watch
 from mmfit.data.images import read_sizes
 from mmfit.data.survey import Progress, Survey, as_size, progress_line, worst_sizes
+from mmfit.data.survey_cache import Watch
 
 # Patterns rather than a parser: labelling tools write GBK under a UTF-8 declaration and leave
 # the & of a folder name unescaped, and only three ASCII tags matter here.

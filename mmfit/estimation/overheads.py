@@ -6,8 +6,8 @@ NCCL_MIB = 600  # reports range from 500 to 1600, the high ones with many NVLink
 _NCCL_DATA_CENTRE_MIB = 1200
 
 _MARGIN_MIB = 150
-FIXED_SHAPE_MARGIN = 0.05
-VARYING_SHAPE_MARGIN = 0.10  # changing shapes leave slivers that one batch's replay cannot show
+# By whether shapes vary, which leaves slivers that one batch's replay cannot show.
+_MARGIN_SHARE = {False: 0.05, True: 0.10}
 
 
 def context_mib(capability: tuple[int, int], torch: tuple[int, int]) -> int:
@@ -26,14 +26,12 @@ def nccl_mib(capability: tuple[int, int], gpus: int) -> int:
 
 
 def margin_mib(allocated_mib: int, varying: bool) -> int:
-    share = VARYING_SHAPE_MARGIN if varying else FIXED_SHAPE_MARGIN
-    return _MARGIN_MIB + round(allocated_mib * share)
+    return _MARGIN_MIB + round(allocated_mib * _MARGIN_SHARE[varying])
 
 
 def describe_margin(varying: bool) -> str:
-    share = VARYING_SHAPE_MARGIN if varying else FIXED_SHAPE_MARGIN
     reason = ', as batch shapes vary' if varying else ''
-    return f'{share:.0%} of allocated memory plus {_MARGIN_MIB} MiB{reason}'
+    return f'{_MARGIN_SHARE[varying]:.0%} of allocated memory plus {_MARGIN_MIB} MiB{reason}'
 
 
 def _is_data_centre(capability: tuple[int, int]) -> bool:

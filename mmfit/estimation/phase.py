@@ -25,9 +25,10 @@ def estimate_phase(
     peak = find_peak(schedule)
     allocated = math.ceil(peak.allocated / MIB)
     breakdown = _breakdown(peak, schedule, allocated)
+    per_pixel = sum(breakdown.get(category, 0) for category in _GROW_WITH_PIXELS)
     extra = {
         'fragmentation': max(math.ceil(smallest_capacity(schedule) / MIB) - allocated, 0),
-        'last batch': round((trace.leftover_ratio - 1) * _per_pixel_mib(breakdown)),
+        'last batch': round((trace.leftover_ratio - 1) * per_pixel),
         'context': overheads.context_mib(capability, torch),
         'nccl': overheads.nccl_mib(capability, gpus),
         'margin': overheads.margin_mib(allocated, trace.varying),
@@ -52,10 +53,6 @@ def estimate_phase(
         assumptions=trace.assumptions,
         warnings=(*trace.warnings, *hazards),
     )
-
-
-def _per_pixel_mib(breakdown: dict[str, int]) -> int:
-    return sum(breakdown.get(category, 0) for category in _GROW_WITH_PIXELS)
 
 
 def _breakdown(peak: Peak, schedule: Schedule, allocated_mib: int) -> dict[str, int]:

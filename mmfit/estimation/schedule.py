@@ -1,4 +1,4 @@
-"""From one traced step to the allocations of a running job."""
+"""The allocator events of a running job, built from one traced step."""
 
 from __future__ import annotations
 

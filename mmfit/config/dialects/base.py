@@ -234,10 +234,9 @@ class Dialect(ABC):
 
     def add_hook(self, name: str, hook: Tree) -> Edits:
         """Add a hook, keeping the inherited ones. `name` is its key where hooks have keys."""
-        hooks = list(self._get('custom_hooks') or [])
-        if any(type_name(other) == type_name(hook) for other in hooks):
+        if any(type_name(other) == type_name(hook) for _, other in self.hooks()):
             return ()
-        return (Edit(('custom_hooks',), [*hooks, hook]),)
+        return (Edit(('custom_hooks',), [*(self._get('custom_hooks') or ()), hook]),)
 
     def _parts(self) -> list[tuple[KeyPath, Keys]]:
         return [(tuple(path.split('.')), keys) for path, keys in self.keys.parts.items()]

@@ -203,8 +203,7 @@ class EngineDialect(Dialect):
         return self._changed(edits)
 
     def add_hook(self, name: str, hook: Tree) -> Edits:
-        present = [*(self._get('default_hooks') or {}).values(), *(self._get('custom_hooks') or ())]
-        if any(type_name(other) == type_name(hook) for other in present):
+        if not super().add_hook(name, hook):
             return ()
         if hook['type'] == 'MMFitHook':
             hook = {**hook, 'type': self.component('mmfit.hooks', 'MMFitHook')}

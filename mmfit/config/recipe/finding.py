@@ -63,9 +63,12 @@ def _search(config: LoadedConfig, gpus: int) -> Recipe:
         named = _named(link, now.batch)
         # A child that only copies its base's name says nothing new with it.
         copied = departure and any(_named(base, now.batch) == named for base in bases)
-        if named and not copied and not _is_adapted_dump(link, bases, now):
+        dump = not link.stock and not bases and link.sets('work_dir')
+        # A work dir's copy of a run that was fitted is still named for the original GPUs.
+        adapted = dump and (now.accumulation > 1 or _FITTED_NAME.search(link.name))
+        if named and not copied and not adapted:
             recipe = _recipe(now, named, f'the name {link.name}')
-            inherited_name = departure or _is_dump(link, bases)
+            inherited_name = departure or dump
             return _perhaps_adapted(recipe, config, link, now, gpus) if inherited_name else recipe
         if departure:
             return _own(now, gpus, f'{link.name} sets its own {departure}')
@@ -137,16 +140,6 @@ def _recipe(now: Written, gpus: int, source: str) -> Recipe:
 def _own(now: Written, gpus: int, reason: str) -> Recipe:
     recipe = _recipe(now, gpus, 'the config itself')
     return replace(recipe, source=f'{recipe.source}, as {reason}')
-
-
-def _is_adapted_dump(link: Link, bases: Sequence[Link], now: Written) -> bool:
-    """A work dir's copy of a run that was fitted, whose name still gives the original GPUs."""
-    fitted = now.accumulation > 1 or bool(_FITTED_NAME.search(link.name))
-    return fitted and _is_dump(link, bases)
-
-
-def _is_dump(link: Link, bases: Sequence[Link]) -> bool:
-    return not link.stock and not bases and link.sets('work_dir')
 
 
 def _auto_scale_gpus(config: LoadedConfig, now: Written) -> int:

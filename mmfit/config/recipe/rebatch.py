@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 from fractions import Fraction
-from typing import NamedTuple
+from typing import NamedTuple, Sequence
 
-from mmfit.config import dialect_for
+from mmfit.config import Dialect, dialect_for
 from mmfit.config.dialects.base import Edits
 from mmfit.config.dialects.iterations import unknown_counts
 from mmfit.config.dialects.rates import is_number, tidy
@@ -95,8 +95,7 @@ def rebatch(
         changes.append(Change('accumulate', dialect.accumulation(steps), why))
     if lr and lr_factor != 1:
         why = f'{lr:g} -> {lr * lr_factor:g}, for a total batch of {total}, not {recipe.lr_batch}.'
-        edited = _with(config, changes)
-        changes.append(Change('lr', dialect_for(edited).lr_factor(lr_factor), why))
+        changes.append(Change('lr', _after(config, changes).lr_factor(lr_factor), why))
     if total != recipe.lr_batch * lr_factor:
         warnings.append(
             f'The total batch is {total}, but the lr is still the one for {recipe.lr_batch}.'
@@ -105,9 +104,8 @@ def rebatch(
         return Rebatch((), tuple(warnings))
 
     # The schedule follows from all three levers, so it goes with the last one used.
-    edited = _with(config, changes)
     stretch = Fraction(recipe.iteration_batch, per_iteration)
-    counts = dialect_for(edited).rescale_iterations(stretch, (before.accumulation, steps))
+    counts = _after(config, changes).rescale_iterations(stretch, (before.accumulation, steps))
     guard = _auto_scale(config, recipe, before.accumulation, steps, lr_factor)
     stretched = f'Iteration counts x{float(stretch):.4g}, to cover the same samples.'
     changes[-1] = _joined(
@@ -125,7 +123,7 @@ def recipe_after(
 ) -> Recipe:
     """`recipe` as it stands once `changes` have been made to `config`."""
     levers = {change.lever for change in changes}
-    after = dialect_for(_with(config, list(changes))).settings()
+    after = _after(config, changes).settings()
     per_iteration = gpus * after.train_batch
     return replace(
         recipe,
@@ -134,8 +132,8 @@ def recipe_after(
     )
 
 
-def _with(config: LoadedConfig, changes: list[Change]) -> LoadedConfig:
-    return config.edited(edit for change in changes for edit in change.edits)
+def _after(config: LoadedConfig, changes: Sequence[Change]) -> Dialect:
+    return dialect_for(config.edited(edit for change in changes for edit in change.edits))
 
 
 def _joined(change: Change, *consequences: Change) -> Change:
