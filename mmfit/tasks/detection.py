@@ -2,14 +2,32 @@
 
 from __future__ import annotations
 
-from mmfit.core.tree import Tree, type_name, walk
-from mmfit.tasks.base import Task
+import copy
+import math
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, Callable, Sequence
+
+from mmfit.core.job import Phase
+from mmfit.core.tree import Tree, lookup, type_name, walk
+from mmfit.tasks import segmentation
+from mmfit.tasks.base import Example, Labels, Size, Task, declared_counts
+from mmfit.tasks.samples import holds, image_shape, is_container, parts, unwrap
+
+if TYPE_CHECKING:
+    from numpy import ndarray
+
+PROPOSALS = 2000  # what the stock RPN configs dump for each image
+# A box's side as a share of the image's, evenly spread on a log scale. That gives about COCO's
+# mix of small, medium and large objects.
+SMALLEST_SIDE, LARGEST_SIDE = 0.02, 0.6
+MOST_MASK_BYTES = 192 * 2**20  # beyond this the masks share one bitmap, to spare host memory
 
 
 class Detection(Task):
     assumed_objects = 50
     counts_objects = True
     enlarges_results = True
+    groups_by_aspect = True
     samples_per_page = 2.0
     evaluation_bytes_per_image = 200_000  # detections and COCO's matching tables: an allowance
 
@@ -20,3 +38,197 @@ class Detection(Task):
             return 0
         counts = [node.get(key) for node in nodes for key in ('num_queries', 'max_per_img')]
         return max((count for count in counts if isinstance(count, int)), default=0)
+
+    def pads_samples(self, model: Tree, phase: Phase) -> bool:
+        return True
+
+    def labels(self, model: Tree, objects: int) -> Labels:
+        things = declared_counts(model, 'num_things_classes')
+        stuff = declared_counts(model, 'num_stuff_classes')
+        plain = declared_counts(model, 'num_classes', 'rpn_', 'semantic_')
+        classes = min([count for count in things if count] or plain, default=1)
+        semantic = declared_counts(lookup(model, 'roi_head', 'semantic_head'), 'num_classes')
+        mapped = min(things, default=0) + min(stuff) if stuff else min(semantic, default=classes)
+        most = segmentation.CLASSES_IN_ONE_MAP
+        mask_per_class = declared_counts(model, 'num_queries') and any(stuff)
+        note = f'An image shows at most {most} classes.' if mask_per_class and mapped > most else ''
+        return Labels(max(1, classes), segmentation.spread_labels(mapped, most), note)
+
+    def engine_record(self, example: Example, class_names: Callable[[], Sequence[str]]) -> Tree:
+        import numpy as np
+
+        size, classes = example.size, example.labels.classes
+        record = segmentation.engine_files(example)
+        record.update(img_id=0, width=size[0], height=size[1], **_prompts(example, class_names))
+        record['instances'] = [
+            dict(bbox=[0, 0, *size], bbox_label=i % classes, ignore_flag=0, mask=_outline(size))
+            for i in range(example.objects)
+        ]
+        if example.dataset.get('proposal_file'):
+            scores = np.linspace(1, 0, PROPOSALS, dtype=np.float32)
+            record['proposals'] = {'bboxes': _spread_boxes(PROPOSALS, *size), 'scores': scores}
+        return record
+
+    def mmcv1_record(self, example: Example) -> Tree:
+        import numpy as np
+
+        size, proposal_file = example.size, example.dataset.get('proposal_file')
+        record = segmentation.mmcv1_files(example)
+        record.update(bbox_fields=[], mask_fields=[], proposal_file=proposal_file)
+        record['ann_info'].update(
+            bboxes=np.tile(np.array([0, 0, *size], np.float32), (example.objects, 1)),
+            labels=np.arange(example.objects, dtype=np.int64) % example.labels.classes,
+            bboxes_ignore=np.zeros((0, 4), np.float32),
+            masks=[_outline(size)] * example.objects,
+        )
+        if proposal_file:
+            record['proposals'] = _spread_boxes(PROPOSALS, *size)
+        return record
+
+    def carried_objects(self, results: Any) -> int | None:
+        boxes = unwrap(results.get('gt_bboxes')) if isinstance(results, dict) else None
+        return None if boxes is None or isinstance(boxes, list) else len(boxes)
+
+    def protect_objects(self, results: Tree) -> None:
+        """Stretch every object over the whole image, so that no crop or size filter can drop it.
+
+        Real objects can all lie inside a crop. What is still dropped is a cap on their number.
+        """
+        import numpy as np
+        import torch
+
+        if not isinstance(results.get('img'), np.ndarray) or not self.carried_objects(results):
+            return
+        height, width = image_shape(results)
+        whole = np.array([0, 0, width - 1, height - 1], np.float32)
+        rows = getattr(results['gt_bboxes'], 'tensor', results['gt_bboxes'])
+        if rows.shape[-1] == 4:
+            rows[:] = torch.from_numpy(whole) if isinstance(rows, torch.Tensor) else whole
+        masks: Any = results.get('gt_masks')
+        if hasattr(masks, 'masks') and isinstance(masks.masks, np.ndarray):
+            masks.masks = _full_masks(*masks.masks.shape)
+        elif hasattr(masks, 'masks'):
+            masks.masks = _box_polygons(np.tile(whole, (len(masks), 1)))
+
+    def fill_maps(self, sample: Tree, labels: Labels) -> None:
+        segmentation.draw_maps(sample, labels.in_map)
+
+    def fill_objects(self, sample: Tree, objects: int, labels: Labels, phase: Phase) -> bool:
+        holders = [p for p in parts(sample) if holds(p, 'gt_instances') and len(p.gt_instances)]
+        for part in holders:
+            shape = part.metainfo.get('img_shape' if phase == 'train' else 'ori_shape')
+            # A prompt was written for the labels that the sample carried, so they stay.
+            classes = None if 'tokens_positive' in part else labels.classes
+            fields = dict(part.gt_instances.items())
+            fields = _realistic(fields, objects, shape or image_shape(sample), classes)
+            part.gt_instances = type(part.gt_instances)(**fields)
+        if 'img' not in sample or not self.carried_objects(sample):
+            return bool(holders)
+        # mmcv 1.x keeps the objects' fields beside the image.
+        keys = ('gt_bboxes', 'gt_labels', 'gt_masks')
+        fields = {key[3:]: unwrap(sample[key]) for key in keys if key in sample}
+        shape = (unwrap(sample.get('img_metas')) or {}).get('img_shape') or image_shape(sample)
+        for key, value in _realistic(fields, objects, shape, labels.classes).items():
+            if is_container(sample[f'gt_{key}']):
+                sample[f'gt_{key}']._data = value
+            else:
+                sample[f'gt_{key}'] = value
+        return True
+
+
+def _outline(size: Size) -> list[list[float]]:
+    width, height = map(float, size)
+    return [[0.0, 0.0, width, 0.0, width, height, 0.0, height]]
+
+
+def _prompts(example: Example, class_names: Callable[[], Sequence[str]]) -> Tree:
+    """The text that a grounding detector is given with each image."""
+    dataset, classes = example.dataset, example.labels.classes
+    grounding = 'ODVG' in str(dataset.get('type'))
+    if not (grounding or dataset.get('return_classes')):
+        return {}
+    names = tuple(class_names()) or tuple(f'object {index}' for index in range(classes))
+    if grounding:
+        text = {str(i): names[i % len(names)] for i in range(max(classes, len(names)))}
+        return {'text': text, 'dataset_mode': 'OD'}
+    return {'text': names, 'custom_entities': True, 'caption_prompt': dataset.get('caption_prompt')}
+
+
+def _realistic(carried: Tree, objects: int, shape: Sequence[int], classes: int | None) -> Tree:
+    """The same fields, of the same types, for this many objects of varied size and class."""
+    import numpy as np
+    import torch
+
+    boxes = _spread_boxes(objects, shape[1], shape[0])
+    fields = {}
+    for name, value in carried.items():
+        repeated = np.arange(objects) % len(value)
+        if name == 'masks' and hasattr(value, 'masks'):
+            fields[name] = _box_masks(value, boxes)
+        elif name == 'bboxes' and value.shape[-1] == 4:
+            rows = torch.from_numpy(boxes)
+            fields[name] = type(value)(rows) if hasattr(value, 'tensor') else rows
+        elif name == 'labels' and classes and value.ndim == 1:
+            fields[name] = torch.arange(objects) % classes
+        elif isinstance(value, list):
+            fields[name] = [value[index] for index in repeated]
+        else:
+            fields[name] = value[repeated]
+    return fields
+
+
+def _spread_boxes(count: int, width: int, height: int) -> ndarray:
+    """Boxes of varied size and shape all over the image, as rows of x1, y1, x2, y2."""
+    import numpy as np
+
+    # Multiples of irrational numbers cover the unit cube evenly at any count.
+    steps = np.sqrt([2.0, 3.0, 5.0, 7.0])
+    scale, stretch, x, y = ((0.7 + np.arange(count)[:, None] * steps) % 1).T
+    side = SMALLEST_SIDE * (LARGEST_SIDE / SMALLEST_SIDE) ** scale * math.sqrt(width * height)
+    stretch = 2 ** (stretch - 0.5)
+    box_width = np.minimum(np.maximum(side * stretch, 4), width - 1)
+    box_height = np.minimum(np.maximum(side / stretch, 4), height - 1)
+    left, top = x * (width - 1 - box_width), y * (height - 1 - box_height)
+    return np.stack([left, top, left + box_width, top + box_height], 1).astype(np.float32)
+
+
+def _box_masks(carried: Any, boxes: ndarray) -> Any:
+    """Polygons or bitmaps, as `carried` are, that fill the boxes."""
+    import numpy as np
+
+    masks, shape = copy.copy(carried), (len(boxes), carried.height, carried.width)
+    if not isinstance(carried.masks, np.ndarray):
+        masks.masks = _box_polygons(boxes)
+    elif math.prod(shape) > MOST_MASK_BYTES:
+        masks.masks, masks.__class__ = _full_masks(*shape), _sharing(carried.__class__)
+    else:
+        masks.masks = np.zeros(shape, np.uint8)
+        for mask, (left, top, right, bottom) in zip(masks.masks, boxes.astype(int)):
+            mask[top : bottom + 1, left : right + 1] = 1
+    return masks
+
+
+def _full_masks(count: int, height: int, width: int) -> ndarray:
+    import numpy as np
+
+    one = np.ones((height, width), np.uint8)
+    return np.lib.stride_tricks.as_strided(one, (count, height, width), (0, *one.strides))
+
+
+def _box_polygons(boxes: ndarray) -> list[list[ndarray]]:
+    return [[box[[0, 1, 2, 1, 2, 3, 0, 3]].astype(float)] for box in boxes]
+
+
+@lru_cache(maxsize=None)
+def _sharing(bitmap_masks: type) -> type:
+    """Masks that go on sharing one bitmap when a data preprocessor or a head pads them."""
+
+    def pad(self: Any, out_shape: tuple[int, int], pad_val: int = 0) -> Any:
+        padded = copy.copy(self)
+        padded.height, padded.width = out_shape
+        padded.masks = _full_masks(len(self), *out_shape)
+        return padded
+
+    return type(
+        bitmap_masks.__name__, (bitmap_masks,), {'pad': pad, '__module__': bitmap_masks.__module__}
+    )

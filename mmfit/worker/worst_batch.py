@@ -6,7 +6,7 @@ from typing import Any, Sequence
 
 from mmfit.core.job import DataFacts, Generation, Phase
 from mmfit.core.tree import Tree
-from mmfit.runtime.batches.worst import worst_batches
+from mmfit.runtime.batches import worst_batches
 
 
 def describe(

@@ -1,6 +1,16 @@
-"""The worst batch that a config's real pipeline can produce, with no dataset on disk."""
+"""The worst batch that a config's real pipeline can produce, with no dataset on disk.
 
+1. `transforms` builds the config's pipeline, and `datasets` feeds it records of synthetic `images`
+   in the sizes of the real dataset's extremes. `mmfit.tasks` writes their ground truth.
+2. `search` runs one transform at a time while `random_draws` sets each draw to its ends, and
+   carries the largest results on. `stock` lists shortcuts for the transforms that it knows.
+3. `assembly` picks the results that pad each other the most, fills them with objects and collates
+   them. `augments` pins what the model itself draws at random.
+
+Whatever differs between mmcv 1.x and mmengine is in `frameworks`.
+"""
+
+from mmfit.runtime.batches.assembly import WorstBatch, worst_batches
 from mmfit.runtime.batches.augments import largest_augments
-from mmfit.runtime.batches.worst import WorstBatch, worst_batches
 
 __all__ = ['WorstBatch', 'largest_augments', 'worst_batches']

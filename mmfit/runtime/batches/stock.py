@@ -1,17 +1,15 @@
-"""What is known of the stock transforms. It only saves time: the rest are searched."""
+"""What the stock transforms do to sizes. It only saves time: any other transform is searched."""
 
 from __future__ import annotations
 
 from itertools import product
 from typing import Any, Iterable, Iterator, Sequence
 
-from mmfit.runtime.batches.dice import Script
+from mmfit.packages import NAMES
+from mmfit.runtime.batches.random_draws import ENDS, FREE, GATE_OPEN, HIGH, LOW, MIDDLE, Script
+from mmfit.tasks.base import Task
 
-PACKAGES = ('mmcv', 'mmengine', 'mmdet', 'mmseg', 'mmcls', 'mmpretrain')
-
-LOW, MIDDLE, HIGH, FREE = Script(rest=0.0), Script(rest=0.5), Script(rest=1.0), Script(rest=None)
-GATE_OPEN = Script((0.0,), 1.0)  # `if draw < prob`, then the largest of everything
-ENDS = (0.0, 0.5, 1.0)
+LIBRARIES = ('mmcv', 'mmengine', *NAMES)
 
 
 def _names(text: str) -> frozenset[str]:
@@ -30,7 +28,6 @@ NEUTRAL = _names("""
     Collect DefaultFormatBundle ImageToTensor PackClsInputs PackDetInputs PackInputs
     PackMultiTaskInputs PackSegInputs ToDataContainer ToTensor WrapFieldsToLists
 """)
-NEUTRAL_IN_CLASSIFIERS = _names('AutoAugment RandAugment')
 
 # The size of their result does not depend on the size of their input.
 SIZE_SETTERS = _names("""
@@ -65,18 +62,13 @@ SCRIPTS: dict[str, tuple[Script, ...]] = {
     'RandomSamplingNegPos': (LOW,),
 }
 
-
 KNOWN = NEUTRAL | SIZE_SETTERS | MIXERS | LOADERS | OTHERS | frozenset(SCRIPTS)
 
 
-def is_stock(transform: Any) -> bool:
-    """A fork adds its own transforms to its copy of a package, so the name must be known too."""
-    kind = type(transform)
-    return kind.__module__.partition('.')[0] in PACKAGES and kind.__name__ in KNOWN
-
-
-def stock_name(transform: Any) -> str:
-    return type(transform).__name__ if is_stock(transform) else ''
+def stock_name(transform: object) -> str:
+    """Empty for a custom transform, also for one that a fork added to its copy of a package."""
+    module, name = type(transform).__module__, type(transform).__name__
+    return name if module.partition('.')[0] in LIBRARIES and name in KNOWN else ''
 
 
 def children(transform: Any) -> list[Any]:
@@ -93,17 +85,17 @@ def nested(transforms: Iterable[Any]) -> Iterator[Any]:
 
 
 def all_stock(transform: Any) -> bool:
-    return all(map(is_stock, nested([transform])))
+    return all(map(stock_name, nested([transform])))
 
 
-def is_neutral(transform: Any, classifies: bool) -> bool:
+def is_neutral(transform: Any, task: Task) -> bool:
     name = stock_name(transform)
-    if name in NEUTRAL or (classifies and name in NEUTRAL_IN_CLASSIFIERS):
+    if name in NEUTRAL or name in task.neutral_transforms:
         return True
     if name == 'RandomRotate':
         return not transform.auto_bound
     if name in ('AutoAugment', 'Compose', 'RandAugment', 'RandomApply', 'RandomOrder'):
-        return all(is_neutral(child, classifies) for child in children(transform))
+        return all(is_neutral(child, task) for child in children(transform))
     return False
 
 

@@ -5,18 +5,21 @@ from __future__ import annotations
 import copy
 from typing import Any, Iterator
 
-import numpy as np
-import torch
-
-SHARED_FROM_BYTES = 2**16
+SHARED_FROM_BYTES = 2**16  # copies of a sample share its arrays from this size on
 
 
 def is_container(value: Any) -> bool:
+    """mmcv 1.x wraps each field of a packed sample."""
     return type(value).__name__ == 'DataContainer'
 
 
 def unwrap(value: Any) -> Any:
     return value.data if is_container(value) else value
+
+
+def holds(part: Any, field: str) -> bool:
+    """Whether `part` is one of mmengine's data samples, and has this field."""
+    return hasattr(part, 'metainfo') and field in part
 
 
 def images(sample: Any) -> Iterator[Any]:
@@ -35,6 +38,9 @@ def images(sample: Any) -> Iterator[Any]:
 
 def image_shape(sample: Any) -> tuple[int, int]:
     """Height and width of the largest view; zeros before an image is loaded."""
+    import numpy as np
+    import torch
+
     shapes = [(0, 0)]
     for image in images(sample):
         if isinstance(image, torch.Tensor):
@@ -62,6 +68,9 @@ def parts(value: Any) -> Iterator[Any]:
 
 
 def byte_size(value: Any) -> int:
+    import numpy as np
+    import torch
+
     if isinstance(value, torch.Tensor):
         return value.numel() * value.element_size()
     return value.nbytes if isinstance(value, np.ndarray) else 0

@@ -1,10 +1,11 @@
-"""Random draws that land where they are told to, so that extremes are derived, not sampled."""
+"""Control the random draws of transforms, so that their extremes are derived and not sampled."""
 
 from __future__ import annotations
 
 import random
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, Callable, Iterator, Sequence
 from unittest import mock
 
@@ -27,11 +28,16 @@ class Script:
     seed: int = 0
 
 
-class Dice:
+LOW, MIDDLE, HIGH, FREE = Script(rest=0.0), Script(rest=0.5), Script(rest=1.0), Script(rest=None)
+GATE_OPEN = Script((0.0,), 1.0)  # `if draw < prob`, then the largest of everything
+ENDS = (0.0, 0.5, 1.0)
+
+
+class SteeredRandom:
     """Stands in for the global generators of numpy and the standard library."""
 
     def __init__(self) -> None:
-        self.script = Script(rest=None)
+        self.script = FREE
         self.draws: list[int] = []  # how many values each draw had; 0 for a real number
 
     def load(self, script: Script) -> None:
@@ -121,14 +127,14 @@ class Dice:
 
 
 @contextmanager
-def loaded_dice(modules: Sequence[Any] = ()) -> Iterator[Dice]:
+def steered_random(modules: Sequence[ModuleType]) -> Iterator[SteeredRandom]:
     """Steer the global generators, also as `modules` imported them; then put everything back."""
-    dice = Dice()
+    steered = SteeredRandom()
     with ExitStack() as undo:
         undo.callback(random.setstate, random.getstate())
         undo.callback(np.random.set_state, np.random.get_state())
         undo.callback(torch.set_rng_state, torch.get_rng_state())
-        tables = {np.random: dice.numpy_stand_ins(), random: dice.stdlib_stand_ins()}
+        tables = {np.random: steered.numpy_stand_ins(), random: steered.stdlib_stand_ins()}
         for generator, stand_ins in tables.items():
             by_real = {id(getattr(generator, name)): new for name, new in stand_ins.items()}
             for module in modules:  # `from random import randint` keeps the real function
@@ -137,5 +143,5 @@ def loaded_dice(modules: Sequence[Any] = ()) -> Iterator[Dice]:
                         undo.enter_context(mock.patch.object(module, name, by_real[id(value)]))
             for name, stand_in in stand_ins.items():
                 undo.enter_context(mock.patch.object(generator, name, stand_in))
-        dice.load(dice.script)
-        yield dice
+        steered.load(FREE)
+        yield steered

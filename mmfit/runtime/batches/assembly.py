@@ -1,0 +1,270 @@
+"""Put the extreme samples together as the config's loader would, into the costliest batches."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from itertools import combinations
+from typing import Any, Sequence, Tuple
+
+from mmfit.config import Dialect, dialect_for
+from mmfit.config.pipelines import Route, result_cap, routes, switch_pipelines
+from mmfit.core.errors import ModelError
+from mmfit.core.job import DataFacts, Generation, LoadedConfig, Phase
+from mmfit.core.tree import Tree, lookup, type_name, walk
+from mmfit.runtime.batches.datasets import Source, SyntheticDataset, synthetic_dataset
+from mmfit.runtime.batches.frameworks import PhaseData, phase_data
+from mmfit.runtime.batches.search import State
+from mmfit.runtime.capped_results import capped_batch
+from mmfit.tasks.base import Size
+from mmfit.tasks.samples import copies, image_shape, parts, sample_bytes
+
+# The keys of a dataset that change what its pipeline is given.
+FILE_KEYS = ('type', 'img_suffix', 'seg_map_suffix', 'proposal_file')
+PROMPT_KEYS = ('return_classes', 'caption_prompt', 'metainfo')
+YOLOX_SKIPPED = ('Mosaic', 'RandomAffine', 'MixUp')
+LEFTOVERS = (
+    'AspectRatioBatchSampler can mix portrait and landscape images in the last batch of an epoch, '
+    'with up to {ratio:.1f} times the pixels. Required memory allows for that.'
+)
+UNFILLED = (
+    'The training pipeline packs its objects in fields that mmfit does not know, so memory that '
+    'grows with their number may be underestimated.'
+)
+
+Share = Tuple[int, Sequence[Source]]  # so many samples of each batch are drawn from these
+
+
+@dataclass(frozen=True)
+class WorstBatch:
+    data: Any  # what the data loader would yield, on the CPU
+    sample_bytes: int  # of one sample of the largest size; not the most crowded one
+    varying: bool  # whether the input's shape differs between iterations
+    assumptions: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    leftover_ratio: float = 1.0  # pixels of an epoch's last batch over those of this one
+    shape: tuple[int, int] = (0, 0)  # height and width that the samples pad each other to
+    objects: tuple[int, ...] = ()  # in each sample
+    original: Size = (0, 0)  # of the largest file
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The members of a batch, before their samples are made."""
+
+    members: Sequence[State]
+    objects: int  # in a sample made only of the most crowded file
+    original: Size  # of the largest file
+
+
+def worst_batches(
+    cfg: Any, package: str, generation: Generation, phase: Phase, facts: DataFacts, batch_size: int
+) -> list[WorstBatch]:
+    """The worst batch of a phase; several where none is worst in every respect."""
+    dialect = dialect_for(LoadedConfig({key: cfg[key] for key in cfg}, package, generation))
+    model = dialect.tree.get('model') or {}
+    data = phase_data(model, dialect.package, phase, facts.objects)
+    grouped = phase == 'train' and data.task.groups_by_aspect and dialect.groups_by_aspect()
+    pads = data.task.pads_samples(model, phase)
+    selections: list[Selection] = []
+    datasets: list[SyntheticDataset] = []
+    for shares in _stages(dialect, data, batch_size):
+        found = [[synthetic_dataset(s, data, facts, grouped) for s in some] for _, some in shares]
+        datasets += [dataset for some in found for dataset in some]
+        for group in found[0][0].groups:
+            pools = [[c for dataset in some for c in dataset.groups[group]] for some in found]
+            selections += _select([count for count, _ in shares], pools, data, pads)
+    selections = _undominated(selections, data)
+    owners = {c: dataset for dataset in datasets for pool in dataset.groups.values() for c in pool}
+    assumptions = [note for dataset in datasets for note in dataset.assumptions]
+    if data.labels.assumption and phase == 'train':
+        assumptions.append(data.labels.assumption)
+    leftover = 1.0
+    if grouped and dialect.mixes_leftovers(batch_size):
+        usual = selections[0].members
+        mixed = _largest(list(owners), len(usual), data, pads=True)
+        leftover = max(1.0, _input_pixels(mixed, data) / _input_pixels(usual, data))
+    if leftover > 1.1:
+        assumptions.append(LEFTOVERS.format(ratio=leftover))
+    warnings = tuple(dict.fromkeys(note for dataset in datasets for note in dataset.warnings))
+    varying = _varies(model, list(owners), data)
+    common = WorstBatch(None, 0, varying, tuple(dict.fromkeys(assumptions)), warnings, leftover)
+    return [_make(selection, owners, dialect, data, facts, common) for selection in selections]
+
+
+def _stages(dialect: Dialect, data: PhaseData, batch_size: int) -> list[list[Share]]:
+    """The make-up of a batch in each stage of the run. Hooks can switch the pipeline late."""
+    tree, root = dialect.tree, dialect.dataset_root(data.phase)
+    found = [route for route in routes(tree, root) if route.pipelines]
+    if not found:
+        raise ModelError(
+            f'{".".join(map(str, root))} has no pipeline, so its batches cannot be worked out.',
+            'mmfit needs a dataset that is built from a `pipeline` list.',
+        )
+    sources = {route: _source(tree, route, data, batch_size) for route in found}
+    first = _shares(dialect, data.phase, batch_size, sources)
+    if data.phase != 'train':
+        return [first]
+    later = [
+        [Source(s.settings, (*s.pipelines[:-1], lookup(tree, *path))) for s in sources.values()]
+        for path in switch_pipelines(tree)
+    ]
+    for _, hook in dialect.hooks():
+        if type_name(hook) == 'YOLOXModeSwitchHook':
+            skipped = hook.get('skip_type_keys', YOLOX_SKIPPED)
+            later.append([_without(source, skipped) for source in sources.values()])
+    return [first, *([(batch_size, _distinct(some))] for some in later)]
+
+
+def _source(tree: Tree, route: Route, data: PhaseData, batch_size: int) -> Source:
+    pipelines = tuple(data.batched(lookup(tree, *path), batch_size) for path in route.pipelines)
+    skipped = lookup(tree, *route.pipelines[-1][:-1], 'skip_type_keys') or ()
+    settings = {key: lookup(tree, *route.dataset, key) for key in FILE_KEYS + PROMPT_KEYS}
+    return _without(Source(settings, pipelines), skipped)
+
+
+def _without(source: Source, skipped: Sequence[str]) -> Source:
+    outer = [step for step in source.pipelines[-1] if type_name(step) not in skipped]
+    return Source(source.settings, (*source.pipelines[:-1], outer))
+
+
+def _distinct(sources: Sequence[Source]) -> list[Source]:
+    return list({repr(source): source for source in sources}.values())
+
+
+def _shares(dialect: Dialect, phase: Phase, size: int, sources: dict[Route, Source]) -> list[Share]:
+    ratios = lookup(dialect.loader(phase), 'sampler', 'source_ratio')
+    root = (*dialect.dataset_root(phase), 'datasets')
+    if not ratios or len(ratios) != len(lookup(dialect.tree, *root) or ()):
+        return [(size, _distinct(list(sources.values())))]
+    counts = [int(size * ratio / sum(ratios)) for ratio in ratios]
+    counts[0] = size - sum(counts[1:])
+    return [
+        (count, _distinct([sources[route] for route in routes(dialect.tree, (*root, index))]))
+        for index, count in enumerate(counts)
+        if count
+    ]
+
+
+def _select(
+    counts: Sequence[int], pools: Sequence[Sequence[State]], data: PhaseData, pads: bool
+) -> list[Selection]:
+    """Each pool gives its count of samples. `pads` says that different sizes can share a batch."""
+    everything = [candidate for pool in pools for candidate in pool]
+    objects = max(candidate.objects for candidate in everything)
+    members = [c for count, pool in zip(counts, pools) for c in _largest(pool, count, data, pads)]
+    by_input = Selection(members, objects, max(members, key=lambda c: c.file_area).file_size)
+    if not data.enlarges_results:
+        return [by_input]
+    huge = max(everything, key=lambda c: (c.file_area, c.area))
+    if huge.file_area <= min(member.area for member in members):
+        # Enlarging costs less than the input here, so one batch is given both extremes.
+        return [Selection(members, objects, huge.file_size)]
+    of_huge = [huge] * len(members)
+    if pads and len(members) > 1:
+        of_huge[-1] = max(everything, key=lambda other: math.prod(_padded([huge, other])))
+    if pads and len(members) > 2:
+        of_huge[-2:] = members[:2]
+    return [Selection(of_huge, objects, huge.file_size), by_input]
+
+
+def _largest(pool: Sequence[State], count: int, data: PhaseData, pads: bool) -> list[State]:
+    """Two samples are enough to set both the height and the width."""
+    ranked = sorted(pool, key=lambda c: (c.area, c.objects, c.file_area), reverse=True)
+    choices = [*combinations(ranked, 1), *(combinations(ranked, 2) if pads and count > 1 else ())]
+    best = max(choices, key=lambda members: _input_pixels(members, data))
+    return [*best, *[best[0]] * (count - len(best))]
+
+
+def _undominated(selections: Sequence[Selection], data: PhaseData) -> list[Selection]:
+    """Leave out each selection that another matches in pixels, objects and file size."""
+
+    def costs(chosen: Selection) -> tuple[float, ...]:
+        original = math.prod(chosen.original) * data.enlarges_results
+        return _input_pixels(chosen.members, data), chosen.objects, original
+
+    kept: list[Selection] = []
+    for chosen in sorted(selections, key=costs, reverse=True):
+        if not any(all(a >= b for a, b in zip(costs(other), costs(chosen))) for other in kept):
+            kept.append(chosen)
+    return kept
+
+
+def _input_pixels(members: Sequence[State], data: PhaseData) -> float:
+    """Of each image as the network gets it."""
+    shape = _padded(members)
+    if not data.batch_scale:
+        return math.prod(shape)
+    factor = min(min(data.batch_scale) / min(shape), max(data.batch_scale) / max(shape))
+    return math.prod(shape) * factor**2
+
+
+def _padded(members: Sequence[State]) -> tuple[int, int]:
+    return max(c.shape[0] for c in members), max(c.shape[1] for c in members)
+
+
+def _varies(model: Tree, candidates: Sequence[State], data: PhaseData) -> bool:
+    if data.phase == 'train':
+        names = {type_name(node) for _, node in walk(model)}
+        if data.random_resizer in names:
+            return True
+        if 'BatchFixedSizePad' in names or lookup(model, 'data_preprocessor', 'size'):
+            return False
+    return len({candidate.shape for candidate in candidates}) > 1
+
+
+def _ordinary_share(facts: DataFacts) -> float:
+    """How crowded the other files in a batch, or in a mosaic, are beside the most crowded one.
+
+    A batch made only of the one most crowded image never occurs. The others get three times the
+    dataset's mean, and at least a quarter of the most.
+    """
+    if facts.objects_given or not (facts.images and facts.annotations and facts.objects):
+        return 1.0
+    return min(1.0, max(0.25, 3 * facts.annotations / facts.images / facts.objects))
+
+
+def _make(
+    chosen: Selection,
+    owners: dict[State, SyntheticDataset],
+    dialect: Dialect,
+    data: PhaseData,
+    facts: DataFacts,
+    common: WorstBatch,
+) -> WorstBatch:
+    share, own = _ordinary_share(facts), min(chosen.objects, facts.objects)
+    ordinary = math.ceil(chosen.objects * share)
+    wanted = [(member, ordinary) for member in chosen.members]
+    wanted[0] = (chosen.members[0], own + math.ceil((chosen.objects - own) * share))
+    made, filled = {}, {}
+    for key in dict.fromkeys([*wanted, (chosen.members[0], ordinary)]):
+        member, objects = key
+        (made[key],) = copies(owners[member].sample(member), 1)
+        found = objects and data.task.fill_objects(made[key], objects, data.labels, data.phase)
+        filled[key] = objects if found else 0
+        if data.enlarges_results and all(m.file_size != chosen.original for m in chosen.members):
+            _set_file_size(made[key], chosen.original)
+    spare = {key: copies(made[key], wanted.count(key)) for key in made}
+    batch = data.collate([spare[key].pop() for key in wanted], dialect.loader(data.phase))
+    cap = result_cap(dialect.tree)
+    if cap and data.enlarges_results and dialect.caps_results:
+        batch = capped_batch(batch, cap)  # what ValCapHook gives the model
+    shapes = [image_shape(sample) for sample in made.values()]
+    unfilled = data.phase == 'train' and chosen.objects and not any(filled.values())
+    return replace(
+        common,
+        data=batch,
+        sample_bytes=sample_bytes(made[chosen.members[0], ordinary]),
+        warnings=(*common.warnings, UNFILLED) if unfilled else common.warnings,
+        shape=(max(height for height, _ in shapes), max(width for _, width in shapes)),
+        objects=tuple(filled[key] for key in wanted),
+        original=chosen.original,
+    )
+
+
+def _set_file_size(sample: Tree, size: Size) -> None:
+    for part in parts(sample):
+        if isinstance(part, dict) and 'ori_shape' in part:
+            part['ori_shape'] = (size[1], size[0], *part['ori_shape'][2:])
+        elif hasattr(part, 'metainfo') and 'ori_shape' in part:
+            part.set_metainfo({'ori_shape': (size[1], size[0])})
