@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from mmfit.worker.hollow.mode import HollowMode
+from mmfit.worker.hollow.rules import Rules
 
 aten = torch.ops.aten
 _KEY = torch._C.DispatchKey.AutocastCUDA
@@ -38,9 +39,9 @@ _UPSAMPLING = """
     upsample_trilinear3d upsample_bicubic2d
 """
 _UPSAMPLING_IS_FULL_PRECISION_FROM = (2, 3)
-_FLOAT_RESULT = 'prod cumprod cumsum sum linalg_vector_norm'
 _WIDEST = 'addcdiv addcmul atan2 bilinear cross dot grid_sampler index_put tensordot scatter_add'
 
+_POLICIES = Rules()  # by the op's name
 _weight_cache: dict[int, tuple[Tensor, Tensor]] = {}
 
 
@@ -75,75 +76,73 @@ def _cast(item: Any, dtype: torch.dtype) -> Any:
     return _weight_cache[id(item)][1]
 
 
-def _lower_precision(op: Any, args: Any, kwargs: Any) -> Any:
+@_POLICIES.register(*_LOWER_PRECISION.split())
+def _lower_precision(op: Any, *args: Any, **kwargs: Any) -> Any:
     recent = hasattr(torch, 'get_autocast_dtype')
     dtype = torch.get_autocast_dtype('cuda') if recent else torch.get_autocast_gpu_dtype()
     return op(*_cast(args, dtype), **kwargs)
 
 
-def _full_precision(op: Any, args: Any, kwargs: Any) -> Any:
+@_POLICIES.register(*_FULL_PRECISION.split())
+def _full_precision(op: Any, *args: Any, **kwargs: Any) -> Any:
     return op(*_cast(args, torch.float32), **kwargs)
 
 
-def _upsampling(op: Any, args: Any, kwargs: Any) -> Any:
+@_POLICIES.register(*_UPSAMPLING.split())
+def _upsampling(op: Any, *args: Any, **kwargs: Any) -> Any:
     if HollowMode.current.platform.torch >= _UPSAMPLING_IS_FULL_PRECISION_FROM:
         args = _cast(args, torch.float32)
     return op(*args, **kwargs)
 
 
-def _float_result(op: Any, args: Any, kwargs: Any) -> Any:
-    if _is_eligible(args[0]) and kwargs.get('dtype') is None:
-        kwargs = {**kwargs, 'dtype': torch.float32}
-    return op(*args, **kwargs)
+@_POLICIES.register('prod', 'cumprod', 'cumsum', 'sum', 'linalg_vector_norm')
+def _float_result(op: Any, source: Tensor, *args: Any, **kwargs: Any) -> Any:
+    if _is_eligible(source) and kwargs.get('dtype') is None:
+        kwargs['dtype'] = torch.float32
+    return op(source, *args, **kwargs)
 
 
-def _softmax(op: Any, args: Any, kwargs: Any) -> Any:
-    if len(args) > 2 or not _is_eligible(args[0]):
-        return op(*args, **kwargs)
-    return op(*args, torch.float32)
+@_POLICIES.register('softmax', 'log_softmax')
+def _softmax(op: Any, logits: Tensor, dim: int, *dtype: torch.dtype, **kwargs: Any) -> Any:
+    if dtype or not _is_eligible(logits):
+        return op(logits, dim, *dtype, **kwargs)
+    return op(logits, dim, torch.float32)
 
 
-def _widest(op: Any, args: Any, kwargs: Any) -> Any:
+@_POLICIES.register(*_WIDEST.split())
+def _widest(op: Any, *args: Any, **kwargs: Any) -> Any:
     if any(_is_eligible(item) and item.dtype == torch.float32 for item in args):
         args = _cast(args, torch.float32)
     return op(*args, **kwargs)
 
 
-def _refused(op: Any, args: Any, kwargs: Any) -> Any:
-    if args[0].is_meta:
+@_POLICIES.register('binary_cross_entropy')
+def _refused(op: Any, probabilities: Tensor, *args: Any, **kwargs: Any) -> Any:
+    if probabilities.is_meta:
         HollowMode.current.note_hazard('binary cross entropy on probabilities')
-    return _full_precision(op, args, kwargs)
+    return _full_precision(op, probabilities, *args, **kwargs)
 
 
 def _kernel(policy: Callable[..., Any], op: Any, *args: Any, **kwargs: Any) -> Any:
     with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(_KEY)):
-        return policy(op, args, kwargs)
+        return policy(op, *args, **kwargs)
 
 
 @functools.lru_cache(maxsize=None)
-def _register_kernels() -> Any:
-    policies = {
-        _LOWER_PRECISION: _lower_precision,
-        _FULL_PRECISION: _full_precision,
-        _UPSAMPLING: _upsampling,
-        _FLOAT_RESULT: _float_result,
-        _WIDEST: _widest,
-        'softmax log_softmax': _softmax,
-        'binary_cross_entropy': _refused,
-    }
+def _register_kernels() -> torch.library.Library:
     known = set(torch._C._dispatch_get_all_op_names())
     library = torch.library.Library('aten', 'IMPL', _KEY.name)
     with warnings.catch_warnings():
         warnings.simplefilter('ignore')
-        for names, policy in policies.items():
-            for packet in (getattr(aten, name) for name in names.split()):
-                for op in (getattr(packet, overload) for overload in packet.overloads()):
-                    if op.name() in known and _is_autocast(op, policy):
-                        library.impl(op, functools.partial(_kernel, policy, op))
+        for name, policy in _POLICIES.items():
+            packet = getattr(aten, str(name))
+            for op in (getattr(packet, overload) for overload in packet.overloads()):
+                if op.name() in known and _is_autocast(op, policy):
+                    library.impl(op, functools.partial(_kernel, policy, op))
     return library
 
 
-def _is_autocast(op: Any, policy: Any) -> bool:
+def _is_autocast(op: Any, policy: Callable[..., Any]) -> bool:
     if policy is _upsampling:
         return op._overloadname == 'default'
     return torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _KEY.name)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from contextlib import ExitStack, contextmanager, nullcontext
-from typing import Any, Callable, Iterator, Union
+from typing import Any, ContextManager, Iterator, Union
 from unittest import mock
 
 import numpy as np
@@ -13,8 +13,9 @@ import torch.utils.checkpoint
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from mmfit.worker.hollow import old_torch
+from mmfit.worker.hollow import old_torch  # noqa: F401 (it adds to FUNCTIONS)
 from mmfit.worker.hollow.mode import META, HollowMode
+from mmfit.worker.hollow.rules import FUNCTIONS
 
 _LEGACY_TYPES = {
     'FloatTensor': torch.float32,
@@ -61,7 +62,7 @@ def pretend_cuda() -> Iterator[None]:
         yield
 
 
-def _counted(owner: Any, name: str) -> Any:
+def _counted(owner: object, name: str) -> ContextManager[object]:
     original = getattr(owner, name)
 
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
@@ -71,7 +72,7 @@ def _counted(owner: Any, name: str) -> Any:
     return mock.patch.object(owner, name, checkpointed)
 
 
-def _indexable_instances() -> Any:
+def _indexable_instances() -> ContextManager[object]:
     """mmengine's `InstanceData` checks its index against CUDA types that it noted at import."""
     module: Any = sys.modules.get('mmengine.structures.instance_data')
     if module is None:
@@ -111,7 +112,7 @@ class _Redirect(TorchFunctionMode):
             kwargs = {}
         elif 'device' in kwargs:
             kwargs = {**kwargs, 'device': _redirected(kwargs['device'])}
-        handler = _HANDLERS.get(func)
+        handler = FUNCTIONS.get(func)
         if handler is not None:
             return handler(func, *args, **kwargs)
         if func is Tensor.backward or func is torch.autograd.backward:
@@ -130,6 +131,7 @@ class _Redirect(TorchFunctionMode):
             )
 
 
+@FUNCTIONS.register(Tensor.to)
 def _to(func: Any, tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     if args and isinstance(args[0], (str, int, torch.device)):
         args = (_redirected(args[0]), *args[1:])
@@ -142,6 +144,7 @@ def _plain(data: Any) -> Any:
     return [_plain(item) for item in data] if isinstance(data, (list, tuple)) else data
 
 
+@FUNCTIONS.register(torch.tensor, torch.as_tensor)
 def _from_data(func: Any, data: Any, dtype: Any = None, device: Any = None, **options: Any) -> Any:
     if isinstance(data, Tensor):
         return func(data, dtype=dtype, device=device, **options)
@@ -154,18 +157,21 @@ def _from_data(func: Any, data: Any, dtype: Any = None, device: Any = None, **op
     return contents.to(META, dtype).requires_grad_(options.get('requires_grad', False))
 
 
+@FUNCTIONS.register(Tensor.new_tensor)
 def _new_tensor(func: Any, like: Tensor, data: Any, **options: Any) -> Tensor:
     options['dtype'] = options.get('dtype') or like.dtype
     options['device'] = options.get('device') or like.device
     return _from_data(torch.tensor, data, **options)
 
 
+@FUNCTIONS.register(Tensor.new)
 def _new(func: Any, like: Tensor, *args: Any, **options: Any) -> Tensor:
     if args and isinstance(args[0], (list, tuple)) and not isinstance(args[0], torch.Size):
         return _new_tensor(func, like, args[0], **options)
     return func(like, *args, **options)
 
 
+@FUNCTIONS.register(Tensor.type)
 def _type(func: Any, tensor: Tensor, dtype: Any = None, **options: Any) -> Any:
     if dtype is None:
         return func(tensor).replace('meta', 'cuda')
@@ -184,30 +190,20 @@ def _index_as_tensor(index: Any) -> Any:
     return index
 
 
+@FUNCTIONS.register(Tensor.__getitem__, Tensor.__setitem__)
 def _subscript(func: Any, tensor: Tensor, index: Any, *assigned: Any) -> Any:
     if type(index) is tuple:
         return func(tensor, tuple(map(_index_as_tensor, index)), *assigned)
     return func(tensor, _index_as_tensor(index), *assigned)
 
 
+@FUNCTIONS.register(torch.sparse_coo_tensor)
 def _sparse(func: Any, *args: Any, **kwargs: Any) -> Any:
     if any(isinstance(item, Tensor) and item.is_meta for item in args):
         raise NotImplementedError('a sparse tensor is as large as trained weights make it')
     return func(*args, **kwargs)
 
 
-_HANDLERS: dict[Any, Callable[..., Any]] = {
-    **old_torch.HANDLERS,
-    Tensor.to: _to,
-    Tensor.cuda: lambda func, tensor, *_, **__: tensor.to(META),
-    Tensor.is_cuda.__get__: lambda func, tensor: tensor.is_meta,  # type: ignore[attr-defined]
-    Tensor.tolist: lambda func, tensor: func(_plain(tensor)),
-    Tensor.type: _type,
-    Tensor.new: _new,
-    Tensor.new_tensor: _new_tensor,
-    torch.sparse_coo_tensor: _sparse,
-    torch.tensor: _from_data,
-    torch.as_tensor: _from_data,
-    Tensor.__getitem__: _subscript,
-    Tensor.__setitem__: _subscript,
-}
+FUNCTIONS.register(Tensor.cuda)(lambda func, tensor, *_, **__: tensor.to(META))
+FUNCTIONS.register(Tensor.is_cuda.__get__)(lambda func, tensor: tensor.is_meta)  # type: ignore[attr-defined]
+FUNCTIONS.register(Tensor.tolist)(lambda func, tensor: func(_plain(tensor)))

@@ -16,7 +16,8 @@ from mmfit.worker.hollow.autocast import emulate_autocast
 from mmfit.worker.hollow.cuda import pretend_cuda
 from mmfit.worker.hollow.fused import register_fused_kernels
 from mmfit.worker.hollow.layouts import prefer_native_meta_kernels
-from mmfit.worker.hollow.mode import META, HollowMode, Platform
+from mmfit.worker.hollow.mode import META, HollowMode
+from mmfit.worker.hollow.op_effects import Platform
 
 # Larger weights are never initialised or read. Smaller ones may be scales that code depends on.
 LARGEST_REAL_WEIGHT = 4096

@@ -9,12 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mmfit.worker.hollow import old_torch, work
-from mmfit.worker.hollow.mode import HollowMode, Platform
+from mmfit.worker.hollow import old_torch
+from mmfit.worker.hollow.mode import HollowMode
+from mmfit.worker.hollow.op_effects import Platform, roofline_seconds
 
 
 @functools.lru_cache(maxsize=None)
-def register_fused_kernels() -> Any:
+def register_fused_kernels() -> torch.library.Library:
     library = torch.library.Library('aten', 'IMPL', 'AutogradMeta')
     library.impl('dropout', _dropout)
     library.impl('one_hot', _one_hot)
@@ -64,7 +65,9 @@ def _attention(
     return _dropout(weights, dropout, True).to(value.dtype) @ value
 
 
-def _has_fused_kernel(platform: Platform, query: Tensor, mask: Any, dropout: float) -> bool:
+def _has_fused_kernel(
+    platform: Platform, query: Tensor, mask: Tensor | None, dropout: float
+) -> bool:
     if platform.torch < (2, 0) or query.dim() != 4 or query.stride(-1) != 1:
         return False
     if query.shape[-1] % (16 // query.element_size()):
@@ -79,7 +82,7 @@ class _FusedAttention(torch.autograd.Function):
     """Flash or memory-efficient attention: the weights are never stored."""
 
     @staticmethod
-    def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, mask: Any) -> Tensor:
+    def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
         batch, heads, tokens, _ = query.shape
         output = query.new_empty(batch, tokens, heads, value.shape[-1]).transpose(1, 2)
         log_sum_exp = query.new_empty(batch, heads, tokens, dtype=torch.float32)
@@ -92,7 +95,7 @@ class _FusedAttention(torch.autograd.Function):
         query, key, value, mask, _, _ = ctx.saved_tensors
         gradients = [torch.empty_like(operand) for operand in (query, key, value)]
         mask_gradient = None
-        if ctx.needs_input_grad[3]:
+        if ctx.needs_input_grad[-1]:
             mask_gradient = query.new_empty(*query.shape[:3], key.shape[2]).sum_to_size(mask.shape)
         HollowMode.current.ledger.scratch([query.numel() * 4], 'attention')  # float accumulator
         _add_time(query, key, products=5)
@@ -102,4 +105,4 @@ class _FusedAttention(torch.autograd.Function):
 def _add_time(query: Tensor, key: Tensor, products: int) -> None:
     mode = HollowMode.current
     operations = 2 * products * query.numel() * key.shape[2]
-    mode.seconds += work.seconds(operations, (query, key), mode.platform.capability >= (7, 0))
+    mode.seconds += roofline_seconds(operations, (query, key), mode.platform.capability >= (7, 0))

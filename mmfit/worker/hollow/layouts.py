@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import functools
 import warnings
-from typing import Any, Callable
+from typing import Any, Sequence
 
 import torch
 from torch import Tensor
 from torch._prims_common import suggest_memory_format
 
+from mmfit.worker.hollow.rules import Rules
+
 aten = torch.ops.aten
-_RULES: dict[Any, Callable[..., Any]] = {}
+_RULES = Rules()
 
 
 def run_meta(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Run `op` on empty stand-ins."""
+    """Run `op`, or the rule for it, on `meta` tensors like its arguments."""
     rule = _RULES.get(op, op)
     if kwargs.get('device') is not None:
         kwargs = {**kwargs, 'device': torch.device('meta'), 'pin_memory': None}
@@ -55,14 +57,6 @@ def prefer_native_meta_kernels() -> Any:
     return library
 
 
-def _rule(*ops: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    def register(rule: Callable[..., Any]) -> Callable[..., Any]:
-        _RULES.update(dict.fromkeys(ops, rule))
-        return rule
-
-    return register
-
-
 def convolution_format(image: Tensor, weight: Tensor) -> torch.memory_format:
     """cuDNN answers in channels-last when either operand is."""
     for operand in (image, weight):
@@ -71,23 +65,20 @@ def convolution_format(image: Tensor, weight: Tensor) -> torch.memory_format:
     return torch.contiguous_format
 
 
-def _empty(like: Tensor, shape: Any, memory_format: Any = None, dtype: Any = None) -> Tensor:
-    memory_format = memory_format or torch.contiguous_format
+def _empty(
+    like: Tensor, shape: Sequence[int], memory_format: Any = None, dtype: Any = None
+) -> Tensor:
     return torch.empty(shape, dtype=dtype or like.dtype, device='meta', memory_format=memory_format)
 
 
-@_rule(aten.convolution.default)
-def _convolution(
-    image: Tensor,
-    weight: Tensor,
-    bias: Any,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    transposed: bool,
-    output_padding: Any,
-    groups: int,
-) -> Tensor:
+def _wanted(gradients: Sequence[Tensor], options: Sequence[Any]) -> tuple[Tensor | None, ...]:
+    """The last option of a backward op says which of its gradients to make."""
+    return tuple(gradient if wanted else None for gradient, wanted in zip(gradients, options[-1]))
+
+
+@_RULES.register(aten.convolution.default)
+def _convolution(image: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
+    stride, padding, dilation, transposed, output_padding, groups = options
     expected = weight.shape[0] if transposed else weight.shape[1] * groups
     if image.shape[1] != expected:
         raise RuntimeError(f'a convolution expects {expected} channels but got {image.shape[1]}')
@@ -107,66 +98,61 @@ def _convolution(
     return _empty(image, (image.shape[0], channels, *sides), convolution_format(image, weight))
 
 
-@_rule(aten.convolution_backward.default)
+@_RULES.register(aten.convolution_backward.default)
 def _convolution_backward(gradient: Tensor, image: Tensor, weight: Tensor, *options: Any) -> Any:
-    memory_format, wanted = convolution_format(image, weight), options[-1]
-    return (
-        _empty(image, image.shape, memory_format) if wanted[0] else None,
-        _empty(weight, weight.shape) if wanted[1] else None,
-        _empty(gradient, gradient.shape[1:2]) if wanted[2] else None,
-    )
+    of_image = _empty(image, image.shape, convolution_format(image, weight))
+    of_bias = _empty(gradient, gradient.shape[1:2])
+    return _wanted([of_image, _empty(weight, weight.shape), of_bias], options)
 
 
-def _per_channel(image: Tensor) -> Tensor:
-    return _empty(image, image.shape[1:2], dtype=torch.float32)
-
-
-@_rule(aten.native_batch_norm.default)
+@_RULES.register(aten.native_batch_norm.default)
 def _batch_norm(image: Tensor, *options: Any) -> Any:
-    output = _empty(image, image.shape, suggest_memory_format(image))
-    return output, _per_channel(image), _per_channel(image)
+    statistics = [_empty(image, image.shape[1:2], dtype=torch.float32) for _ in range(2)]
+    return (_empty(image, image.shape, suggest_memory_format(image)), *statistics)
 
 
-@_rule(aten.native_batch_norm_backward.default)
+@_RULES.register(aten.native_batch_norm_backward.default)
 def _batch_norm_backward(gradient: Tensor, image: Tensor, *options: Any) -> Any:
-    return tuple(part if wanted else None for part, wanted in zip(_batch_norm(image), options[-1]))
+    return _wanted(_batch_norm(image), options)
 
 
-@_rule(aten.native_layer_norm.default)
-def _layer_norm(tokens: Tensor, normalized: Any, *options: Any) -> Any:
+@_RULES.register(aten.native_layer_norm.default)
+def _layer_norm(tokens: Tensor, normalized: list[int], *options: Any) -> Any:
     rows = (*tokens.shape[: tokens.dim() - len(normalized)], *[1] * len(normalized))
     statistics = [_empty(tokens, rows, dtype=torch.float32) for _ in range(2)]
     return (_empty(tokens, tokens.shape), *statistics)
 
 
-@_rule(aten.native_layer_norm_backward.default)
-def _layer_norm_backward(gradient: Tensor, tokens: Tensor, normalized: Any, *options: Any) -> Any:
-    shapes = (tokens.shape, normalized, normalized)
-    return tuple(_empty(tokens, s) if wanted else None for s, wanted in zip(shapes, options[-1]))
+@_RULES.register(aten.native_layer_norm_backward.default)
+def _layer_norm_backward(
+    gradient: Tensor, tokens: Tensor, normalized: list[int], *options: Any
+) -> Any:
+    return _wanted([_empty(tokens, s) for s in (tokens.shape, normalized, normalized)], options)
 
 
-@_rule(aten.native_group_norm.default)
-def _group_norm(image: Tensor, weight: Any, bias: Any, batch: int, *options: Any) -> Any:
-    statistics = [_empty(image, (batch, options[2])) for _ in range(2)]
+@_RULES.register(aten.native_group_norm.default)
+def _group_norm(image: Tensor, *options: Any) -> Any:
+    _weight, _bias, batch, _channels, _pixels, groups, _eps = options
+    statistics = [_empty(image, (batch, groups)) for _ in range(2)]
     return (_empty(image, image.shape), *statistics)
 
 
-@_rule(aten.native_group_norm_backward.default)
+@_RULES.register(aten.native_group_norm_backward.default)
 def _group_norm_backward(gradient: Tensor, image: Tensor, *options: Any) -> Any:
-    shapes = (image.shape, image.shape[1:2], image.shape[1:2])
-    return tuple(_empty(image, s) if wanted else None for s, wanted in zip(shapes, options[-1]))
+    channels = image.shape[1:2]
+    return _wanted([_empty(image, shape) for shape in (image.shape, channels, channels)], options)
 
 
-@_rule(aten.grid_sampler_2d.default)
+@_RULES.register(aten.grid_sampler_2d.default)
 def _grid_sample(image: Tensor, grid: Tensor, *options: Any) -> Tensor:
     return _empty(image, (*image.shape[:2], *grid.shape[1:3]))
 
 
-@_rule(aten.native_dropout.default)
+@_RULES.register(aten.native_dropout.default)
 def _dropout(activation: Tensor, *options: Any) -> Any:
     return torch.empty_like(activation), torch.empty_like(activation, dtype=torch.bool)
 
 
-@_rule(aten.relu.default, aten.native_dropout_backward.default)
+@_RULES.register(aten.relu.default, aten.native_dropout_backward.default)
 def _same_as_input(activation: Tensor, *options: Any) -> Tensor:
     return torch.empty_like(activation)

@@ -1,29 +1,30 @@
-"""Records the birth and death of every storage on the device."""
+"""Records when each storage on the device is allocated and freed."""
 
 from __future__ import annotations
 
 import sys
 import weakref
+from dataclasses import dataclass
 from typing import Any, Iterable
 
 import torch
+
+from mmfit.worker.hollow.values import Value
 
 _NAMED_FROM_BYTES = 1 << 19  # finding who made a tensor is too slow to do for the small ones
 
 # From torch 2.2 a storage keeps one Python object for life, so a weak reference sees it die.
 _probe = torch.empty(1)
-_STORAGES_ANNOUNCE_DEATH = _probe.untyped_storage() is _probe.untyped_storage()
+_HAS_WEAK_STORAGES = _probe.untyped_storage() is _probe.untyped_storage()
 
 
+@dataclass
 class Entry:
     """One live storage."""
 
-    __slots__ = ('index', 'value', 'watch')
-
-    def __init__(self, index: int, value: Any, watch: Any) -> None:
-        self.index = index
-        self.value = value
-        self.watch = watch
+    index: int  # of its allocation
+    value: Value
+    watch: Any  # a weak reference to it
 
 
 class Ledger:
@@ -42,17 +43,17 @@ class Ledger:
     def find(self, tensor: torch.Tensor) -> Entry | None:
         return self._live.get(tensor.untyped_storage()._cdata)
 
-    def record(self, tensor: torch.Tensor, op: str, value: Any = None) -> Entry:
+    def record(self, tensor: torch.Tensor, op: str, value: Value | None = None) -> Entry:
         """Note the tensor's storage as allocated, unless it is known already."""
         storage = tensor.untyped_storage()
         key = storage._cdata
         entry = self._live.get(key)
         if entry is None:
-            if _STORAGES_ANNOUNCE_DEATH:
+            if _HAS_WEAK_STORAGES:
                 watch: Any = weakref.ref(storage, lambda _: self._release(key))
             else:
                 watch = torch.multiprocessing.reductions.StorageWeakRef(storage)
-            entry = self._live[key] = Entry(self._allocate_for(tensor, op), value, watch)
+            entry = self._live[key] = Entry(self._allocate_for(tensor, op), value or Value(), watch)
         elif storage.nbytes() > self.sizes[entry.index]:  # resized in place
             outgrown, entry.index = entry.index, self._allocate_for(tensor, op)
             self.free(outgrown)
@@ -91,8 +92,8 @@ class Ledger:
             self.sizes[entry.index] = 0
 
     def settle(self) -> None:
-        """Notice deaths, where storages do not announce them."""
-        if not _STORAGES_ANNOUNCE_DEATH:
+        """Record the storages freed since the last call, where no weak reference reports them."""
+        if not _HAS_WEAK_STORAGES:
             expired = torch.UntypedStorage._expired
             for key in [key for key, entry in self._live.items() if expired(entry.watch.cdata)]:
                 self._release(key)

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from mmfit.worker.hollow.mode import HollowMode
+from mmfit.worker.hollow.rules import Rules
 from mmfit.worker.hollow.scratch import size_of
 
-Kernel = Callable[..., Any]
-_KERNELS: dict[str, Kernel] = {}
+_KERNELS = Rules()
 
 # These only write into tensors that their wrappers pass in.
 _WRITE_IN_PLACE = """
@@ -29,25 +29,16 @@ def run_kernel(name: str, *args: Any, **kwargs: Any) -> Any:
     if name in _KERNELS:
         return _KERNELS[name](*args, **kwargs)
     if name not in _ALLOCATE_NOTHING:
-        HollowMode.current.warnings[
-            f'mmcv op {name} has no memory rule: what its kernel allocates inside is not counted.'
-        ] = None
+        effect = 'what its kernel allocates inside is not counted'
+        HollowMode.current.warnings[f'mmcv op {name} has no memory rule: {effect}.'] = None
     return None
-
-
-def _kernel(*names: str) -> Callable[[Kernel], Kernel]:
-    def register(kernel: Kernel) -> Kernel:
-        _KERNELS.update(dict.fromkeys(names, kernel))
-        return kernel
-
-    return register
 
 
 def _hold(op: str, *sizes: int) -> None:
     HollowMode.current.ledger.scratch(sizes, op)
 
 
-@_kernel('nms')
+@_KERNELS.register('nms')
 def _nms(boxes: Tensor, scores: Tensor, *_: Any, **__: Any) -> Tensor:
     """Nothing is suppressed, which is the worst case for all that follows."""
     if boxes.is_meta:
@@ -55,19 +46,19 @@ def _nms(boxes: Tensor, scores: Tensor, *_: Any, **__: Any) -> Tensor:
     return scores.argsort(descending=True)
 
 
-@_kernel('softnms')
+@_KERNELS.register('softnms')
 def _soft_nms(boxes: Tensor, scores: Tensor, kept: Tensor, *_: Any, **__: Any) -> Tensor:
     order = scores.argsort(descending=True)
     kept.copy_(torch.cat([boxes, scores[:, None]], dim=1)[order])
     return order
 
 
-@_kernel('nms_match')
+@_KERNELS.register('nms_match')
 def _nms_match(detections: Tensor, *_: Any, **__: Any) -> list[list[int]]:
     return [[index] for index in detections[:, 4].argsort(descending=True).tolist()]
 
 
-@_kernel('ms_deform_attn_forward')
+@_KERNELS.register('ms_deform_attn_forward')
 def _deformable_attention(
     value: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, *_: Any, **__: Any
 ) -> Tensor:
@@ -85,23 +76,18 @@ def _columns(image: Tensor, offset: Tensor, taps: int, images: int) -> int:
     return images * image.shape[1] * taps * math.prod(offset.shape[2:]) * image.element_size()
 
 
-@_kernel('deform_conv_forward')
-def _deform_conv(
-    image: Tensor, weight: Tensor, offset: Tensor, output: Tensor, *_: Any, **o: Any
-) -> None:
-    columns = _columns(image, offset, o['kW'] * o['kH'], o['im2col_step'])
+@_KERNELS.register('deform_conv_backward_input', 'deform_conv_backward_parameters')
+def _deform_conv(image: Tensor, offset: Tensor, output: Tensor, *_: Any, **options: int) -> None:
+    columns = _columns(image, offset, options['kW'] * options['kH'], options['im2col_step'])
     _hold('deform_conv', columns, size_of(output))
 
 
-@_kernel('deform_conv_backward_input', 'deform_conv_backward_parameters')
-def _deform_conv_backward(
-    image: Tensor, offset: Tensor, gradient: Tensor, *_: Any, **o: Any
-) -> None:
-    columns = _columns(image, offset, o['kW'] * o['kH'], o['im2col_step'])
-    _hold('deform_conv', columns, size_of(gradient))
+@_KERNELS.register('deform_conv_forward')
+def _deform_conv_forward(image: Tensor, weight: Tensor, *tensors: Tensor, **options: int) -> None:
+    _deform_conv(image, *tensors, **options)
 
 
-@_kernel('modulated_deform_conv_forward', 'modulated_deform_conv_backward')
+@_KERNELS.register('modulated_deform_conv_forward', 'modulated_deform_conv_backward')
 def _modulated_deform_conv(
     image: Tensor, weight: Tensor, bias: Tensor, ones: Tensor, offset: Tensor, *_: Any, **__: Any
 ) -> None:

@@ -8,24 +8,16 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from mmfit.worker.hollow import cpu_ops as host
-from mmfit.worker.hollow import readers, work
+from mmfit.worker.hollow import op_effects, real_ops
 from mmfit.worker.hollow.ledger import Ledger
-from mmfit.worker.hollow.op_effects import (
-    SHAPE_ONLY,
-    Plan,
-    Platform,
-    effort_of,
-    make_plan,
-    signature,
-)
+from mmfit.worker.hollow.op_effects import MATRIX_PRODUCTS, OpEffects, Platform, effort_of
 from mmfit.worker.hollow.values import Call, Noise, Result, Value, View, on_cpu
 
 aten = torch.ops.aten
 META = torch.device('meta')
-_PLANS: dict[tuple[Any, ...], Plan] = {}
-_MOST_PLANS = 200_000
-_LARGE_UNKNOWN = 1 << 16
+_EFFECTS: dict[tuple[Any, ...], OpEffects] = {}
+_MOST_EFFECTS = 200_000
+_LARGE_NOISE = 1 << 16
 _COPIED_WHEN_CAPTURED = 1 << 16  # small CPU operands, which the code may write to later
 _UNINITIALISED = frozenset({aten.empty, aten.empty_like, aten.empty_strided, aten.new_empty})
 _SAME_TYPE_OPERANDS = {  # CUDA refuses these when their floats differ in type
@@ -33,6 +25,7 @@ _SAME_TYPE_OPERANDS = {  # CUDA refuses these when their floats differ in type
     aten.mm: slice(0, 2),
     aten.bmm: slice(0, 2),
     aten.addmm: slice(1, 3),
+    aten.baddbmm: slice(1, 3),
     aten.index_put_: slice(0, 3, 2),
 }
 
@@ -92,60 +85,64 @@ class HollowMode(TorchDispatchMode):
         module, function = self.ledger.caller()
         self.amp_hazards[f'{what} in {function or module or "backward"}'] = None
 
-    def plan(self, op: Any, args: Any, kwargs: Any, key: list[Any], inputs: list[Tensor]) -> Plan:
+    def effects(
+        self, op: Any, args: Any, kwargs: Any, key: list[Any], inputs: list[Tensor]
+    ) -> OpEffects:
         frozen = (op, self.platform, *key)
-        plan = _PLANS.get(frozen)
-        if plan is None:
-            if len(_PLANS) > _MOST_PLANS:
-                _PLANS.clear()
-            plan = _PLANS[frozen] = make_plan(op, args, kwargs, inputs, self.platform)
-        return plan
+        found = _EFFECTS.get(frozen)
+        if found is None:
+            if len(_EFFECTS) > _MOST_EFFECTS:
+                _EFFECTS.clear()
+            found = _EFFECTS[frozen] = op_effects.derive(op, args, kwargs, inputs, self.platform)
+        return found
 
     def functional(self, op: Any, args: Any, kwargs: Any, shaped_like: Any = None) -> Any:
         """Run an op that returns new tensors. `shaped_like` replaces `args` for shapes alone."""
         key: list[Any] = []
         inputs: list[Tensor] = []
-        signature(shaped_like or args, key, inputs)
+        op_effects.signature(shaped_like or args, key, inputs)
         if kwargs:
-            signature(kwargs.items(), key, inputs)
+            op_effects.signature(kwargs.items(), key, inputs)
         device = kwargs.get('device')
         if not (device == META if device else any(tensor.is_meta for tensor in inputs)):
-            return host.run(self, op, args, kwargs, key, inputs)
+            return real_ops.run_on_cpu(self, op, args, kwargs, key, inputs)
         try:
-            plan = self.plan(op, shaped_like or args, kwargs, key, inputs)
+            effects = self.effects(op, shaped_like or args, kwargs, key, inputs)
         except NotImplementedError:
-            return readers.run_for_real(self, op, args, kwargs)
-        if plan.aliases_input:
+            return real_ops.run_for_real(self, op, *args, **kwargs)
+        if effects.aliases_input:
             return op(*args, **kwargs)
         call = None
-        if plan.effort <= self.effort_limit and self._follows_values():
-            if op.overloadpacket in SHAPE_ONLY:
-                shell = torch.zeros((), dtype=on_cpu(args[0].dtype)).expand(args[0].shape)
-                call = Call(op, [shell, *args[1:]], kwargs, [], in_place=False)
-            elif not (op.overloadpacket in _UNINITIALISED or self._is_blind(plan, inputs)):
+        if effects.effort <= self.effort_limit and self._follows_values():
+            if op.overloadpacket in op_effects.SHAPE_ONLY:
+                like, *options = args
+                shell = torch.zeros((), dtype=on_cpu(like.dtype)).expand(like.shape)
+                call = Call(op, [shell, *options], kwargs, [], in_place=False)
+            elif not (op.overloadpacket in _UNINITIALISED or self._reads_noise(effects, inputs)):
                 call = self._capture(op, args, kwargs, in_place=False)
+        noise = (False, 0, 0) if op.overloadpacket in _UNINITIALISED else effects.noise
         outputs: list[Tensor | None] = []
-        for position, layout in enumerate(plan.layouts):
+        for position, layout in enumerate(effects.layouts):
             output = None
             if layout is not None:
                 output = torch.empty_strided(*layout[:2], dtype=layout.dtype, device=META)
-                value = Result(call, position, layout) if call else self._unfollowed(op, plan)
+                value = Result(call, position, layout) if call else self.noise(*noise)
                 self.ledger.record(output, op.overloadpacket.__name__, value)
             outputs.append(output)
-        if plan.scratch or plan.convolutions:
-            self.ledger.scratch(plan.scratch, op.overloadpacket.__name__, plan.convolutions)
-        self.seconds += plan.seconds
-        return plan.container(outputs) if plan.container else outputs[0]
+        if effects.scratch or effects.convolutions:
+            self.ledger.scratch(effects.scratch, op.overloadpacket.__name__, effects.convolutions)
+        self.seconds += effects.seconds
+        return effects.container(outputs) if effects.container else outputs[0]
 
     def in_place(self, op: Any, args: Any, kwargs: Any) -> Any:
-        target = args[0]
+        target, *operands = args
         if not target.is_meta:
-            return host.run_in_place(self, op, args, kwargs)
-        self.seconds += work.seconds(0, (target, target), False)
+            return real_ops.write_on_cpu(self, op, target, operands, kwargs)
+        self.seconds += op_effects.roofline_seconds(0, (target, target), False)
         if self._follows_values():
             entry = self.ledger.record(target, op.overloadpacket.__name__, self.noise())
             elements = target.untyped_storage().nbytes() // target.element_size()
-            if effort_of(target, elements) <= self.effort_limit and self._affords(*args[1:]):
+            if effort_of(target, elements) <= self.effort_limit and self._affords(*operands):
                 entry.value = Result(self._capture(op, args, kwargs, in_place=True))
             elif not isinstance(entry.value, Noise):
                 entry.value = self.noise()
@@ -158,19 +155,15 @@ class HollowMode(TorchDispatchMode):
     def _follows_values(self) -> bool:
         return self.values_matter or torch.is_grad_enabled()  # checkpoints replay the forward
 
-    def _is_blind(self, plan: Plan, inputs: list[Tensor]) -> bool:
-        """Arithmetic on a large unknown is unknown: half of a formula could give any range."""
-        first = plan.layouts[0] if plan.largest >= _LARGE_UNKNOWN else None
+    def _reads_noise(self, effects: OpEffects, inputs: list[Tensor]) -> bool:
+        """Whether a large input was not computed. Its noise stands for the result of several ops,
+        so running the remaining ones on it could give values of any range."""
+        first = effects.layouts[0] if effects.largest >= _LARGE_NOISE else None
         if first is None or not first.dtype.is_floating_point:
             return False
-        large = (t for t in inputs if t.is_meta and t.numel() >= _LARGE_UNKNOWN)
+        large = (t for t in inputs if t.is_meta and t.numel() >= _LARGE_NOISE)
         values = (self.view_of(t).value for t in large if t.is_floating_point())
         return any(isinstance(value, Noise) and not value.normal for value in values)
-
-    def _unfollowed(self, op: Any, plan: Plan) -> Noise:
-        if op.overloadpacket in _UNINITIALISED:
-            return self.noise(False, 0, 0)
-        return self.noise(*plan.noise)
 
     def _capture(self, op: Any, args: Any, kwargs: Any, in_place: bool) -> Call:
         views: list[View] = []
@@ -189,19 +182,20 @@ class HollowMode(TorchDispatchMode):
 
 
 def _choose_handler(op: Any) -> Callable[..., Any]:
-    handler = readers.HANDLERS.get(op) or _handler_from_schema(op)
+    if op in real_ops.READERS:
+        return lambda mode, op, args, kwargs: real_ops.READERS[op](mode, op, *args, **kwargs)
+    handler = _handler_from_schema(op)
     operands = _SAME_TYPE_OPERANDS.get(op.overloadpacket)
-    if operands is None and op.overloadpacket not in work.MATRIX_PRODUCTS:
+    if operands is None:
         return handler
 
     def checked(mode: HollowMode, op: Any, args: Any, kwargs: Any) -> Any:
-        mode.used_blas |= op.overloadpacket in work.MATRIX_PRODUCTS
-        first, second = args[operands or slice(1, 3)]
+        mode.used_blas |= op.overloadpacket in MATRIX_PRODUCTS
+        first, second = args[operands]
         if first.dtype != second.dtype and first.is_meta and second.dim():
-            mode.note_hazard(
-                f'{op.overloadpacket.__name__} on both {first.dtype} and {second.dtype}'
-            )
-            if op.overloadpacket in work.MATRIX_PRODUCTS:
+            name = op.overloadpacket.__name__
+            mode.note_hazard(f'{name} on both {first.dtype} and {second.dtype}')
+            if op.overloadpacket in MATRIX_PRODUCTS:
                 retyped = [torch.empty_like(item, dtype=first.dtype) for item in args]
                 return mode.functional(op, args, kwargs, shaped_like=retyped)
         return handler(mode, op, args, kwargs)
@@ -211,7 +205,7 @@ def _choose_handler(op: Any) -> Callable[..., Any]:
 
 def _handler_from_schema(op: Any) -> Callable[..., Any]:
     schema = op._schema
-    if op.is_view or op.namespace != 'aten' and op.namespace != 'torchvision':
+    if op.is_view or op.namespace not in ('aten', 'torchvision'):
         return _run_unchanged
     written = [a for a in schema.arguments if a.alias_info is not None and a.alias_info.is_write]
     if not written:
@@ -230,8 +224,9 @@ def _run_unchanged(mode: HollowMode, op: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _update_each(mode: HollowMode, op: Any, args: Any, kwargs: Any) -> None:
-    if args[0][0].is_meta:
-        mode.seconds += work.seconds(0, args[0] * 3, False)
+    targets, *_ = args
+    if targets[0].is_meta:
+        mode.seconds += op_effects.roofline_seconds(0, targets * 3, False)
     else:
         op(*args, **kwargs)
 

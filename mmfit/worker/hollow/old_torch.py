@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from mmfit.worker.hollow.mode import HollowMode
+from mmfit.worker.hollow.rules import FUNCTIONS
 
 
 def _is_before(major: int, minor: int) -> bool:
@@ -41,6 +42,7 @@ class _ReluKeepingInput(torch.autograd.Function):
         return passed
 
 
+@FUNCTIONS.register(functional.relu, torch.relu, Tensor.relu)
 def _relu(func: Any, activation: Tensor, **options: Any) -> Tensor:
     """Before torch 1.10 an out-of-place ReLU kept its input, not its output."""
     if activation.is_meta and _is_before(1, 10) and not options.get('inplace'):
@@ -48,6 +50,7 @@ def _relu(func: Any, activation: Tensor, **options: Any) -> Tensor:
     return func(activation, **options)
 
 
+@FUNCTIONS.register(functional.relu6, functional.hardtanh)
 def _clipped_relu(func: Any, activation: Tensor, *limits: float, **options: Any) -> Tensor:
     """Before torch 1.11 an in-place ReLU6 kept its output, and not a copy of its input."""
     if activation.is_meta and _is_before(1, 11) and options.get('inplace'):
@@ -55,19 +58,10 @@ def _clipped_relu(func: Any, activation: Tensor, *limits: float, **options: Any)
     return func(activation, *limits, **options)
 
 
+@FUNCTIONS.register(functional.group_norm)
 def _group_norm(func: Any, activation: Tensor, *args: Any, **options: Any) -> Tensor:
     """Before torch 1.7 it was a batch norm and then a scale, which kept the normalised tensor."""
     output = func(activation, *args, **options)
     if output.is_meta and output.requires_grad and _is_before(1, 7):
         return _keep_for_backward(output, torch.empty_like(output))
     return output
-
-
-HANDLERS: dict[Any, Callable[..., Any]] = {
-    functional.relu: _relu,
-    torch.relu: _relu,
-    Tensor.relu: _relu,
-    functional.group_norm: _group_norm,
-    functional.relu6: _clipped_relu,
-    functional.hardtanh: _clipped_relu,
-}

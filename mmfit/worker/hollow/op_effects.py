@@ -1,4 +1,4 @@
-"""All that follows from an op and its arguments' shapes, worked out once per signature."""
+"""An op's outputs, temporary memory and time. They follow from shapes alone, so they are cached."""
 
 from __future__ import annotations
 
@@ -9,42 +9,31 @@ from typing import Any, NamedTuple, Sequence
 import torch
 from torch import Tensor
 
-from mmfit.worker.hollow import work
 from mmfit.worker.hollow.layouts import run_meta
-from mmfit.worker.hollow.scratch import cudnn_calls, scratch_sizes
+from mmfit.worker.hollow.scratch import cudnn_calls, scratch_sizes, size_of
 from mmfit.worker.hollow.values import Layout
 
 aten = torch.ops.aten
 
-_MOST_FLOPS = 1 << 25  # a larger matrix product is a layer, and its output is noise
-SHAPE_ONLY = frozenset(  # these never read their first argument
-    {
-        aten.new_zeros,
-        aten.new_ones,
-        aten.new_full,
-        aten.zeros_like,
-        aten.ones_like,
-        aten.full_like,
-        aten.rand_like,
-        aten.randn_like,
-        aten.randint_like,
-    }
-)
+# Sustained rates of a V100. Only their ratios matter.
+_FLOPS = 11e12
+_TENSOR_CORE_FLOPS = 45e12
+_BYTES_PER_SECOND = 700e9
+_LAUNCH_SECONDS = 8e-6
 
-_LAYERS = work.MATRIX_PRODUCTS | {
+MATRIX_PRODUCTS = frozenset({aten.mm, aten.bmm, aten.addmm, aten.baddbmm})
+_MOST_FLOPS = 1 << 25  # a larger matrix product is a layer, and its output is noise
+_ZEROS = {aten.new_zeros, aten.zeros_like}
+_CONSTANTS = {*_ZEROS, aten.new_ones, aten.new_full, aten.ones_like, aten.full_like}
+# These take only the shape and type of their first argument.
+SHAPE_ONLY = {*_CONSTANTS, aten.rand_like, aten.randn_like, aten.randint_like}
+_LAYERS = MATRIX_PRODUCTS | {
     aten.convolution,
     aten.native_batch_norm,
     aten.native_layer_norm,
     aten.native_group_norm,
 }
-_INDEX_ALONG_ARGUMENT = {  # op -> position of its `dim`
-    aten.max: 1,
-    aten.min: 1,
-    aten.argmax: 1,
-    aten.argmin: 1,
-    aten.sort: 1,
-    aten.topk: 2,
-}
+_MAKE_INDICES = {aten.max, aten.min, aten.argmax, aten.argmin, aten.sort, aten.topk}
 
 
 class Platform(NamedTuple):
@@ -56,10 +45,10 @@ class Platform(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
+class OpEffects:
     layouts: tuple[Layout | None, ...]
     container: type | None  # tuple or list, when the op returns several tensors
-    aliases_input: bool  # a view in all but name, so the op must really run
+    aliases_input: bool  # it returns a view though its schema does not say so
     largest: int  # elements in the largest input or output
     effort: float  # of computing the values; see `effort_of`
     noise: tuple[bool, int, int]  # `Noise` arguments for outputs that are not followed
@@ -82,26 +71,32 @@ def signature(items: Any, key: list[Any], tensors: list[Tensor]) -> None:
 
 
 def effort_of(tensor: Tensor, elements: int) -> float:
-    """In float elements. Masks and indices count less: they decide shapes, and are cheap."""
+    """The cost of computing values, in floats. Masks and indices are cheap, and decide shapes."""
     if tensor.dtype.is_floating_point:
         return elements
     return elements / (8 if tensor.element_size() == 1 else 4)
 
 
-def make_plan(
+def derive(
     op: Any, args: Sequence[Any], kwargs: dict[str, Any], inputs: list[Tensor], platform: Platform
-) -> Plan:
+) -> OpEffects:
     result = run_meta(op, args, kwargs)
     container = type(result) if isinstance(result, (tuple, list)) else None
     outputs = list(result) if container else [result]
     made = [output for output in outputs if output is not None]
     storages = {tensor.untyped_storage()._cdata for tensor in inputs}
-    operations = work.flops(op, args, outputs)
+    convolutions = cudnn_calls(op, args, result)
+    operations = 0
+    for _direction, _image, output_shape, weight_shape, *_ in convolutions:
+        operations += 2 * math.prod(output_shape) * math.prod(weight_shape[1:])
+    if op.overloadpacket in MATRIX_PRODUCTS:
+        *_, right = args
+        operations = 2 * result.numel() * right.shape[-2]
     is_layer = op.overloadpacket in _LAYERS
-    is_small_product = op.overloadpacket in work.MATRIX_PRODUCTS and operations <= _MOST_FLOPS
+    is_small_product = op.overloadpacket in MATRIX_PRODUCTS and operations <= _MOST_FLOPS
     touched = made if op.overloadpacket in SHAPE_ONLY else made + inputs
     effort = max((effort_of(tensor, tensor.numel()) for tensor in touched), default=0)
-    return Plan(
+    return OpEffects(
         layouts=tuple(
             None if output is None else Layout(output.shape, output.stride(), output.dtype)
             for output in outputs
@@ -110,23 +105,31 @@ def make_plan(
         aliases_input=any(output.untyped_storage()._cdata in storages for output in made),
         largest=max((tensor.numel() for tensor in touched), default=0),
         effort=math.inf if is_layer and not is_small_product else effort,
-        noise=(is_layer, _index_range(op, args, kwargs), _fill(op, args, made)),
+        noise=(is_layer, _index_range(op, args, kwargs), _fill(op, inputs, made)),
         scratch=scratch_sizes(op, args, platform.torch),
-        convolutions=tuple(cudnn_calls(op, args, result)),
-        seconds=work.seconds(operations, touched, platform.capability >= (7, 0)),
+        convolutions=convolutions,
+        seconds=roofline_seconds(operations, touched, platform.capability >= (7, 0)),
     )
 
 
+def roofline_seconds(operations: int, tensors: Sequence[Tensor], tensor_cores: bool) -> float:
+    """An op's time on the card, good for ranking configs and not for predicting a clock."""
+    accelerated = tensor_cores and operations and tensors[0].element_size() == 2
+    compute = operations / (_TENSOR_CORE_FLOPS if accelerated else _FLOPS)
+    return max(compute, sum(map(size_of, tensors)) / _BYTES_PER_SECOND, _LAUNCH_SECONDS)
+
+
 def _index_range(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> int:
-    position = _INDEX_ALONG_ARGUMENT.get(op.overloadpacket)
-    if position is None or args[0].dim() == 0:
+    """The length of the axis that the op's integer output points into, or 0."""
+    if op.overloadpacket not in _MAKE_INDICES or op._overloadname == 'other':  # of two tensors
         return 0
-    axis = args[position] if len(args) > position else kwargs.get('dim', -1)
-    return args[0].shape[axis] if isinstance(axis, int) else 0
+    named = {**dict(zip((argument.name for argument in op._schema.arguments), args)), **kwargs}
+    source, axis = named['self'], named.get('dim', -1)
+    return source.shape[axis] if source.dim() and isinstance(axis, int) else 0
 
 
-def _fill(op: Any, args: Sequence[Any], outputs: list[Tensor]) -> int:
-    """A count over an all-true mask must agree with what that mask selects."""
+def _fill(op: Any, inputs: list[Tensor], outputs: list[Tensor]) -> int:
+    """The value of integers that are not computed. The sum of an all-true mask is its size."""
     if op.overloadpacket is aten.sum:
-        return args[0].numel() // max(outputs[0].numel(), 1)
-    return 0 if op.overloadpacket in (aten.zeros, aten.zeros_like, aten.new_zeros) else 1
+        return inputs[0].numel() // max(outputs[0].numel(), 1)
+    return 0 if op.overloadpacket in (aten.zeros, *_ZEROS) else 1

@@ -2,28 +2,29 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, Iterator, Sequence
+from typing import Any, Sequence
 
 import torch
 from torch import Tensor
 from torch._prims_common import suggest_memory_format
 
 from mmfit.worker.hollow.layouts import convolution_format
+from mmfit.worker.hollow.rules import Rules
 
 aten = torch.ops.aten
-Rule = Callable[..., Sequence[int]]
-_RULES: dict[Any, Rule] = {}
+_RULES = Rules()
 
 
 def scratch_sizes(op: Any, args: Sequence[Any], torch_version: tuple[int, int]) -> tuple[int, ...]:
     if op.overloadpacket is aten.binary_cross_entropy_with_logits:
         # Composed of pointwise ops, and of fewer since it is written with log_sigmoid.
-        return (size_of(args[0]),) * (4 if torch_version < (2, 3) else 1)
+        logits, *_ = args
+        return (size_of(logits),) * (4 if torch_version < (2, 3) else 1)
     rule = _RULES.get(op.overloadpacket)
     return tuple(size for size in rule(*args) if size) if rule else ()
 
 
-def cudnn_calls(op: Any, args: Sequence[Any], output: Any) -> Iterator[tuple[Any, ...]]:
+def cudnn_calls(op: Any, args: Sequence[Any], output: Any) -> tuple[tuple[Any, ...], ...]:
     """Descriptions for `mmfit.estimation.workspace`, in the order of its `Convolution` fields."""
     if op is aten.convolution.default:
         image, weight, _, stride, _, dilation, transposed, _, groups = args
@@ -32,21 +33,13 @@ def cudnn_calls(op: Any, args: Sequence[Any], output: Any) -> Iterator[tuple[Any
         output, image, weight, _, stride, _, dilation, transposed, _, groups, wanted = args
         passes = ['forward' if transposed else 'data'] * wanted[0] + ['filter'] * wanted[1]
     else:
-        return
+        return ()
     channels_last = convolution_format(image, weight) != torch.contiguous_format
     if transposed:
         image, output = output, image
     shapes = (list(image.shape), list(output.shape), list(weight.shape))
-    for direction in passes:
-        yield (
-            direction,
-            *shapes,
-            max(stride),
-            max(dilation),
-            groups,
-            image.element_size(),
-            channels_last,
-        )
+    settings = (max(stride), max(dilation), groups, image.element_size(), channels_last)
+    return tuple((direction, *shapes, *settings) for direction in passes)
 
 
 def size_of(tensor: Tensor) -> int:
@@ -57,31 +50,23 @@ def _copy_of(tensor: Tensor, memory_format: Any = torch.contiguous_format) -> in
     return 0 if tensor.is_contiguous(memory_format=memory_format) else size_of(tensor)
 
 
-def _rule(*ops: Any) -> Callable[[Rule], Rule]:
-    def register(rule: Rule) -> Rule:
-        _RULES.update(dict.fromkeys(ops, rule))
-        return rule
-
-    return register
-
-
-@_rule(aten.convolution)
+@_RULES.register(aten.convolution)
 def _convolution(image: Tensor, weight: Tensor, *options: Any) -> list[int]:
     memory_format = convolution_format(image, weight)
     return [_copy_of(image, memory_format), _copy_of(weight, memory_format)]
 
 
-@_rule(aten.convolution_backward)
+@_RULES.register(aten.convolution_backward)
 def _convolution_backward(gradient: Tensor, image: Tensor, weight: Tensor, *_: Any) -> list[int]:
     return [_copy_of(gradient, convolution_format(image, weight)), *_convolution(image, weight)]
 
 
-@_rule(aten.native_batch_norm, aten.max_pool2d_with_indices, aten.avg_pool2d)
+@_RULES.register(aten.native_batch_norm, aten.max_pool2d_with_indices, aten.avg_pool2d)
 def _dense_input(image: Tensor, *options: Any) -> list[int]:
     return [_copy_of(image, suggest_memory_format(image))]
 
 
-@_rule(
+@_RULES.register(
     aten.native_batch_norm_backward,
     aten.max_pool2d_with_indices_backward,
     aten.avg_pool2d_backward,
@@ -90,22 +75,22 @@ def _dense_gradient_and_input(gradient: Tensor, image: Tensor, *options: Any) ->
     return [_copy_of(gradient, suggest_memory_format(image)), *_dense_input(image)]
 
 
-@_rule(aten.upsample_bilinear2d_backward, aten.upsample_nearest2d_backward)
+@_RULES.register(aten.upsample_bilinear2d_backward, aten.upsample_nearest2d_backward)
 def _dense_gradient(gradient: Tensor, *options: Any) -> Sequence[int]:
     return _dense_input(gradient)
 
 
-@_rule(aten.native_layer_norm, aten._softmax, aten._log_softmax)
+@_RULES.register(aten.native_layer_norm, aten._softmax, aten._log_softmax)
 def _contiguous_input(activation: Tensor, *options: Any) -> list[int]:
     return [_copy_of(activation)]
 
 
-@_rule(aten.native_layer_norm_backward, aten._log_softmax_backward_data)
+@_RULES.register(aten.native_layer_norm_backward, aten._log_softmax_backward_data)
 def _contiguous_pair(gradient: Tensor, saved: Tensor, *options: Any) -> list[int]:
     return [_copy_of(gradient), _copy_of(saved)]
 
 
-@_rule(aten._softmax_backward_data)
+@_RULES.register(aten._softmax_backward_data)
 def _softmax_backward(gradient: Tensor, *options: Any) -> list[int]:
     return [size_of(gradient)]  # the kernel is fed gradient * output
 
@@ -118,12 +103,12 @@ def _blas_copy(matrix: Tensor) -> int:
     return 0 if row_major or column_major else size_of(matrix)
 
 
-@_rule(aten.mm, aten.bmm, aten.addmm, aten.baddbmm)
+@_RULES.register(aten.mm, aten.bmm, aten.addmm, aten.baddbmm)
 def _matrix_product(*operands: Tensor) -> list[int]:
     return [_blas_copy(matrix) for matrix in operands[-2:]]
 
 
-@_rule(aten.sort)
+@_RULES.register(aten.sort)
 def _sort(keys: Tensor, *options: Any) -> list[int]:
     indices = keys.numel() * 8
     return [indices, indices + size_of(keys)]  # the initial order, and radix sort's second buffer

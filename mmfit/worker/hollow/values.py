@@ -18,7 +18,7 @@ _HALVES = (torch.float16, torch.bfloat16)  # evaluated as float32: CPU kernels f
 
 
 class Layout(NamedTuple):
-    shape: Sequence[int]
+    shape: torch.Size
     stride: Sequence[int]
     dtype: torch.dtype
 
@@ -29,13 +29,12 @@ class Value:
     __slots__ = ('base', 'call', 'readers')
 
     def __init__(self, base: torch.Tensor | None = None, call: Call | None = None) -> None:
-        self.base = base
-        self.call = call
+        self.base, self.call = base, call
         self.readers = 0  # unevaluated calls that still need this version
 
 
 class Noise(Value):
-    """Contents that nobody computes.
+    """Made-up contents, for the output of an op that is too costly to compute.
 
     Floats are normal where a layer made them and otherwise lie in (0, 1), which suits
     probabilities and overlaps alike. Integers are indices below `high`, or else all `fill`.
@@ -45,8 +44,7 @@ class Noise(Value):
     __slots__ = ('seed', 'normal', 'high', 'fill')
 
     def __init__(self, seed: int, normal: bool = False, high: int = 0, fill: int = 1) -> None:
-        self.base = self.call = None
-        self.readers = 0
+        super().__init__()
         self.seed, self.normal, self.high, self.fill = seed, normal, high, fill
 
     def sample(self, shape: Sequence[int], dtype: torch.dtype, offset: int = 0) -> torch.Tensor:
@@ -111,7 +109,7 @@ class Result(Value):
     __slots__ = ('position', 'layout')
 
     def __init__(self, call: Call, position: int = 0, layout: Layout | None = None) -> None:
-        self.base, self.call, self.readers = None, call, 0
+        super().__init__(call=call)
         self.position, self.layout = position, layout
 
 
