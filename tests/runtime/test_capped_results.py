@@ -1,10 +1,10 @@
-"""ValCapHook in real validation loops, with models that need no compiled ops."""
+"""ValCapHook in real validation loops."""
 
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
-from batch_tools import enter, stock, write_coco
 from mmengine.evaluator import BaseMetric
 from mmengine.runner import Runner
 from PIL import Image
@@ -12,6 +12,12 @@ from PIL import Image
 import mmfit.hooks.val_cap  # noqa: F401
 from mmfit.config.native import to_native
 from mmfit.core.tree import walk
+from tests.support.pipelines import enter, stock, write_coco
+
+pytestmark = [
+    pytest.mark.in_stack('mmengine', 'real-mmengine'),
+    pytest.mark.usefixtures('in_tmp_path'),
+]
 
 WIDTH, HEIGHT, CAP = 480, 320, 192
 RESIZE = dict(type='Resize', scale=(96, 64), keep_ratio=True)
@@ -123,7 +129,8 @@ def small_resnet(model):
     return [8, 16, 32, 64]
 
 
-def case_segmentation_scores_as_before(generation):
+@pytest.mark.in_stack('mmengine')
+def test_segmentation_scores_as_before():
     for folder in ('images', 'labels'):
         Path(folder).mkdir()
     blocks = np.random.RandomState(0).randint(0, 256, (4, 6, 3), np.uint8)
@@ -153,7 +160,8 @@ def case_segmentation_scores_as_before(generation):
     assert abs(scores[0]['mIoU'] - scores[1]['mIoU']) < 0.2
 
 
-def case_maskformer_gives_the_same_masks_and_panoptic_map(generation):
+@pytest.mark.in_stack('mmengine')
+def test_maskformer_gives_the_same_masks_and_panoptic_map():
     def change(model):
         head = model['panoptic_head']
         head.update(in_channels=small_resnet(model), num_queries=6)
@@ -173,3 +181,67 @@ def case_maskformer_gives_the_same_masks_and_panoptic_map(generation):
     assert_same_instances(full, capped, box_error=3)
     maps = [sample['pred_panoptic_seg']['sem_seg'] for sample in (full, capped)]
     assert agreement(*maps) > 0.9
+
+
+def small_fpn(model):
+    model['neck']['in_channels'] = small_resnet(model)
+
+
+def enliven(model):
+    """Untrained features otherwise fade to nothing, and every mask is empty or full."""
+    for module in model.modules():
+        if isinstance(module, torch.nn.Conv2d):
+            torch.nn.init.kaiming_normal_(module.weight)
+        elif isinstance(module, torch.nn.modules.batchnorm._BatchNorm):
+            module.running_mean = module.running_var = None
+
+
+@pytest.mark.in_stack('real-mmengine')
+def test_mask_rcnn():
+    def change(model):
+        small_fpn(model)
+        model['test_cfg']['rpn']['max_per_img'] = 20
+        model['test_cfg']['rcnn'].update(score_thr=0, max_per_img=5, mask_thr_binary=0.3)
+
+    full, capped, _, _ = detection('mask_rcnn/mask-rcnn_r50_fpn_1x_coco.py', change)
+    assert_same_instances(full, capped, box_error=0.01)
+
+
+@pytest.mark.in_stack('real-mmengine')
+def test_mask2former():
+    def change(model):
+        model['panoptic_head'].update(in_channels=small_resnet(model), num_queries=6)
+        model['test_cfg']['max_per_image'] = 10
+
+    full, capped, _, _ = detection('mask2former/mask2former_r50_8xb2-lsj-50e_coco.py', change)
+    assert_same_instances(full, capped, box_error=3)
+
+
+@pytest.mark.in_stack('real-mmengine')
+def test_solov2():
+    def change(model):
+        small_fpn(model)
+        model['test_cfg'].update(score_thr=0, filter_thr=0, max_per_img=5, nms_pre=20)
+
+    full, capped, _, _ = detection('solov2/solov2_r50_fpn_1x_coco.py', change, enliven)
+    assert_same_instances(full, capped, box_error=0.01)
+
+
+@pytest.mark.in_stack('real-mmengine')
+def test_condinst():
+    def change(model):
+        small_fpn(model)
+        model['test_cfg'].update(score_thr=0, max_per_img=5)
+
+    name = 'condinst/condinst_r50_fpn_ms-poly-90k_coco_instance.py'
+    full, capped, _, _ = detection(name, change, enliven)
+    assert_same_instances(full, capped, box_error=0.01)
+
+
+@pytest.mark.in_stack('real-mmengine')
+def test_rtmdet_ins():
+    def change(model):
+        model['test_cfg'].update(score_thr=0, max_per_img=5, min_bbox_size=-1)
+
+    full, capped, _, _ = detection('rtmdet/rtmdet-ins_tiny_8xb32-300e_coco.py', change, enliven)
+    assert_same_instances(full, capped, box_error=0.01)

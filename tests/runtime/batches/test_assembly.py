@@ -1,12 +1,65 @@
-"""Cases for what only the mmengine generation has."""
+"""Which samples share a batch."""
 
-from batch_cases_both import MASK_RCNN, SQUARE, refusal
-from batch_tools import batches, boxes_of, dataset_of, padded_shape, stock, worst
+import pytest
+import torch
 
 from mmfit.core.job import DataFacts
+from tests.support.pipelines import (
+    ADE,
+    MASK_RCNN,
+    SQUARE,
+    batches,
+    boxes_of,
+    choice_resize,
+    dataset_of,
+    detector,
+    padded_shape,
+    stock,
+    worst,
+)
+
+pytestmark = pytest.mark.in_stack('mmengine', 'mmcv1')
 
 
-def case_portrait_meets_landscape_when_nothing_groups_them(generation):
+def test_the_largest_of_concatenated_and_repeated_datasets_wins(generation):
+    small, large = (
+        dataset_of(detector(generation, choice_resize(generation, [(edge, edge)])))
+        for edge in (64, 96)
+    )
+    tree = detector(generation)
+    dataset_of(tree).update(
+        type='ConcatDataset', datasets=[small, dict(type='RepeatDataset', times=2, dataset=large)]
+    )
+    assert padded_shape(worst(tree, 'mmdet', generation, facts=SQUARE).data) == (96, 96)
+
+
+def test_validation_has_the_largest_input_and_the_largest_file(generation):
+    facts = DataFacts(((1500, 1400), (800, 200)), 0, '')
+    found = batches(stock('mmseg', generation, ADE), 'mmseg', generation, 'val', facts, 1)
+    if generation == 'mmengine':
+        metas = [batch.data['data_samples'][0].metainfo for batch in found]
+    else:
+        metas = [batch.data['img_metas'][0].data[0][0] for batch in found]
+    assert metas[0]['img_shape'][:2] == (512, 2048)
+    assert metas[1]['ori_shape'][:2] == (1400, 1500)
+
+
+def test_a_huge_batch_shares_its_pixels(generation):
+    package = 'mmcls' if generation == 'mmcv1' else 'mmpretrain'
+    tree = stock(package, generation, 'resnet/resnet50_8xb32_in1k.py')
+    batch = worst(tree, package, generation, size=2000)
+    images = batch.data['img' if generation == 'mmcv1' else 'inputs']
+    assert images.shape == (2000, 3, 224, 224)
+    assert images.stride(0) == 0
+    assert 0 <= batch.sample_bytes - images[0].nbytes < 100
+    again = worst(tree, package, generation, size=2).data[
+        'img' if generation == 'mmcv1' else 'inputs'
+    ]
+    assert torch.equal(again[0], images[0])
+
+
+@pytest.mark.in_stack('mmengine')
+def test_portrait_meets_landscape_when_nothing_groups_them(generation):
     tree = stock('mmdet', generation, MASK_RCNN)
     grouped = worst(tree, 'mmdet', generation)
     assert padded_shape(grouped.data) == (800, 1333)
@@ -17,7 +70,8 @@ def case_portrait_meets_landscape_when_nothing_groups_them(generation):
     assert sorted(padded_shape(worst(tree, 'mmdet', generation, size=1).data)) == [800, 1333]
 
 
-def case_cached_mixing_and_a_larger_second_stage(generation):
+@pytest.mark.in_stack('mmengine')
+def test_cached_mixing_and_a_larger_second_stage(generation):
     tree = stock('mmdet', generation, 'rtmdet/rtmdet_l_8xb32-300e_coco.py')
     assert len(boxes_of(worst(tree, 'mmdet', generation))[0]) == 80
     mixup = next(s for s in dataset_of(tree)['pipeline'] if s['type'] == 'CachedMixUp')
@@ -32,13 +86,15 @@ def case_cached_mixing_and_a_larger_second_stage(generation):
     ]
 
 
-def case_a_batch_resize_favours_the_shape_that_fills_it(generation):
+@pytest.mark.in_stack('mmengine')
+def test_a_batch_resize_favours_the_shape_that_fills_it(generation):
     tree = stock('mmdet', generation, 'crowddet/crowddet-rcnn_r50_fpn_8xb2-30e_crowdhuman.py')
     height, width = padded_shape(worst(tree, 'mmdet', generation).data)
     assert abs(max(height, width) / min(height, width) - 1400 / 800) < 0.01
 
 
-def case_semi_supervised_sources_keep_their_ratio(generation):
+@pytest.mark.in_stack('mmengine')
+def test_semi_supervised_sources_keep_their_ratio(generation):
     name = 'soft_teacher/soft-teacher_faster-rcnn_r50-caffe_fpn_180k_semi-0.1-coco.py'
     data = worst(stock('mmdet', generation, name), 'mmdet', generation, facts=SQUARE, size=5).data
     present = {branch: [x is not None for x in some] for branch, some in data['inputs'].items()}
@@ -48,19 +104,8 @@ def case_semi_supervised_sources_keep_their_ratio(generation):
     assert len(data['data_samples']['sup'][0].gt_instances) == 10
 
 
-def case_text_prompts_are_the_class_names(generation):
-    name = 'glip/glip_atss_swin-t_a_fpn_dyhead_16xb2_ms-2x_funtune_coco.py'
-    batch = worst(stock('mmdet', generation, name), 'mmdet', generation, facts=SQUARE)
-    text = batch.data['data_samples'][0].text
-    assert len(text) == 80 and text[0] == 'person'
-
-
-def case_video_pipelines_are_refused(generation):
-    name = 'masktrack_rcnn/masktrack-rcnn_mask-rcnn_r50_fpn_8xb1-12e_youtubevis2019.py'
-    assert 'video' in refusal(stock('mmdet', generation, name), 'mmdet', generation)
-
-
-def case_the_result_cap_reaches_the_validation_batch(generation):
+@pytest.mark.in_stack('mmengine')
+def test_the_result_cap_reaches_the_validation_batch(generation):
     tree = stock('mmdet', generation, MASK_RCNN)
     facts = DataFacts(((2000, 1500),), 1, '')
 

@@ -12,6 +12,9 @@ from torch.utils.checkpoint import checkpoint
 from mmfit.worker.hollow.device import hollow_device, move_to_device
 from mmfit.worker.hollow.mmcv_ops import run_kernel
 from mmfit.worker.hollow.op_effects import Platform
+from mmfit.worker.hollow.rules import Rules
+
+pytestmark = pytest.mark.worker
 
 ROWS, WIDTH = 4096, 256
 ACTIVATION = ROWS * WIDTH * 4
@@ -205,3 +208,21 @@ def test_an_mmcv_op_without_a_rule_is_reported():
         assert not meter.mode.warnings
         run_kernel('ball_query_forward')
         assert 'ball_query_forward has no memory rule' in next(iter(meter.mode.warnings))
+
+
+def test_a_second_rule_for_an_op_is_refused():
+    rules = Rules()
+    rules.register('add', 'mul')(abs)
+    with pytest.raises(ValueError, match='mul already has the rule abs'):
+        rules.register('mul')(round)
+    assert rules == {'add': abs, 'mul': abs}
+
+
+@pytest.mark.parametrize('kind', [nn.Conv2d, nn.ConvTranspose2d])
+def test_a_convolution_takes_the_time_of_its_multiplications(kind):
+    model = kind(256, 256, 3, padding=1, bias=False)
+    with device(model) as meter:
+        image = torch.empty(8, 256, 64, 64, device='cuda')
+        before = meter.mode.seconds
+        model(image)
+        assert meter.mode.seconds - before == pytest.approx(2 * image.numel() * 256 * 9 / 11e12)

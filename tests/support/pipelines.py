@@ -1,4 +1,4 @@
-"""What the cases share. They run inside a stack of either generation."""
+"""Configs and readers for the tests of worst batches, inside a stack of either generation."""
 
 import importlib
 import json
@@ -6,21 +6,31 @@ from itertools import count
 from pathlib import Path
 
 import numpy as np
+import pytest
 from PIL import Image
 
 from mmfit.config.native import to_native, to_tree
+from mmfit.core.errors import ModelError
 from mmfit.core.job import DataFacts
 from mmfit.runtime.batches import worst_batches
 
 PHOTOS = DataFacts(((640, 640), (640, 200), (200, 640)), 10, '')
+MASK_RCNN = ('mask_rcnn/mask-rcnn_r50_fpn_1x_coco.py', 'mask_rcnn/mask_rcnn_r50_fpn_1x_coco.py')
+YOLOX = ('yolox/yolox_s_8xb8-300e_coco.py', 'yolox/yolox_s_8x8_300e_coco.py')
+ADE = (
+    'pspnet/pspnet_r50-d8_4xb4-80k_ade20k-512x512.py',
+    'pspnet/pspnet_r50-d8_512x512_80k_ade20k.py',
+)
+SQUARE = DataFacts(((100, 100),), 10, '')
 _scopes = count()
 
 
 def enter(package, generation):
+    importlib.import_module(f'{package}.datasets')
     if generation == 'mmengine':
         from mmengine.registry import DefaultScope
 
-        DefaultScope.get_instance(f'case-{next(_scopes)}', scope_name=package)
+        DefaultScope.get_instance(f'test-{next(_scopes)}', scope_name=package)
 
 
 def stock(package, generation, relative):
@@ -39,6 +49,24 @@ def batches(tree, package, generation, phase='train', facts=PHOTOS, size=2):
 def worst(*arguments, **options):
     (batch,) = batches(*arguments, **options)
     return batch
+
+
+def refusal(*arguments, **options):
+    with pytest.raises(ModelError) as raised:
+        batches(*arguments, **options)
+    return str(raised.value)
+
+
+def choice_resize(generation, scales, **more):
+    if generation == 'mmengine':
+        return dict(type='RandomChoiceResize', scales=scales, keep_ratio=True)
+    return dict(type='Resize', img_scale=scales, multiscale_mode='value', keep_ratio=True, **more)
+
+
+def semantic_map(data):
+    if 'gt_semantic_seg' in data:
+        return data['gt_semantic_seg'].data[0][0]
+    return data['data_samples'][0].gt_sem_seg.values()[0]
 
 
 def detector(generation, *steps, masks=False, **dataset):
