@@ -101,7 +101,7 @@ class Detection(Task):
             return
         height, width = image_shape(results)
         whole = np.array([0, 0, width - 1, height - 1], np.float32)
-        rows = getattr(results['gt_bboxes'], 'tensor', results['gt_bboxes'])
+        rows: Any = getattr(results['gt_bboxes'], 'tensor', results['gt_bboxes'])
         if rows.shape[-1] == 4:
             rows[:] = torch.from_numpy(whole) if isinstance(rows, torch.Tensor) else whole
         masks: Any = results.get('gt_masks')

@@ -7,7 +7,7 @@
 3. `assembly` picks the results that pad each other the most, fills them with objects and collates
    them. `augments` pins what the model itself draws at random.
 
-Whatever differs between mmcv 1.x and mmengine is in `frameworks`.
+How mmcv 1.x and mmengine differ in building, feeding and collating is in `frameworks`.
 """
 
 from mmfit.runtime.batches.assembly import WorstBatch, worst_batches

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from itertools import combinations
-from typing import Any, Sequence, Tuple
+from typing import Any, List, Sequence, Tuple
 
 from mmfit.config import Dialect, dialect_for
 from mmfit.config.pipelines import Route, result_cap, routes, switch_pipelines
@@ -32,7 +32,7 @@ UNFILLED = (
     'grows with their number may be underestimated.'
 )
 
-Share = Tuple[int, Sequence[Source]]  # so many samples of each batch are drawn from these
+Share = Tuple[int, List[Source]]  # so many samples of each batch are drawn from these
 
 
 @dataclass(frozen=True)

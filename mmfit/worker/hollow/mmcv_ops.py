@@ -83,7 +83,7 @@ def _deform_conv(image: Tensor, offset: Tensor, output: Tensor, *_: Any, **optio
 
 
 @_KERNELS.register('deform_conv_forward')
-def _deform_conv_forward(image: Tensor, weight: Tensor, *tensors: Tensor, **options: int) -> None:
+def _deform_conv_forward(image: Tensor, weight: Tensor, *tensors: Tensor, **options: Any) -> None:
     _deform_conv(image, *tensors, **options)
 
 

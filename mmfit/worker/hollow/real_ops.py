@@ -123,7 +123,8 @@ def _nonzero(mode: HollowMode, op: Any, mask: Tensor) -> Tensor:
 
 def _as_positions(mode: HollowMode, indices: list[Tensor | None]) -> tuple[list[Any], int]:
     """Masks as the index tensors that the kernel turns them into, and the bytes those take."""
-    positions, size = [], 0
+    positions: list[Tensor | None] = []
+    size = 0
     for index in indices:
         if index is not None and index.dtype in (torch.bool, torch.uint8):
             count = _count_true(mode, index)
