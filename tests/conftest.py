@@ -33,6 +33,7 @@ any conftest.py, which is imported both outside and inside.
 """
 
 import subprocess
+from contextlib import nullcontext
 
 import pytest
 
@@ -40,6 +41,7 @@ from mmfit.core.job import LoadedConfig
 from mmfit.stacks import Workers
 from mmfit.stacks.provider import Provider
 from tests.support import stacks
+from tests.support.commands import JOB
 
 pytest_plugins = ['tests.support.in_stack']
 
@@ -85,6 +87,15 @@ def in_tmp_path(tmp_path, monkeypatch):
 def workers():
     with Workers() as pool:
         yield pool
+
+
+@pytest.fixture
+def job_folder(tmp_path, monkeypatch, workers):
+    """tmp_path as the current folder, with job.py, no GPU, and warm workers for the commands."""
+    (tmp_path / 'job.py').write_text(JOB)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv('CUDA_VISIBLE_DEVICES', '')
+    monkeypatch.setattr('mmfit.stacks.Workers', lambda *_, **__: nullcontext(workers))
 
 
 @pytest.fixture(scope='session')

@@ -13,6 +13,8 @@ from mmfit.core.job import LoadedConfig
 from mmfit.stacks import Workers, cache_dir
 from mmfit.stacks.layout import MMFIT_FOLDER
 
+pytestmark = pytest.mark.worker
+
 SHOW_FILES = """\
 import importlib, json, sys
 print(json.dumps({name: importlib.import_module(name).__file__ for name in sys.argv[1:]}))

@@ -1,5 +1,6 @@
 import pytest
-from sample_logs import (
+
+from tests.diagnose.sample_logs import (
     FULL_CARD,
     LEGACY_STAMP,
     SLURM_KILL,

@@ -33,6 +33,7 @@ def index(tmp_path, monkeypatch):
     return folder
 
 
+@pytest.mark.worker
 def test_racing_runs_install_once(index):
     folder = install.stack_folder('mmcv1')
     abandoned = folder.with_name(f'{folder.name}.partial-1')
@@ -50,6 +51,7 @@ def test_racing_runs_install_once(index):
     assert CliRunner().invoke(setup, ['mmcv1']).output == f'mmcv1: {folder}\n'
 
 
+@pytest.mark.worker
 def test_offline_it_names_the_command_and_leaves_nothing(index):
     next(index.iterdir()).unlink()
     with pytest.raises(NoWorkerError, match='Could not install.*\n.*run: mmfit setup mmcv1'):
@@ -69,6 +71,7 @@ def test_install_false_installs_nothing(index, tmp_path):
     assert not (tmp_path / 'my cache').exists()
 
 
+@pytest.mark.worker
 def test_the_worker_environment_works_after_its_rename(index, monkeypatch):
     monkeypatch.setattr(pins, 'WORKER_REQUIREMENTS', ('mmtiny',))
     python = install.build_worker_environment(print)

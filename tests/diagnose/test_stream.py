@@ -10,7 +10,12 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from sample_logs import (
+
+from mmfit.cli import main
+from mmfit.diagnose import stream
+from mmfit.diagnose.logged_job import read_config, read_machine
+from mmfit.diagnose.scan import Scan
+from tests.diagnose.sample_logs import (
     ENGINE_CONFIG,
     FULL_CARD,
     SLURM_KILL,
@@ -20,11 +25,6 @@ from sample_logs import (
     legacy_header,
     traceback,
 )
-
-from mmfit.cli import main
-from mmfit.diagnose import stream
-from mmfit.diagnose.logged_job import read_config, read_machine
-from mmfit.diagnose.scan import Scan
 
 pytestmark = pytest.mark.usefixtures('in_tmp_path')
 

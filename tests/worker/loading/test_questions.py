@@ -281,6 +281,7 @@ def test_missing_files_and_folders(workers, tmp_path, stock_config):
         workers.load(shutil.copy(stock, tmp_path))
 
 
+@pytest.mark.worker
 def test_loading_imports_no_torch(tmp_path):
     from mmfit.stacks import Workers
 

@@ -3,7 +3,11 @@
 from pathlib import Path
 
 import pytest
-from sample_logs import (
+
+from mmfit.core.errors import MMFitError
+from mmfit.diagnose.logged_job import read_config
+from mmfit.diagnose.sanitize import sanitized
+from tests.diagnose.sample_logs import (
     ENGINE_CONFIG,
     FULL_CARD,
     SLURM_KILL,
@@ -13,11 +17,7 @@ from sample_logs import (
     traceback,
 )
 
-from mmfit.core.errors import MMFitError
-from mmfit.diagnose.logged_job import read_config
-from mmfit.diagnose.sanitize import sanitized
-
-pytestmark = pytest.mark.usefixtures('in_tmp_path')
+pytestmark = [pytest.mark.usefixtures('in_tmp_path'), pytest.mark.worker]
 
 CRASH = engine_lines([1500] * 3) + traceback('train_step') + FULL_CARD
 TRIPWIRE = "open(__file__ + '.ran', 'w').close()\n"

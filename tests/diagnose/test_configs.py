@@ -2,10 +2,10 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from sample_logs import ENGINE_CONFIG, diagnose
 
 from mmfit.cli import main
 from mmfit.diagnose.stream import MOST_CONFIG_BYTES
+from tests.diagnose.sample_logs import ENGINE_CONFIG, diagnose
 
 pytestmark = pytest.mark.usefixtures('in_tmp_path')
 

@@ -11,8 +11,12 @@ import pytest
 from mmfit.core import protocol
 from mmfit.core.errors import MMFitError
 from mmfit.stacks import Workers, watchdog
+from tests.support.stacks import ROOT
 
-pytestmark = pytest.mark.skipif(os.name != 'posix', reason='uses signals and process groups')
+pytestmark = [
+    pytest.mark.worker,
+    pytest.mark.skipif(os.name != 'posix', reason='uses signals and process groups'),
+]
 
 CONFIG = """\
 model = dict(type='RetinaNet', bbox_head=dict(type='RetinaHead'))
@@ -97,6 +101,14 @@ def test_the_users_time_limit(pool, config, monkeypatch):
         pool.load(config('time.sleep(600)'))
 
 
+def test_a_worker_that_died_is_replaced(pool, config):
+    path = config('pid = os.getpid()')
+    first = pool.load(path).tree['pid']
+    psutil.Process(first).kill()
+    assert have_ended([first])
+    assert pool.load(path).tree['pid'] != first
+
+
 def test_closing_ends_the_worker_and_its_children(pool, config):
     pids = pool.load(config(START_A_CHILD)).tree['pids']
     pool.close()
@@ -110,8 +122,7 @@ def test_a_killed_front_leaves_no_orphans(config, tmp_path):
         'os.kill(os.getppid(), signal.SIGKILL)\ntime.sleep(600)'
     )
     front = 'import sys; from mmfit.stacks import Workers; Workers().load(sys.argv[1])'
-    root = os.path.dirname(os.path.dirname(sys.modules['mmfit'].__file__))
-    assert subprocess.run([sys.executable, '-c', front, str(path)], cwd=root).returncode == -9
+    assert subprocess.run([sys.executable, '-c', front, str(path)], cwd=ROOT).returncode == -9
     assert have_ended([int(pid) for pid in record.read_text().split()])
 
 
