@@ -1,0 +1,10 @@
+# Fitted by mmfit to 1 x RTX 3090 (23.6 GiB): needs 16.5 GiB, was 26.6 GiB.
+#   mmfit fit retinanet_r50.py --gpu rtx3090
+# mmfit: {"format": 1, "gpus": 1, "gpu": "rtx3090", "card": "RTX 3090", "memory_mib": 24139}
+# mmfit: {"capability": [8, 6], "recipe_batch": 16, "recipe_gpus": 1}
+# mmfit: {"recipe_source": "the config itself (1 GPU x 16), as no file names another"}
+# mmfit: {"iteration_batch": 16, "lr_batch": 16, "batch": 16, "accumulation": 1, "lr": 0.01}
+_base_ = ['./retinanet_r50.py']
+
+# amp: activations in fp16, with a dynamic loss scale. The weights stay fp32.
+fp16 = dict(loss_scale='dynamic')

@@ -1,0 +1,17 @@
+# Fitted by mmfit to 1 x RTX 3060 12GB (11.8 GiB): needs 10.2 GiB, was 28.4 GiB.
+#   mmfit fit swin_tiny.py --gpu rtx3060
+# mmfit: {"format": 1, "gpus": 1, "gpu": "rtx3060", "card": "RTX 3060 12GB", "memory_mib": 12036}
+# mmfit: {"capability": [8, 6], "recipe_batch": 256, "recipe_gpus": 1}
+# mmfit: {"recipe_source": "the config itself (1 GPU x 256), as no file names another"}
+# mmfit: {"iteration_batch": 128, "lr_batch": 256, "batch": 128, "accumulation": 2, "lr": 0.00025}
+_base_ = ['./swin_tiny.py']
+
+# batch: 256 -> 128 per GPU.
+data = dict(samples_per_gpu=128)
+
+# accumulate: 1 GPU x 128 x 2 steps = 256, the recipe's batch, so lr stays.
+# amp: activations in fp16, with a dynamic loss scale. The weights stay fp32.
+optimizer_config = dict(
+    type='GradientCumulativeFp16OptimizerHook',
+    cumulative_iters=2,
+    loss_scale='dynamic')

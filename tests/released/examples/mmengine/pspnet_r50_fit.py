@@ -1,0 +1,13 @@
+# Fitted by mmfit to 1 x RTX 2080 Ti (10.6 GiB): needs 7.5 GiB, was 22.6 GiB.
+#   mmfit fit pspnet_r50.py --gpu rtx2080ti
+# mmfit: {"format": 1, "gpus": 1, "gpu": "rtx2080ti", "card": "RTX 2080 Ti", "memory_mib": 10825}
+# mmfit: {"capability": [7, 5], "recipe_batch": 8, "recipe_gpus": 1}
+# mmfit: {"recipe_source": "the config itself (1 GPU x 8), as no file names another"}
+# mmfit: {"iteration_batch": 8, "lr_batch": 8, "batch": 8, "accumulation": 1, "lr": 0.01}
+_base_ = ['./pspnet_r50.py']
+
+# amp: activations in fp16, with a dynamic loss scale. The weights stay fp32.
+optim_wrapper = dict(type='AmpOptimWrapper', loss_scale='dynamic')
+
+# checkpoint: recompute the activations of the backbone in the backward pass.
+model = dict(backbone=dict(with_cp=True))

@@ -1,0 +1,10 @@
+# Fitted by mmfit to 1 x Tesla T4 (14.6 GiB): needs 12.2 GiB, was 22.8 GiB.
+#   mmfit fit resnet50.py --gpu t4
+# mmfit: {"format": 1, "gpus": 1, "gpu": "t4", "card": "Tesla T4", "memory_mib": 14913}
+# mmfit: {"capability": [7, 5], "recipe_batch": 256, "recipe_gpus": 1}
+# mmfit: {"recipe_source": "the config itself (1 GPU x 256), as no file names another"}
+# mmfit: {"iteration_batch": 256, "lr_batch": 256, "batch": 256, "accumulation": 1, "lr": 0.1}
+_base_ = ['./resnet50.py']
+
+# amp: activations in fp16, with a dynamic loss scale. The weights stay fp32.
+optim_wrapper = dict(type='AmpOptimWrapper', loss_scale='dynamic')
