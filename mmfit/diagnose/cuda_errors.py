@@ -98,10 +98,7 @@ def find_stage(sign: Sign) -> tuple[str, str]:
     if sign.kind == 'recovered' or 'mmfit: training' in sign.line:
         return 'train', ''
     lines = decode(sign.before).splitlines()
-    progress = max(
-        (at for at, line in enumerate(lines) if _is_progress(line)),
-        default=-1,
-    )
+    progress = max((at for at, line in enumerate(lines) if _is_progress(line)), default=-1)
     start = max((at for at, line in enumerate(lines) if 'Traceback' in line), default=0)
     # Other ranks may log their progress, or begin tracebacks, in the middle of this one.
     frames = [line for line in lines[min(start, progress + 1) :] if _is_frame(line)]

@@ -5,12 +5,14 @@ from __future__ import annotations
 import re
 from typing import Sequence
 
+from mmfit.config import DIALECTS
 from mmfit.diagnose.batch_sizes import Setting
 
 # Recipes do mix batches of 128 and 32, and evaluation keeps no activations, so it may be larger.
 TRAINING_RATIO = 8
 EVALUATION_RATIO = 16
 
+_LOADER_KEYS = {dialect.dataset_root('train')[0] for dialect in DIALECTS.values()}
 _EVALUATION = re.compile(
     r'(?<![a-z])(val|valid|validation|test|eval\w*|infer\w*|predict\w*|dev)(?![a-z])'
 )
@@ -47,7 +49,7 @@ def find_forgotten(
     if trains_on is None:
         forgotten = [each for each in training if each.value >= TRAINING_RATIO * cut.value]
     else:
-        read = [each for each in training if each.path[0] in ('data', 'train_dataloader')]
+        read = [each for each in training if each.path[0] in _LOADER_KEYS]
         forgotten = [each for each in read if cut.value < each.value and trains_on <= each.value]
         if trains_on == cut.value:  # then only a sampler's own batch can still matter
             forgotten = [each for each in forgotten if 'sampler' in each.path]

@@ -73,11 +73,7 @@ class Sign:
     position: int
     line: str
     before: bytes
-    after: bytes  # from the start of the line
-
-    @property
-    def message(self) -> str:
-        return decode(self.after)
+    message: str  # from the start of the line, with what a terminal wrapped
 
 
 def find_signs(block: bytes, previous: bytes, offset: int) -> Iterator[Sign]:
@@ -94,7 +90,7 @@ def find_signs(block: bytes, previous: bytes, offset: int) -> Iterator[Sign]:
         if kind:
             missing = _BEFORE_BYTES - start
             before = previous[-missing:] + block[:start] if missing > 0 else block[-missing:start]
-            yield Sign(kind, offset + start, shorten(line), before, after)
+            yield Sign(kind, offset + start, shorten(line), before, decode(after))
 
 
 def shorten(line: str) -> str:

@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
-from typing import Iterable, Iterator, Sequence
+from typing import Iterable, Sequence
 
 from mmfit.config.detect import named_modules
 from mmfit.core.job import Generation, LoadedConfig
@@ -161,24 +161,16 @@ def _custom_modules(
         top, *inner = module.split('.')
         if not top or top in _NOT_THE_USERS or top in found:
             continue
+        installed = filter(None, (environment.locate(top) for environment in environments))
         # The whole path must be there: many a config lies below some other `projects` folder.
-        for folder in chain(folders, _installed_in(top, environments)):
+        for folder in chain(folders, (place.parent for place in installed)):
             path = folder.joinpath(top, *inner)
-            if os.path.isfile(f'{path}.py') or _is_package(path):
+            if os.path.isfile(f'{path}.py') or (os.path.isdir(path) and any(path.glob('*.py'))):
                 is_file = not inner and not os.path.isfile(path / '__init__.py')
                 is_file = is_file and os.path.isfile(f'{path}.py')
                 found[top] = folder / (f'{top}.py' if is_file else top)
                 break
     return [place for place in found.values() if not _is_standard_library(place)]
-
-
-def _installed_in(name: str, environments: Sequence[Environment]) -> Iterator[Path]:
-    places = (environment.locate(name) for environment in environments)
-    return (place.parent for place in places if place)
-
-
-def _is_package(folder: Path) -> bool:
-    return os.path.isdir(folder) and any(folder.glob('*.py'))
 
 
 def _is_standard_library(place: Path) -> bool:
