@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Iterator, Sequence
 
-from mmfit.core.job import Generation, Phase
 from mmfit.core.tree import KeyPath, lookup, type_name
 
 CAP_HOOK = 'ValCapHook'
@@ -18,10 +17,6 @@ class Route:
 
     dataset: KeyPath  # the innermost dataset, which reads the files
     pipelines: tuple[KeyPath, ...]  # innermost first; a mixing wrapper adds its own
-
-
-def dataset_root(generation: Generation, split: str) -> KeyPath:
-    return ('data', split) if generation == 'mmcv1' else (f'{split}_dataloader', 'dataset')
 
 
 def routes(tree: Any, root: KeyPath, *, every_part: bool = False) -> list[Route]:
@@ -61,20 +56,6 @@ def switch_pipelines(tree: Any) -> list[KeyPath]:
         for index, hook in enumerate(hooks)
         if lookup(hook, 'switch_pipeline')
     ]
-
-
-def pipeline_paths(tree: Any, generation: Generation, phase: Phase) -> list[KeyPath]:
-    """Every pipeline of a phase. Validation includes the test set's separate copy."""
-    splits = ('train',) if phase == 'train' else ('val', 'test')
-    paths = [
-        path
-        for split in splits
-        for route in routes(tree, dataset_root(generation, split))
-        for path in route.pipelines
-    ]
-    if phase == 'train':
-        paths += switch_pipelines(tree)
-    return list(dict.fromkeys(paths))
 
 
 def result_cap(tree: Any) -> int | None:

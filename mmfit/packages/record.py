@@ -33,7 +33,7 @@ class Package:
     # What the train script assumes where the config is silent.
     pins_memory: bool = False
     persistent_workers: bool = False
-    stacks_batches: bool = False  # into plain tensors, which alone can be pinned in mmcv 1.x
+    stacks_batches: bool = False  # collates into plain tensors, which alone mmcv 1.x can pin
 
     # mmcv 1.x leaves the rest to each package's own script.
     builder: str = ''  # the function in `<name>.models` that builds the model
