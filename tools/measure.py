@@ -24,11 +24,10 @@ from mmfit.config import dialect_for
 from mmfit.config.native import to_native
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import LoadedConfig, Workload
-from mmfit.core.tree import lookup, type_name
+from mmfit.core.tree import type_name
 from mmfit.estimation.estimator import Estimator
+from mmfit.packages import package_of
 from mmfit.stacks import Workers
-
-_BUILDERS = {'mmdet': 'build_detector', 'mmseg': 'build_segmentor', 'mmcls': 'build_classifier'}
 
 
 @click.command(cls=options.WorkloadCommand, help=__doc__)
@@ -53,20 +52,27 @@ def compare(config: LoadedConfig, workload: Workload, workers: Workers) -> dict[
     import torch
 
     _import_model_code(config, workload)
-    from mmfit.hooks import device
-    from mmfit.hooks.measure import measure_config
-    from mmfit.hooks.run import Room
+    from mmfit.hooks.memory import Budget, memory_of
+    from mmfit.hooks.trial import measure
+    from mmfit.runtime.steps import steps_for
 
-    cfg = to_native(config.tree, config.generation)
-    model = _build_model(cfg, config).to('cuda' if torch.cuda.is_available() else 'cpu')
-    memory = device.memory_of(model)
+    cfg, dialect = to_native(config.tree, config.generation), dialect_for(config)
+    generation = steps_for(config.generation)
+    generation.enter_scope(config)
+    # `init_weights`, which would download, is left out.
+    model = generation.without_sync_bn(generation.build_model(cfg, package_of(config)))
+    memory = memory_of(model.to('cuda' if torch.cuda.is_available() else 'cpu'))
     if memory is None:
         raise MMFitError('torch sees no GPU here.', 'Run this on the machine that you train on.')
-    estimate = Estimator(workers, Room(memory.card()).target(gpus=1), workload).estimate(config)
+    estimate = Estimator(workers, Budget(memory.card()).target(gpus=1), workload).estimate(config)
 
-    torch.backends.cudnn.benchmark = dialect_for(config).settings().cudnn_benchmark
-    averages = [copy.deepcopy(model.state_dict()) for _ in _ema_hooks(config)]
-    measured = measure_config(config, workload, _build_steps(model, cfg, config), memory)
+    steps = generation(model, config, dialect.settings())
+    steps.prepare_model()
+    steps.build_optimizer(cfg)
+    torch.backends.cudnn.benchmark = steps.settings.cudnn_benchmark
+    ema_hooks = [hook for _, hook in dialect.hooks() if type_name(hook).endswith('EMAHook')]
+    averages = [copy.deepcopy(model.state_dict()) for _ in ema_hooks]
+    measured = measure(steps, workload, memory)
     del averages  # held until here, as an EMA hook would hold them
     report: dict[str, Any] = {'gpu': memory.card().name, 'torch': torch.__version__}
     for phase, found in measured.items():
@@ -93,9 +99,8 @@ def table(report: dict[str, Any]) -> str:
 
 def _import_model_code(config: LoadedConfig, workload: Workload) -> None:
     sys.path.insert(0, os.getcwd())  # a fork's own folders, as dist_train.sh arranges
-    custom = lookup(config.tree, 'custom_imports', 'imports') or []
     modules = [f'{config.package}.models', f'{config.package}.datasets', *workload.imports]
-    for module in (*modules, *([custom] if isinstance(custom, str) else custom)):
+    for module in (*modules, *dialect_for(config).custom_imports()):
         try:
             importlib.import_module(module)
         except ImportError as error:
@@ -103,52 +108,6 @@ def _import_model_code(config: LoadedConfig, workload: Workload) -> None:
                 f'{module} cannot be imported: {error}',
                 'Run this in the environment that you train in, from the folder you train from.',
             ) from error
-
-
-def _build_model(cfg: Any, config: LoadedConfig) -> Any:
-    """As a run on one GPU builds it. `init_weights`, which would download, is left out."""
-    if config.generation == 'mmcv1':
-        from mmcv.cnn.utils.sync_bn import revert_sync_batchnorm
-
-        build = getattr(sys.modules[f'{config.package}.models'], _BUILDERS[config.package])
-        outer = {key: cfg[key] for key in ('train_cfg', 'test_cfg') if cfg.get(key)}
-        return revert_sync_batchnorm(build(cfg.model, **outer))
-
-    from mmengine.model import revert_sync_batchnorm
-    from mmengine.registry import MODELS, init_default_scope
-
-    init_default_scope(cfg.get('default_scope') or config.package)
-    if cfg.get('data_preprocessor') is not None:
-        cfg.model.setdefault('data_preprocessor', cfg.data_preprocessor)
-    return revert_sync_batchnorm(MODELS.build(cfg.model))
-
-
-def _build_steps(model: Any, cfg: Any, config: LoadedConfig) -> Any:
-    from mmfit.hooks.steps import EngineSteps, LegacySteps
-
-    if config.generation == 'mmcv1':
-        from mmcv.runner import build_optimizer, wrap_fp16_model
-
-        core = importlib.import_module(f'{config.package}.core')  # has its own constructors
-        optimizer = getattr(core, 'build_optimizer', build_optimizer)(model, cfg.optimizer)
-        if dialect_for(config).settings().amp:
-            wrap_fp16_model(model)
-        return LegacySteps(model, optimizer)
-
-    from mmengine.logging import MessageHub
-    from mmengine.optim import build_optim_wrapper
-
-    if cfg.get('activation_checkpointing'):
-        from mmengine.runner.activation_checkpointing import turn_on_activation_checkpointing
-
-        turn_on_activation_checkpointing(model, cfg.activation_checkpointing)
-    wrapper = build_optim_wrapper(model, cfg.optim_wrapper)
-    return EngineSteps(model, wrapper, MessageHub.get_current_instance())
-
-
-def _ema_hooks(config: LoadedConfig) -> list[Any]:
-    hooks = config.tree.get('custom_hooks') or ()
-    return [hook for hook in hooks if type_name(hook).endswith('EMAHook')]
 
 
 if __name__ == '__main__':

@@ -1,4 +1,10 @@
-"""Importing this package registers `MMFitHook` with the generation that is installed."""
+"""The part of mmfit that runs inside training. Importing it registers `MMFitHook`.
+
+`engine` and `legacy` turn each generation's callbacks into calls on a rank's `monitor`. Before the
+first iteration, rank 0 runs the `check`: an estimate and, on a real GPU, `trial` steps. Every rank
+acts on its `verdict`, and in mmengine a plan can `rebuild` the runner. From then on the `watcher`
+follows memory, and an out-of-memory error is explained on its way out.
+"""
 
 from __future__ import annotations
 

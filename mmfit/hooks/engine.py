@@ -8,11 +8,11 @@ from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
 
 from mmfit.core.job import Phase
-from mmfit.hooks.live_edits import CHECKPOINT_KEY
+from mmfit.hooks.stored_plan import CHECKPOINT_KEY
 
 if TYPE_CHECKING:
-    from mmfit.hooks.guard import Guard
-    from mmfit.hooks.start import Start
+    from mmfit.hooks.monitor import Monitor
+    from mmfit.hooks.startup import Startup
 
 
 @HOOKS.register_module()
@@ -36,76 +36,76 @@ class MMFitHook(Hook):
     def __init__(self, on_misfit: str = 'raise', **arguments: Any) -> None:
         from mmfit.hooks.options import parse_options
 
-        self._options = parse_options({'on_misfit': on_misfit, **arguments})
-        self._guard: Guard | None = None
-        self._start: Start | None = None
+        self._options = parse_options(on_misfit=on_misfit, **arguments)
+        self._monitor: Monitor | None = None
+        self._startup: Startup | None = None
         self._stored_plan: str | None = None
         self._phase: Phase = 'train'
         self._batch: Any = None
 
     def before_run(self, runner: Any) -> None:
-        from mmfit.hooks.start import Start
+        from mmfit.hooks.startup import Startup
 
-        guard = self._guard_of(runner)
+        monitor = self._monitor_of(runner)
         # Runner.val and Runner.test come here too, but only Runner.train builds both of these.
         trains = hasattr(runner._train_loop, 'run') and not isinstance(runner.optim_wrapper, dict)
-        if trains and self._start is None:
-            self._start = Start(runner, self._options, guard)
-            self._start.before_run(caller=self)
+        if trains and self._startup is None:
+            self._startup = Startup(runner, self._options, monitor)
+            self._startup.before_run(caller=self)
         for loop in (runner._train_loop, runner._val_loop):
             # No hook is called on an exception, so the loops themselves have to be wrapped.
             if hasattr(loop, 'run') and 'run' not in vars(loop):
-                loop.run = guard.reporting(loop.run, lambda _: (self._phase, self._batch))
+                loop.run = monitor.reporting(loop.run, lambda _: (self._phase, self._batch))
 
     def after_load_checkpoint(self, runner: Any, checkpoint: dict[str, Any]) -> None:
         self._stored_plan = (checkpoint.get('meta') or {}).get(CHECKPOINT_KEY)
 
     def before_save_checkpoint(self, runner: Any, checkpoint: dict[str, Any]) -> None:
-        if self._start and self._start.plan:
-            checkpoint['meta'][CHECKPOINT_KEY] = self._start.plan.dumps()
+        if self._startup and self._startup.plan:
+            checkpoint['meta'][CHECKPOINT_KEY] = self._startup.plan.dumps()
 
     def before_train(self, runner: Any) -> None:
-        if self._start:
-            self._start.before_train(self._stored_plan)
+        if self._startup:
+            self._startup.before_train(self._stored_plan)
 
     def before_train_iter(self, runner: Any, batch_idx: int, data_batch: Any = None) -> None:
         self._batch = data_batch
-        self._guard_of(runner).begin()
+        self._monitor_of(runner).begin()
 
     def after_train_iter(
         self, runner: Any, batch_idx: int, data_batch: Any = None, outputs: Any = None
     ) -> None:
         self._batch = None
-        _publish(runner, 'train', self._guard_of(runner).end_iteration(data_batch))
+        _publish(runner, 'train', self._monitor_of(runner).end_iteration(data_batch))
 
     def before_val(self, runner: Any) -> None:
         self._phase = 'val'
 
     def before_val_iter(self, runner: Any, batch_idx: int, data_batch: Any = None) -> None:
         self._batch = data_batch
-        self._guard_of(runner).begin()
+        self._monitor_of(runner).begin()
 
     def after_val_iter(
         self, runner: Any, batch_idx: int, data_batch: Any = None, outputs: Any = None
     ) -> None:
         self._batch = None
-        self._guard_of(runner).end('val')
+        self._monitor_of(runner).end('val')
 
     def after_val_epoch(self, runner: Any, metrics: Any = None) -> None:
-        _publish(runner, 'val', self._guard_of(runner).exchange('val'))
+        _publish(runner, 'val', self._monitor_of(runner).exchange('val'))
 
     def after_val(self, runner: Any) -> None:
         self._phase = 'train'
 
     def after_train(self, runner: Any) -> None:
-        self._guard_of(runner).finish()
+        self._monitor_of(runner).finish()
 
-    def _guard_of(self, runner: Any) -> Guard:
-        if self._guard is None:
-            from mmfit.hooks.guard import Guard
+    def _monitor_of(self, runner: Any) -> Monitor:
+        if self._monitor is None:
+            from mmfit.hooks.monitor import Monitor
 
-            self._guard = Guard(self._options, runner.model, runner.logger)
-        return self._guard
+            self._monitor = Monitor(self._options, runner.model, runner.logger)
+        return self._monitor
 
 
 def _publish(runner: Any, phase: Phase, scalars: dict[str, int]) -> None:

@@ -16,8 +16,8 @@ from mmfit.core.errors import MMFitError
 from mmfit.core.job import Phase
 
 if TYPE_CHECKING:
-    from mmfit.hooks.guard import Guard
-    from mmfit.hooks.run import Run
+    from mmfit.hooks.check import Run
+    from mmfit.hooks.monitor import Monitor
 
 _CLOCK_SLACK_SECONDS = 60  # a network file system keeps its own time
 
@@ -40,18 +40,18 @@ class MMFitHook(Hook):
     def __init__(self, on_misfit: str = 'raise', **arguments: Any) -> None:
         from mmfit.hooks.options import parse_options
 
-        self._options = parse_options({'on_misfit': on_misfit, **arguments})
-        self._guard: Guard
+        self._options = parse_options(on_misfit=on_misfit, **arguments)
+        self._monitor: Monitor
         self._checked = False
         self._scalars: dict[str, int] = {}
 
     def before_run(self, runner: Any) -> None:
-        from mmfit.hooks.guard import Guard
+        from mmfit.hooks.monitor import Monitor
 
-        self._guard = Guard(self._options, runner.model, runner.logger)
+        self._monitor = Monitor(self._options, runner.model, runner.logger)
         # No hook is called on an exception or around an evaluation, so those have to be wrapped.
         for mode in ('train', 'val'):
-            setattr(runner, mode, self._guard.reporting(getattr(runner, mode), _locate))
+            setattr(runner, mode, self._monitor.reporting(getattr(runner, mode), _locate))
         for hook in _evaluators(runner):
             on_all_ranks = runner.world_size == 1 or isinstance(hook, DistEvalHook)
             hook._do_evaluate = functools.partial(self._evaluate, hook._do_evaluate, on_all_ranks)
@@ -60,34 +60,33 @@ class MMFitHook(Hook):
         # Only now have all hooks, fp16 and EMA among them, set the model up.
         if not self._checked:
             self._checked = True
-            self._guard.check(lambda: self._describe(runner))
-        self._guard.begin()
+            self._monitor.check(lambda: self._describe(runner))
+        self._monitor.begin()
 
     def after_train_iter(self, runner: Any) -> None:
-        self._scalars.update(self._guard.end_iteration(getattr(runner, 'data_batch', None)))
+        self._scalars.update(self._monitor.end_iteration(getattr(runner, 'data_batch', None)))
         # Not through update(), which would have the loggers average a running peak.
         runner.log_buffer.output.update(self._scalars)
 
     def before_val_iter(self, runner: Any) -> None:
-        self._guard.begin()
+        self._monitor.begin()
 
     def after_val_iter(self, runner: Any) -> None:
-        self._guard.end('val')
+        self._monitor.end('val')
 
     def after_run(self, runner: Any) -> None:
-        self._guard.finish()
+        self._monitor.finish()
 
     def _evaluate(self, evaluate: Callable[[Any], Any], on_all_ranks: bool, runner: Any) -> Any:
-        self._guard.begin()
+        self._monitor.begin()
         result = evaluate(runner)
-        self._guard.end('val')
+        self._monitor.end('val')
         if on_all_ranks:
-            runner.log_buffer.output.update(self._guard.exchange('val'))
+            runner.log_buffer.output.update(self._monitor.exchange('val'))
         return result
 
     def _describe(self, runner: Any) -> Run:
-        from mmfit.hooks.run import Run
-        from mmfit.hooks.steps import LegacySteps
+        from mmfit.hooks.check import Run
 
         given = self._options.config
         dump = None if given is not None else _dump(runner)
@@ -104,13 +103,13 @@ class MMFitHook(Hook):
                 'the work dir holds no config that this run has dumped.',
                 "Name the file: dict(type='MMFitHook', config='configs/mine.py').",
             )
-        model = runner.model.module if is_module_wrapper(runner.model) else runner.model
         return Run(
             cfg=cfg,
             source=source,
             dump=dump,
             work_dir=Path(runner.work_dir or '.'),
-            steps=LegacySteps(model, runner.optimizer),
+            model=runner.model.module if is_module_wrapper(runner.model) else runner.model,
+            optimizer=runner.optimizer,
             validates=bool(_evaluators(runner)),
             resumes=runner.iter > 0,
         )

@@ -11,17 +11,18 @@ from typing import Any, Mapping
 from mmfit.arguments import make_fit_options, make_target, make_workload
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import Card, Workload
-from mmfit.levers import RESULT_CHANGING
+from mmfit.levers.catalogue import named
 
 ON_MISFIT = ('raise', 'warn', 'fit')
+RESULT_CHANGING = named(lambda lever: lever.changes_results)
 _TEXT, _NAMES = (str,), (str, list, tuple, set, frozenset)
 _ARGUMENTS: dict[str, tuple[tuple[type, ...], str]] = {
     'on_misfit': (_TEXT, "'warn'"),
     'gpu': (_TEXT, "'t4'"),
     'memory': (_TEXT, "'16GiB'"),
     'host_memory': (_TEXT, "'64GiB'"),
-    'allow': (_NAMES, "['freeze']"),
-    'without': (_NAMES, "['amp']"),
+    'allow': (_NAMES, repr([min(RESULT_CHANGING)])),
+    'without': (_NAMES, repr([min(named(lambda lever: not lever.keeps_recipe))])),
     'image_size': ((str, list, tuple), "'4000x3000'"),
     'objects': ((int,), '300'),
     'imports': (_NAMES, "['projects']"),
@@ -40,7 +41,7 @@ class HookOptions:
     config: Any = None  # a path or a Config
 
 
-def parse_options(arguments: Mapping[str, Any]) -> HookOptions:
+def parse_options(**arguments: Any) -> HookOptions:
     try:
         return _parse({name: value for name, value in arguments.items() if value is not None})
     except MMFitError as error:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from contextlib import contextmanager
-from typing import Any, Callable, Iterator, TypeVar
+from contextlib import nullcontext
+from typing import Any, Callable, ContextManager, TypeVar
+from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -27,21 +28,14 @@ def gather(value: T) -> list[T]:
     return values
 
 
-@contextmanager
-def alone() -> Iterator[None]:
+def alone() -> ContextManager[Any]:
     """Answer collectives on the spot, as if every rank held what this one holds.
 
     SyncBN and loss normalisers then allocate what they do in training, yet a rank that runs out
     of memory halfway through a step leaves nobody waiting.
     """
-    real = {name: getattr(dist, name) for name in _LOCAL if hasattr(dist, name)}
-    try:
-        for name in real:
-            setattr(dist, name, _LOCAL[name])
-        yield
-    finally:
-        for name, function in real.items():
-            setattr(dist, name, function)
+    answers: dict[str, Any] = {name: _LOCAL[name] for name in _LOCAL if hasattr(dist, name)}
+    return mock.patch.multiple(dist, **answers) if dist.is_available() else nullcontext()
 
 
 class _Finished:

@@ -8,16 +8,19 @@ import importlib
 from typing import Any, Sequence
 
 from mmengine.model import is_model_wrapper
-from mmengine.registry import HOOKS, MODELS
+from mmengine.registry import HOOKS
 from mmengine.runner import Runner
 from mmengine.runner.priority import get_priority
 from torch import nn
 
+from mmfit.config import dialect_for
 from mmfit.config.native import to_native, to_tree
 from mmfit.core.errors import MMFitError
-from mmfit.core.tree import Edit, Tree, apply_edits, lookup
-from mmfit.hooks.state import kept_rng
-from mmfit.levers import LEVER_NAMES
+from mmfit.core.job import LoadedConfig
+from mmfit.core.tree import Edit, KeyPath, Tree
+from mmfit.hooks.trial import kept_rng
+from mmfit.levers.catalogue import LEVERS, named
+from mmfit.runtime.engine import EngineSteps
 
 # Acted on when the Runner was constructed, for good. Any other key is either rebuilt here, read
 # from `runner.cfg` later or a variable that the Runner never reads.
@@ -26,10 +29,9 @@ _SETTLED = frozenset(
     | {'experiment_name', 'data_preprocessor', 'load_from', 'resume', 'runner_type'}
 )
 _MODEL = frozenset({'model', 'model_wrapper_cfg', 'find_unused_parameters', 'sync_bn'})
-_MODEL_LEVERS = frozenset({'checkpoint', 'assign-on-cpu', 'freeze', 'train-size'})
 
 
-def unusable_levers(runner: Any, on_cuda: bool) -> frozenset[str]:
+def unusable_levers(runner: Any, no_gpu: bool) -> frozenset[str]:
     """The levers that cannot be applied to this runner on this device."""
     from_its_config = (
         isinstance(runner, Runner)
@@ -38,13 +40,13 @@ def unusable_levers(runner: Any, on_cuda: bool) -> frozenset[str]:
         and runner.iter == 0
     )
     if not from_its_config:
-        return frozenset(LEVER_NAMES)
+        return frozenset(LEVERS)
     # A new model would lose what a script has attached to the old one.
     attached = any(
         module._forward_hooks or module._forward_pre_hooks or module._backward_hooks
         for module in unwrapped(runner.model).modules()
     )
-    return frozenset({*(_MODEL_LEVERS if attached else ()), *(() if on_cuda else ['amp'])})
+    return named(lambda each: (attached and each.rebuilds_model) or (each.needs_gpu and no_gpu))
 
 
 def unwrapped(model: Any) -> Any:
@@ -57,15 +59,17 @@ class Rebuild:
 
     def __init__(self, runner: Any, edits: Sequence[Edit]) -> None:
         self._runner = runner
-        self._old = to_tree(runner.cfg)
-        self._new = apply_edits(self._old, edits)
+        old = LoadedConfig(to_tree(runner.cfg), '', 'mmengine')
+        self._old, self._new = dialect_for(old), dialect_for(old.edited(edits))
         self._changed = {str(edit.path[0]) for edit in edits}
         if self._changed & _SETTLED:
             keys = ', '.join(sorted(self._changed & _SETTLED))
             raise MMFitError(f'{keys} cannot be changed once the runner is built.')
         with kept_rng():
-            self._import_new_modules()
-            self._cfg = to_native(self._new, 'mmengine', lazy=True)
+            for module in self._new.custom_imports():
+                if module not in self._old.custom_imports():
+                    importlib.import_module(module)
+            self._cfg = to_native(self._new.tree, 'mmengine', lazy=True)
             self._model = self._new_model() if self._changed & _MODEL else None
             self._hooks = self._new_hooks()
             self._replace_loops()
@@ -88,21 +92,12 @@ class Rebuild:
     def _fresh(self, key: str) -> Any:
         return copy.deepcopy(self._cfg.get(key))  # builders take their configs apart
 
-    def _import_new_modules(self) -> None:
-        if 'custom_imports' in self._changed:
-            for module in self._new['custom_imports']['imports']:
-                if module not in (lookup(self._old, 'custom_imports', 'imports') or ()):
-                    importlib.import_module(module)
-
     def _new_model(self) -> nn.Module:
         """Built by the real constructors, around the very tensors that the old one holds."""
         old = unwrapped(self._runner.model)
         if 'model' not in self._changed:
             return old
-        cfg = self._fresh('model')
-        if self._cfg.get('data_preprocessor') is not None:
-            cfg.setdefault('data_preprocessor', self._fresh('data_preprocessor'))
-        new = MODELS.build(cfg)
+        new = EngineSteps.build_model(self._cfg)
         if _shapes(new) != _shapes(old):
             raise MMFitError('The running model is not the one that its config describes.')
         old_modules = dict(old.named_modules())
@@ -137,7 +132,7 @@ class Rebuild:
 
     def _new_loader(self, key: str, old: Any) -> Any:
         cfg = _SharesDataset(self._fresh(key))
-        same_data = self._old[key]['dataset'] == self._new[key]['dataset']
+        same_data = self._old.tree[key]['dataset'] == self._new.tree[key]['dataset']
         if same_data and 'num_batch_per_epoch' not in cfg:
             cfg['dataset'] = old.dataset  # reading annotations again can take minutes
         # With diff_rank_seed the sampler would draw another seed, and ask the other ranks for it.
@@ -158,27 +153,24 @@ class Rebuild:
 
     def _new_hooks(self) -> list[tuple[Any, Any]]:
         """Each hook whose config changed, after the live one that it replaces or None."""
-        old, new = _hook_configs(self._old), _hook_configs(self._new)
-        live = {}
-        for slot, entry in new.items():
-            if entry != old.get(slot):
-                live[slot] = self._live_hook(slot, new)
+        old, new = dict(self._old.hooks()), dict(self._new.hooks())
         if old.keys() - new.keys():
             raise MMFitError('A hook cannot be removed once the runner is built.')
-        return [(hook, self._build_hook(slot)) for slot, hook in live.items()]
+        changed = [slot for slot, entry in new.items() if entry != old.get(slot)]
+        return [(self._live_hook(slot, new), self._build_hook(slot)) for slot in changed]
 
-    def _hook_class(self, slot: tuple[str, Any]) -> Any:
+    def _hook_class(self, slot: KeyPath) -> Any:
         cfg = self._cfg[slot[0]][slot[1]]
         if not isinstance(cfg['type'], str):
             return cfg['type']
         with HOOKS.switch_scope_and_registry(cfg.get('_scope_')) as registry:
             return registry.get(cfg['type'])
 
-    def _live_hook(self, slot: tuple[str, Any], entries: dict[tuple[str, Any], Tree]) -> Any:
+    def _live_hook(self, slot: KeyPath, entries: dict[KeyPath, Tree]) -> Any:
         """The runner keeps no link from config to hook, but it keeps hooks of a class in order."""
         kind = self._hook_class(slot)
         live = [hook for hook in self._runner.hooks if type(hook) is kind]
-        if not live and slot not in _hook_configs(self._old):
+        if not live and slot not in dict(self._old.hooks()):
             return None
         slots = [other for other in entries if self._hook_class(other) is kind]
         slots.sort(key=lambda other: get_priority(entries[other].get('priority', kind.priority)))
@@ -186,8 +178,8 @@ class Rebuild:
             raise MMFitError(f'The running {kind.__name__} is not the one in the config.')
         return live[slots.index(slot)]
 
-    def _build_hook(self, slot: tuple[str, Any]) -> Any:
-        cfg = self._fresh(slot[0])[slot[1]]
+    def _build_hook(self, slot: KeyPath) -> Any:
+        cfg = copy.deepcopy(self._cfg[slot[0]][slot[1]])
         priority = cfg.pop('priority', None)
         hook = HOOKS.build(cfg)
         hook.priority = hook.priority if priority is None else priority
@@ -213,12 +205,6 @@ class _SharesDataset(dict):
         if not isinstance(self['dataset'], dict):
             memo[id(self['dataset'])] = self['dataset']
         return copy.deepcopy(dict(self), memo)
-
-
-def _hook_configs(tree: Tree) -> dict[tuple[str, Any], Tree]:
-    default = [(('default_hooks', k), v) for k, v in (tree.get('default_hooks') or {}).items()]
-    custom = [(('custom_hooks', i), v) for i, v in enumerate(tree.get('custom_hooks') or ())]
-    return {slot: entry for slot, entry in (*default, *custom) if entry is not None}
 
 
 def _shapes(model: nn.Module) -> dict[str, Any]:

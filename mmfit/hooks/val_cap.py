@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack
 from typing import Any
+from unittest import mock
 
 from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
@@ -26,34 +28,26 @@ class ValCapHook(Hook):
         if isinstance(max_edge, bool) or not isinstance(max_edge, int) or max_edge < 1:
             raise ValueError(f'ValCapHook needs a positive whole max_edge, not {max_edge!r}.')
         self.max_edge = max_edge
-        self._replaced: dict[str, Any] = {}
+        self._patches = ExitStack()
 
     def before_val(self, runner: Any) -> None:
         self._wrap(runner.model, 'val_step')
 
     def after_val(self, runner: Any) -> None:
-        self._unwrap(runner.model, 'val_step')
+        self._patches.close()
 
     def before_test(self, runner: Any) -> None:
         self._wrap(runner.model, 'test_step')
 
     def after_test(self, runner: Any) -> None:
-        self._unwrap(runner.model, 'test_step')
+        self._patches.close()
 
     def _wrap(self, model: Any, name: str) -> None:
         # The evaluator gets the step's results before any hook does, so the step is wrapped.
-        self._unwrap(model, name)  # a loop that raised never reached its `after_` call
+        self._patches.close()  # a loop that raised never reached its `after_` call
         step = getattr(model, name)
 
         def capped_step(data: Any) -> Any:
             return restore_size(step(capped_batch(data, self.max_edge)), data, self.max_edge)
 
-        self._replaced[name] = vars(model).get(name)
-        setattr(model, name, capped_step)
-
-    def _unwrap(self, model: Any, name: str) -> None:
-        if name in self._replaced:
-            earlier = self._replaced.pop(name)
-            delattr(model, name)
-            if earlier is not None:
-                setattr(model, name, earlier)
+        self._patches.enter_context(mock.patch.object(model, name, capped_step))

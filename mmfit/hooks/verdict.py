@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Mapping
 
+from mmfit.core.command import fit_command
 from mmfit.core.errors import MMFitError
-from mmfit.core.job import Phase, Workload
-from mmfit.hooks.live_edits import Plan
+from mmfit.core.job import Card, Phase, Target, Workload
+from mmfit.core.results import FitOptions
+from mmfit.hooks.stored_plan import StoredPlan
+from mmfit.levers.catalogue import named
 
 # Where the card proved too small although the estimate fits it, ask for this share of the estimate.
 _DISTRUST = 0.85
@@ -25,7 +27,7 @@ class Verdict:
     remedy: str = ''
     doubtful: bool = False  # only warn, whatever `on_misfit` says
     broken: bool = False  # the run cannot go on, whatever `on_misfit` says
-    plan: Plan | None = None  # to apply now
+    plan: StoredPlan | None = None  # to apply now
     predicted: Mapping[Phase, int] = field(default_factory=dict)  # allocated
     required: Mapping[Phase, int] = field(default_factory=dict)
     card_mib: int | None = None  # of the tightest rank, less what other processes hold
@@ -35,32 +37,15 @@ class Verdict:
 
     def aim(self, short: Phase | None) -> tuple[int | None, frozenset[str]]:
         """The memory to fit to and the levers to force, after a phase really ran short."""
-        if short is None or self.card_mib is None:
-            return self.card_mib, frozenset()
-        required = self.required.get(short, self.card_mib)
-        if required > self.card_mib:
-            return self.card_mib, frozenset()
+        card = self.card_mib
+        if short is None or card is None or self.required.get(short, card) > card:
+            return card, frozenset()
         if short == 'val':  # a smaller card would squeeze training and might leave this alone
-            return self.card_mib, frozenset({'val-cap'})
-        return int(required * _DISTRUST), frozenset()
+            return card, named(lambda lever: lever.last_resort and lever.relieves == short)
+        return int(self.required.get(short, card) * _DISTRUST), frozenset()
 
-    def command(self, short: Phase | None = None) -> str:
+    def command(self, short: Phase | None = None, host_mib: int | None = None) -> str:
         mib, forced = self.aim(short)
-        options = ['--memory', f'{mib}MiB' if mib else 'SIZE']
-        return self._command(*options, *(word for lever in forced for word in ('--with', lever)))
-
-    def host_command(self, host_mib: int | None) -> str:
-        limit = f'{host_mib}MiB' if host_mib else 'SIZE'
-        return f'{self.command()} --host-memory {limit}'
-
-    def _command(self, *options: str) -> str:
-        words = ['mmfit', 'fit', str(self.config or 'CONFIG'), *options]
-        if self.gpus > 1:
-            words += ['--gpus', str(self.gpus)]
-        if self.workload.image_size:
-            words += ['--image-size', '{}x{}'.format(*self.workload.image_size)]
-        if self.workload.objects:
-            words += ['--objects', str(self.workload.objects)]
-        for module in self.workload.imports:
-            words += ['--import', module]
-        return shlex.join(words)
+        target = Target(Card('', mib) if mib else None, self.gpus, host_memory_mib=host_mib)
+        config = str(self.config or 'CONFIG')
+        return fit_command(config, target, self.workload, FitOptions(forced=forced))

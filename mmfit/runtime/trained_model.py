@@ -1,4 +1,8 @@
-"""Noise is not a trained model: make samplers and assigners do what they do at their fullest."""
+"""Make a new model take the memory that it will take once it is trained.
+
+Untrained, a detector samples few positives and keeps few boxes, and some heads start with a
+cheaper assigner or loss, so its first steps would read low.
+"""
 
 from __future__ import annotations
 
@@ -9,12 +13,13 @@ from torch import nn
 
 from mmfit.core.tree import Tree, walk
 
+LATE_CLOCK = {'epoch': 1000, 'iter': 1_000_000, 'max_epochs': 2000, 'max_iters': 2_000_000}
 _SCORE_KEYS = ('score_thr', 'filter_thr', 'object_mask_thr')
 
 
-def crowd(model: nn.Module) -> None:
-    """Patches this model's own samplers and assigners, not their classes."""
-    for name, helper in _helpers(model):
+def saturate_sampling(model: nn.Module) -> None:
+    """Have this model's own samplers and assigners, not their classes, do their most."""
+    for name, helper in _samplers_and_assigners(model):
         if name.endswith('bbox_sampler') and hasattr(helper, '_sample_pos'):
             _fill_positives(helper)
         if getattr(helper, 'gpu_assign_thr', -1) > 0 and hasattr(helper, 'assign'):
@@ -24,16 +29,28 @@ def crowd(model: nn.Module) -> None:
 def has_mask_per_positive(model: nn.Module, tree: Tree) -> bool:
     """With masks and no sampler, how many priors get assigned decides the memory."""
     loads_masks = any(node.get('with_mask') for _, node in walk(tree))
-    return loads_masks and not any(name.endswith('bbox_sampler') for name, _ in _helpers(model))
+    names = (name for name, _ in _samplers_and_assigners(model))
+    return loads_masks and not any(name.endswith('bbox_sampler') for name in names)
+
+
+def drop_score_thresholds(model: nn.Module) -> None:
+    """Let every box through a real validation step."""
+    for module in model.modules():
+        for _, node in walk(getattr(module, 'test_cfg', None)):
+            # SOLO, known by its `filter_thr`, makes a mask for every score that passes, and only
+            # then caps their number. No card would hold one for each cell and class.
+            if node.get('score_thr') and 'filter_thr' not in node:
+                node['score_thr'] = 0.0
 
 
 def score_thresholds(tree: Tree) -> frozenset[float]:
+    """A hollow validation step has no scores, and decides itself how many pass these."""
     nodes = [node for _, node in walk([tree.get('model'), tree.get('test_cfg')])]
     found = (node.get(key) for node in nodes for key in _SCORE_KEYS)
     return frozenset(value for value in found if isinstance(value, float) and value > 0)
 
 
-def _helpers(model: nn.Module) -> Iterator[tuple[str, Any]]:
+def _samplers_and_assigners(model: nn.Module) -> Iterator[tuple[str, Any]]:
     seen = set()
     for module in model.modules():
         for name, attribute in vars(module).items():
@@ -59,7 +76,7 @@ def _fill_positives(sampler: Any) -> None:
 
 
 def _assign_at_threshold(assigner: Any) -> None:
-    """The worst image for the GPU is the most crowded one that is not sent to the CPU."""
+    """The worst image for the GPU is the one with most objects that is not sent to the CPU."""
     assign = assigner.assign
     parameters = inspect.signature(assign)
 

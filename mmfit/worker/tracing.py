@@ -7,7 +7,7 @@ import gc
 import warnings
 from typing import Any, Sequence
 
-from mmfit.core.job import DataFacts, Generation, Phase, Settings
+from mmfit.core.job import DataFacts, Generation, LoadedConfig, Phase, Settings
 from mmfit.core.tree import Tree
 from mmfit.worker.framework import activate, import_package
 from mmfit.worker.steps.failures import explained
@@ -36,7 +36,8 @@ def trace(
     from mmfit.worker.steps.recording import Job, record_training, record_validation
 
     platform = Platform(torch_version, capability, generation)
-    job = Job(tree, activation.cfg, package, Settings(**settings), platform, distributed)
+    config = LoadedConfig(tree, package, generation)
+    job = Job(config, activation.cfg, Settings(**settings), platform, distributed)
     training = phase == 'train'
     size = job.settings.train_batch if training else job.settings.val_batch or 1
     record, name = (record_training, 'training') if training else (record_validation, 'validation')
@@ -56,15 +57,13 @@ def trace(
             with explained(f'run a {name} step', activation.warnings), largest_augments(model):
                 recorded = record(job, model, batch.data)
             recorded['warnings'] += [*activation.warnings, *batch.warnings]
-            recorded['assumptions'] = list(batch.assumptions)
-            traces.append(
-                {
-                    **recorded,
-                    'sample_bytes': batch.sample_bytes,
-                    'varying': batch.varying,
-                    'leftover_ratio': batch.leftover_ratio,
-                }
+            recorded.update(
+                assumptions=list(batch.assumptions),
+                sample_bytes=batch.sample_bytes,
+                varying=batch.varying,
+                leftover_ratio=batch.leftover_ratio,
             )
+            traces.append(recorded)
     return traces
 
 

@@ -28,49 +28,39 @@ def wrappable_blocks(model: Any, parts: Sequence[str], input_shape: Sequence[int
     roots = {name: part for name, part in model.named_children() if name in parts}
     if not roots:
         return []
-    calls = _Calls()
-    with hollow_device(_ANY_PLATFORM) as mode, warnings.catch_warnings():
-        warnings.simplefilter('ignore')
-        move_to_device(model, mode)
-        for root in roots.values():
-            calls.watch(root)
-        try:
-            model.extract_feat(torch.empty(2, *input_shape[1:], device=META))
-        except Exception:
-            return []  # it wants more than an image, so nothing is known to be safe
-    safe = calls.safe()
-    return [
-        block
-        for part, root in roots.items()
-        for name, child in root.named_children()
-        for block in _choose(f'{part}.{name}', child, safe)
-    ]
+    calls: Counter[nn.Module] = Counter()
+    clean: set[nn.Module] = set()
 
-
-class _Calls:
-    def __init__(self) -> None:
-        self._count: Counter[nn.Module] = Counter()
-        self._clean: set[nn.Module] = set()
-
-    def watch(self, root: nn.Module) -> None:
-        # Not with hooks: those miss the models that call a block's `forward` themselves.
-        for module in root.modules():
-            module.forward = partial(self._call, module, module.forward)
-
-    def safe(self) -> set[nn.Module]:
-        """A second call would give its weights two gradients, which DDP refuses."""
-        return {module for module in self._clean if self._count[module] == 1}
-
-    def _call(self, module: nn.Module, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
-        self._count[module] += 1
+    def watched(module: nn.Module, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
+        calls[module] += 1
         inputs = [item for item in args if isinstance(item, Tensor)]
         versions = [tensor._version for tensor in inputs]
         output = forward(*args, **kwargs)
         outputs = output if isinstance(output, tuple) else (output,)
         untouched = versions == [tensor._version for tensor in inputs]
         if not kwargs and untouched and _carries_gradient(args) and _carries_gradient(outputs):
-            self._clean.add(module)
+            clean.add(module)
         return output
+
+    with hollow_device(_ANY_PLATFORM) as mode, warnings.catch_warnings():
+        warnings.simplefilter('ignore')
+        move_to_device(model, mode)
+        # Not with hooks: those miss the models that call a block's `forward` themselves.
+        for root in roots.values():
+            for module in root.modules():
+                module.forward = partial(watched, module, module.forward)
+        try:
+            model.extract_feat(torch.empty(2, *input_shape[1:], device=META))
+        except Exception:
+            return []  # it wants more than an image, so nothing is known to be safe
+    # A second call would give its weights two gradients, which DDP refuses.
+    safe = {module for module in clean if calls[module] == 1}
+    return [
+        block
+        for part, root in roots.items()
+        for name, child in root.named_children()
+        for block in _choose(f'{part}.{name}', child, safe)
+    ]
 
 
 def _carries_gradient(items: Sequence[Any]) -> bool:

@@ -20,7 +20,7 @@ import torch
 from mmengine.model import BaseModel
 from mmengine.runner import Runner
 
-from mmfit.hooks import MMFitHook, device
+from mmfit.hooks import MMFitHook, monitor
 
 TARGET = 0.01
 
@@ -51,7 +51,7 @@ def run_rank(rank: int, arguments: argparse.Namespace, folder: str) -> None:
     on_gpu = torch.cuda.is_available()
     distributed: dict[str, Any] = {}
     if not on_gpu:
-        device.memory_of = lambda model: Readings()
+        monitor.memory_of = lambda model: Readings()
     if arguments.ranks > 1:
         os.environ['LOCAL_RANK'] = str(rank)
         if on_gpu:

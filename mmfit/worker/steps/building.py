@@ -12,24 +12,20 @@ from pathlib import Path
 from typing import Any, Callable, Iterator
 from unittest import mock
 
-import torch
 from torch import Tensor, nn
 
-from mmfit.core.job import Generation
+from mmfit.config import dialect_for
+from mmfit.core.job import Generation, LoadedConfig
 from mmfit.core.tree import walk
+from mmfit.packages import package_of
+from mmfit.runtime.steps import steps_for
 from mmfit.worker.hollow.device import LARGEST_REAL_WEIGHT, seed_everything
-
-_MMCV1_BUILDERS = {
-    'mmdet': 'build_detector',
-    'mmseg': 'build_segmentor',
-    'mmcls': 'build_classifier',
-}
 
 
 def build_model(cfg: Any, package: str, generation: Generation) -> nn.Module:
     """The model on the CPU. Large weights hold no meaningful values."""
-    description = copy.deepcopy(cfg.model)
-    for _, node in walk(description):
+    config, cfg = LoadedConfig({}, package, generation), copy.deepcopy(cfg)
+    for _, node in walk(cfg.model):
         if node.get('pretrained') is True:  # timm and torchvision wrappers download at once
             node['pretrained'] = False
         if node.get('type') == 'MMSyncBN':  # needs a process group, and saves the same tensors
@@ -38,17 +34,8 @@ def build_model(cfg: Any, package: str, generation: Generation) -> nn.Module:
         if isinstance(node.get('teacher_config'), str):
             node['teacher_config'] = _find_stock_config(node['teacher_config'], package)
     seed_everything()
-    with quiet_logs(), _without_weights(generation):
-        if generation == 'mmcv1':
-            build = getattr(importlib.import_module(f'{package}.models'), _MMCV1_BUILDERS[package])
-            outer = {key: cfg.get(key) for key in ('train_cfg', 'test_cfg') if package != 'mmcls'}
-            return build(description, **outer)
-
-        from mmengine.registry import MODELS
-
-        if cfg.get('data_preprocessor') is not None:
-            description.setdefault('data_preprocessor', copy.deepcopy(cfg.data_preprocessor))
-        return MODELS.build(description)
+    with quiet_logs(), _without_weights(dialect_for(config).library):
+        return steps_for(generation).build_model(cfg, package_of(config))
 
 
 def _find_stock_config(path: str, package: str) -> str:
@@ -68,27 +55,22 @@ def quiet_logs() -> Iterator[None]:
 
 
 @contextmanager
-def _without_weights(generation: Generation) -> Iterator[None]:
-    library = 'mmcv' if generation == 'mmcv1' else 'mmengine'
+def _without_weights(library: str) -> Iterator[None]:
     loader = importlib.import_module(f'{library}.runner.checkpoint').CheckpointLoader
-    patches: list[Any] = [
-        mock.patch.object(loader, 'load_checkpoint', lambda *_, **__: {'state_dict': {}}),
-        mock.patch.object(Tensor, 'cuda', lambda tensor, *_, **__: tensor),
-        mock.patch.object(nn.Module, 'cuda', lambda module, *_, **__: module),
-    ]
-    if 'transformers' in sys.modules:
-        pretrained = sys.modules['transformers'].PreTrainedModel
-        patches.append(mock.patch.object(pretrained, 'from_pretrained', classmethod(_untrained)))
-    for owner, name in (
-        (Tensor, 'uniform_'),
-        (Tensor, 'normal_'),
-        (Tensor, 'erfinv_'),
-        (torch.nn.init, '_no_grad_trunc_normal_'),
-    ):
-        patches.append(mock.patch.object(owner, name, _skipping_large(getattr(owner, name))))
     with ExitStack() as stack:
-        for patch in patches:
-            stack.enter_context(patch)
+
+        def patch(owner: Any, name: str, replacement: Any) -> None:
+            stack.enter_context(mock.patch.object(owner, name, replacement))
+
+        patch(loader, 'load_checkpoint', lambda *_, **__: {'state_dict': {}})
+        for movable in (Tensor, nn.Module):
+            patch(movable, 'cuda', lambda self, *_, **__: self)
+        if 'transformers' in sys.modules:
+            pretrained = sys.modules['transformers'].PreTrainedModel
+            patch(pretrained, 'from_pretrained', classmethod(_untrained))
+        for fill in ('uniform_', 'normal_', 'erfinv_'):
+            patch(Tensor, fill, _skipping_large(getattr(Tensor, fill)))
+        patch(nn.init, '_no_grad_trunc_normal_', _skipping_large(nn.init._no_grad_trunc_normal_))
         yield
 
 

@@ -10,73 +10,70 @@ from unittest import mock
 import torch
 from torch import Tensor, nn
 
-from mmfit.core.job import Settings
-from mmfit.core.tree import Tree, type_name
-from mmfit.runtime.trained_model import crowd, has_mask_per_positive, score_thresholds
+from mmfit.config import dialect_for
+from mmfit.core.job import LoadedConfig, Settings
+from mmfit.core.tree import type_name
+from mmfit.runtime.trained_model import has_mask_per_positive, saturate_sampling, score_thresholds
 from mmfit.worker.hollow.device import hollow_device, move_to_device
 from mmfit.worker.hollow.ledger import Ledger
 from mmfit.worker.hollow.mode import HollowMode, Platform
 from mmfit.worker.hollow.scratch import size_of
-from mmfit.worker.steps import engine, mmcv1
-from mmfit.worker.steps.observer import Observer
+from mmfit.worker.steps.hollow_steps import HOLLOW_STEPS, Observer
 
 _DDP_BUCKET_BYTES = 25 << 20
-_SPECK_BYTES, _SPECK_EVENTS = 512, 16  # at most this large, and this long-lived
+_TINY_BYTES, _BRIEF_EVENTS = 512, 16
 _EXACT_ASSIGNMENT = 8  # times the usual effort: enough to assign every prior to real objects
 
 
 @dataclass(frozen=True)
 class Job:
-    tree: Tree
-    cfg: Any
-    package: str
+    config: LoadedConfig
+    cfg: Any  # the generation's own Config
     settings: Settings
     platform: Platform
     distributed: bool
 
-    @property
-    def steps(self) -> Any:
-        return mmcv1 if self.platform.generation == 'mmcv1' else engine
-
 
 def record_training(job: Job, model: nn.Module, data: Any) -> dict[str, Any]:
     with hollow_device(job.platform, amp=job.settings.amp is not None) as mode:
-        shapes = _set_up(job, model, mode)
-        crowd(model)
-        if has_mask_per_positive(model, job.tree):
+        steps, shapes = _set_up(job, model, mode)
+        saturate_sampling(model)
+        if has_mask_per_positive(model, job.config.tree):
             mode.effort_limit *= _EXACT_ASSIGNMENT
-        optimizer = job.steps.build_optimizer(model, job.cfg, job.package)
+        steps.build_optimizer(job.cfg)
         observer = Observer(model, mode)
         if job.distributed:
             _allocate_buckets(mode.ledger, observer.wrapped.values())
-        for _ in filter(_is_ema_hook, job.tree.get('custom_hooks') or ()):
-            for tensor in (*model.parameters(), *model.buffers()):
-                mode.ledger.allocate(size_of(tensor), 'ema')
-        if job.steps.keeps_gradients(job.settings, observer):
-            observer.keep_gradients()
+        for _, hook in dialect_for(job.config).hooks():
+            if 'EMA' in type_name(hook):
+                for tensor in (*model.parameters(), *model.buffers()):
+                    mode.ledger.allocate(size_of(tensor), 'ema')
+        steps.report_to(observer)
         start = _begin_step(mode)
-        observer.begin_forward()
+        mode.seconds = 0.0
         with _statistics_from_all_ranks(job, model):
-            job.steps.train(model, optimizer, data, job.settings, observer)
+            steps.train(data)
         return _result(mode, start, shapes, observer.finish())
 
 
 def record_validation(job: Job, model: nn.Module, data: Any) -> dict[str, Any]:
     with hollow_device(job.platform, amp=job.settings.val_amp) as mode:
-        shapes = _set_up(job, model, mode)
+        steps, shapes = _set_up(job, model, mode)
         model.eval()
-        mode.score_thresholds = score_thresholds(job.tree)
+        mode.score_thresholds = score_thresholds(job.config.tree)
         start = _begin_step(mode)
         with torch.no_grad():
-            job.steps.validate(model, data, job.settings, job.package)
+            steps.validate(data)
         mode.ledger.close()
         return _result(mode, start, shapes, {'seconds': mode.seconds})
 
 
-def _set_up(job: Job, model: nn.Module, mode: HollowMode) -> list[list[int]]:
-    """Returns a list that fills with the shapes of what the backbone is fed."""
+def _set_up(job: Job, model: nn.Module, mode: HollowMode) -> tuple[Any, list[list[int]]]:
+    """The model's steps, and a list that fills with the shapes of what the backbone is fed."""
     move_to_device(model, mode)
-    job.steps.prepare(model, job.cfg, job.settings)
+    steps = HOLLOW_STEPS[job.config.generation](model, job.config, job.settings)
+    steps.prepare_model()
+    steps.set_late_clock()
     shapes: list[list[int]] = []
 
     def note_input(module: nn.Module, inputs: tuple[Any, ...]) -> None:
@@ -87,17 +84,13 @@ def _set_up(job: Job, model: nn.Module, mode: HollowMode) -> list[list[int]]:
     backbones = [part for name, part in model.named_modules() if name.endswith('backbone')]
     for part in backbones or model.children():
         part.register_forward_pre_hook(note_input)
-    return shapes
+    return steps, shapes
 
 
 def _begin_step(mode: HollowMode) -> int:
     mode.ledger.settle()
     mode.ledger.category = 'activations'
     return len(mode.ledger.events)
-
-
-def _is_ema_hook(hook: Any) -> bool:
-    return 'EMA' in type_name(hook)
 
 
 def _allocate_buckets(ledger: Ledger, parameters: Iterable[Tensor]) -> None:
@@ -117,21 +110,18 @@ def _statistics_from_all_ranks(job: Job, model: nn.Module) -> Any:
     return nullcontext()
 
 
-def _without_specks(ledger: Ledger, start: int) -> list[int]:
+def _without_tiny_temporaries(ledger: Ledger, start: int) -> list[int]:
     """A loop over objects makes tiny, fleeting tensors by the thousand. They only slow a replay."""
     events = ledger.events[start:]
     births: dict[int, int] = {}
-    specks = set()
+    brief = set()
     for position, event in enumerate(events):
         if event > 0:
             births[event] = position
-        elif -event in births and position - births[-event] <= _SPECK_EVENTS:
-            specks.add(-event)
-    return [
-        e
-        for e in events
-        if abs(e) not in specks or not 0 < ledger.sizes[abs(e) - 1] <= _SPECK_BYTES
-    ]
+        elif -event in births and position - births[-event] <= _BRIEF_EVENTS:
+            brief.add(-event)
+    tiny = {tensor for tensor in brief if 0 < ledger.sizes[tensor - 1] <= _TINY_BYTES}
+    return [event for event in events if abs(event) not in tiny]
 
 
 def _result(
@@ -140,7 +130,7 @@ def _result(
     """The fields of `mmfit.estimation.trace.Trace` that the step itself decides."""
     ledger = mode.ledger
     return {
-        'events': ledger.events[:start] + _without_specks(ledger, start),
+        'events': ledger.events[:start] + _without_tiny_temporaries(ledger, start),
         'step_start': start,
         'sizes': ledger.sizes,
         'categories': ledger.categories,

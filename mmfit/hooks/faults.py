@@ -1,17 +1,34 @@
-"""Recognise an out-of-memory error, and say what was in the batch that met it."""
+"""Errors in a run: mmfit's own are logged, and running out of memory is described."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
-from typing import Any, Iterator, Mapping, Sequence
+from logging import Logger
+from typing import Any, Callable, Iterator, Mapping, Sequence
 
-_SIGNS = {
-    'shared': r'DataLoader worker .* killed by signal: Bus error',
-    'host': r'DefaultCPUAllocator|DataLoader worker .* killed by signal: Killed|bad_alloc',
-    'gpu': r'out of memory|CU(BLAS|DNN|SOLVER)_STATUS_ALLOC_FAILED|find a valid cuDNN algorithm',
-}
+from mmfit.core.errors import MMFitError
+from mmfit.core.out_of_memory import GPU, HOST, SHARED
+
+_SIGNS = {'shared': SHARED, 'host': (*HOST, 'worker .* killed by signal: Killed'), 'gpu': GPU}
 _MOST_LISTED = 16
+
+
+class StateLostError(MMFitError):
+    """The run is no longer what it was, so it must not go on."""
+
+
+def attempt(log: Logger, doing: str, action: Callable[[], Any], otherwise: Any = None) -> Any:
+    """A fault inside mmfit is logged, and never ends the run unless it has damaged it."""
+    try:
+        return action()
+    except StateLostError:
+        raise
+    except Exception as error:
+        expected = isinstance(error, MMFitError)
+        reason = str(error) if expected else f'{type(error).__name__}: {error}'
+        log.warning(f'mmfit could not {doing}: {reason}', exc_info=not expected)
+        return otherwise
 
 
 def exhausted(error: BaseException) -> str | None:
@@ -22,7 +39,8 @@ def exhausted(error: BaseException) -> str | None:
         return None
     # A loader says that a worker "exited unexpectedly", and keeps the signal in the cause.
     text = f'{error}\n{error.__cause__}'
-    return next((kind for kind, sign in _SIGNS.items() if re.search(sign, text, re.I)), None)
+    found = (kind for kind, signs in _SIGNS.items() if re.search('|'.join(signs), text, re.I))
+    return next(found, None)
 
 
 def describe_batch(batch: Any) -> list[str]:

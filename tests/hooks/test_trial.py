@@ -8,7 +8,9 @@ import pytest
 import torch
 from torch import nn
 
-from mmfit.hooks.state import sandbox
+from mmfit.hooks.trial import sandbox
+
+pytestmark = pytest.mark.worker  # imports torch
 
 
 class Sampler:

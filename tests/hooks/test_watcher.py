@@ -4,8 +4,9 @@ import random
 
 import pytest
 
-from mmfit.hooks import host_usage as host
-from mmfit.hooks.watcher import ROUND, Peak, Tally, Watcher
+from mmfit.hooks.watcher import ROUND, Peak, RankSummary, Watcher
+
+pytestmark = pytest.mark.worker  # imports torch
 
 WORDS = {
     'leak': 'GPU memory leaks',
@@ -37,7 +38,7 @@ def watch(*ranks, logger_resets, iterations=1000, capacity=40_000):
     """Each rank is a function from the iteration to (floor, taken on top of it)."""
     counters = [Counter(capacity) for _ in ranks]
     watchers = [Watcher(counter, '', lambda short: 'mmfit fit') for counter in counters]
-    tally, warnings = Tally(), []
+    tally, warnings = RankSummary(), []
     for iteration in range(1, iterations + 1):
         for script, counter, watcher in zip(ranks, counters, watchers):
             counter.step(watcher, *script(iteration))
@@ -81,7 +82,7 @@ SCRIPTS = {
 
 @pytest.fixture(autouse=True)
 def steady_host(monkeypatch):
-    monkeypatch.setattr(host, 'resident', lambda: 5000)
+    monkeypatch.setattr('mmfit.hooks.watcher.resident', lambda: 5000)
 
 
 @pytest.mark.parametrize('logger_resets', [True, False], ids=['mmengine', 'mmcv1'])
@@ -106,7 +107,7 @@ def test_a_peak_near_the_card_warns_once(capacity, expected):
 )
 def test_host_growth(monkeypatch, resident, expected):
     rounds = iter(range(100))
-    monkeypatch.setattr(host, 'resident', lambda: resident(next(rounds)))
+    monkeypatch.setattr('mmfit.hooks.watcher.resident', lambda: resident(next(rounds)))
     assert watch(steady, logger_resets=True) == expected
 
 

@@ -1,57 +1,45 @@
-"""Runs the `case_*` functions of a script in one process, and holds what they share.
+"""What the tests of the hook in real runners share: a scripted GPU, a log and a second rank."""
 
-Importing a package costs more than all the tiny runs together, so each script is one process,
-and test_hook_runs.py reports each of its cases as a test.
-"""
-
+import atexit
 import contextlib
 import copy
 import datetime
 import gc
-import json
 import logging
 import multiprocessing
 import os
 import pickle
-import sys
+import re
 import time
-import traceback
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 
 from mmfit.core.job import Card
 from mmfit.stacks import Workers
 
-os.environ['TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD'] = '1'  # mmengine's checkpoints hold objects
-torch.set_num_threads(1)
-
-WORKERS = Workers(install=False)
+WORKERS = Workers(install=False)  # warm for all tests in a stack
+atexit.register(WORKERS.close)
 HANG_SECONDS = 180
 
 
-def main(namespace):
-    """`script FOLDER [CASE...]` writes each case's traceback, or '', to FOLDER/results.json."""
-    folder, chosen = Path(sys.argv[1]).absolute(), sys.argv[2:]
+@pytest.fixture(autouse=True)
+def hook_environment(in_tmp_path, monkeypatch, generation):
+    """Applies to every test of a module that imports it."""
+    monkeypatch.setenv('TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD', '1')  # mmengine's hold objects
     for place in ('mmfit.hooks.check.Workers', 'mmfit.stacks.Workers'):
-        mock.patch(place, lambda *_, **__: contextlib.nullcontext(WORKERS)).start()
-    mock.patch('mmfit.hooks.host_usage.cgroup_limit', lambda: None).start()
-    results = {}
-    with WORKERS:
-        for name, case in list(namespace.items()):
-            if name.startswith('case_') and (name in chosen or not chosen):
-                (folder / name).mkdir(parents=True)
-                os.chdir(folder / name)
-                gc.freeze()  # or each collection walks through all that has been imported
-                try:
-                    case()
-                    results[name] = ''
-                except (Exception, SystemExit):
-                    results[name] = traceback.format_exc()
-    (folder / 'results.json').write_text(json.dumps(results))
+        monkeypatch.setattr(place, lambda *_, **__: contextlib.nullcontext(WORKERS))
+    for module in ('memory', 'monitor'):
+        monkeypatch.setattr(f'mmfit.hooks.{module}.cgroup_limit', lambda: None)
+    if generation == 'mmcv1':  # its runners pause after every epoch
+        for module in ('epoch_based_runner', 'iter_based_runner'):
+            monkeypatch.setattr(f'mmcv.runner.{module}.time', mock.Mock())
+    torch.set_num_threads(1)
+    gc.freeze()  # or each collection walks through all that has been imported
 
 
 def write_images(folder, count, size):
@@ -74,19 +62,8 @@ def assert_identical(first, second):
     assert not differing, differing
 
 
-def assert_in(words, text):
-    assert words in str(text), f'{words!r} is not in:\n{text}'
-
-
-@contextlib.contextmanager
 def raises(kind, words):
-    caught = []
-    try:
-        yield caught
-    except kind as error:
-        assert_in(words, error)
-        caught.append(error)
-    assert caught, f'{kind.__name__} was not raised'
+    return pytest.raises(kind, match=re.escape(words))
 
 
 class Log(logging.Handler):
@@ -144,7 +121,11 @@ class ScriptedGpu:
     @contextlib.contextmanager
     def installed(self):
         handle = torch.nn.modules.module.register_module_forward_hook(self._passed)
-        with handle, mock.patch('mmfit.hooks.device.memory_of', lambda model: self):
+        for_hook, for_script = (
+            mock.patch(f'mmfit.hooks.{module}.memory_of', lambda model: self)
+            for module in ('monitor', 'memory')
+        )
+        with handle, for_hook, for_script:
             yield self
 
 

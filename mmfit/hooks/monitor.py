@@ -11,16 +11,16 @@ import torch
 
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import Phase
-from mmfit.hooks import device, ranks
-from mmfit.hooks import host_usage as host
-from mmfit.hooks.oom import describe_batch, exhausted
+from mmfit.hooks import ranks
+from mmfit.hooks.check import Check, Run
+from mmfit.hooks.faults import attempt, describe_batch, exhausted
+from mmfit.hooks.memory import Budget, cgroup_limit, memory_of, tightest
 from mmfit.hooks.options import HookOptions
-from mmfit.hooks.run import Room, Run, attempt, tightest
 from mmfit.hooks.verdict import MisfitError, Verdict
-from mmfit.hooks.watcher import PHASE_NAMES, ROUND, Tally, Watcher
+from mmfit.hooks.watcher import PHASE_NAMES, ROUND, RankSummary, Watcher
 
 
-class Guard:
+class Monitor:
     """One rank's side of one run.
 
     Every rank makes the same `gather` calls in the same order, whatever has failed on it.
@@ -29,25 +29,27 @@ class Guard:
     def __init__(self, options: HookOptions, model: torch.nn.Module, log: logging.Logger) -> None:
         self._options = options
         self._log = log
-        self.memory = attempt(log, 'find the GPU', lambda: device.memory_of(model))
+        self.memory = attempt(log, 'find the GPU', lambda: memory_of(model))
         self.verdict = Verdict(workload=options.workload, gpus=ranks.world_size())
         self._where = f' on rank {ranks.rank()}' if ranks.world_size() > 1 else ''
         self._watcher: Watcher | None = Watcher(
             self.memory, self._where, self._command, skip_first=torch.backends.cudnn.benchmark
         )
-        self._tally = Tally()
+        self._summary = RankSummary()
         self._iterations = 0
         self._reported: int | None = None
 
     def check(self, describe: Callable[[], Run], not_live: frozenset[str] | None = None) -> Verdict:
         """Raises on every rank, or on none. The verdict's plan is the caller's to apply."""
         rank = ranks.rank()
-        here = functools.partial(Room.here, self._options, self.memory, rank)
-        rooms = ranks.gather(attempt(self._log, 'read the free memory', here, Room(rank=rank)))
-        verdict = None
-        if rank == 0:
-            examine = functools.partial(self._examine, describe, rooms, not_live)
-            verdict = attempt(self._log, 'check this run', examine)
+        here = functools.partial(Budget.here, self._options, self.memory, rank)
+        budgets = ranks.gather(attempt(self._log, 'read the free memory', here, Budget(rank=rank)))
+
+        def check() -> Verdict:
+            arguments = describe(), self._options, tightest(budgets), self.memory, self._log
+            return Check(*arguments).verdict(not_live)
+
+        verdict = attempt(self._log, 'check this run', check) if rank == 0 else None
         verdict, on_misfit = ranks.gather((verdict, self._options.on_misfit))[0]
         if verdict is None:
             return Verdict()
@@ -96,9 +98,9 @@ class Guard:
         reports = ranks.gather(self._watch(Watcher.report, whole_round))
 
         def tell() -> dict[str, int]:
-            for warning in self._tally.add(reports, whole_round):
+            for warning in self._summary.add(reports, whole_round):
                 self._log.warning(f'mmfit: {warning}')
-            return self._tally.scalars(phase)
+            return self._summary.scalars(phase)
 
         return attempt(self._log, 'compare the ranks', tell, {})
 
@@ -122,13 +124,6 @@ class Guard:
                 raise
 
         return reporting
-
-    def _examine(
-        self, describe: Callable[[], Run], rooms: list[Room], not_live: frozenset[str] | None
-    ) -> Verdict:
-        from mmfit.hooks.check import examine
-
-        return examine(describe(), self._options, tightest(rooms), self.memory, self._log, not_live)
 
     def _watch(self, method: Callable[..., Any], *arguments: Any) -> Any:
         if self._watcher is None:
@@ -163,14 +158,15 @@ class Guard:
             return 'Enlarge /dev/shm (`docker run --shm-size=8g`), or use fewer loader workers.'
         report = self._watch(Watcher.report, False)
         leak = report and report.findings.get('leak' if kind == 'gpu' else 'host-leak')
-        limit = self._options.host_memory_mib or host.cgroup_limit()
-        command = self._command(phase) if kind == 'gpu' else self.verdict.host_command(limit)
+        limit = self._options.host_memory_mib or cgroup_limit()
+        on_host = self.verdict.command(host_mib=limit) + ('' if limit else ' --host-memory SIZE')
+        command = self._command(phase) if kind == 'gpu' else on_host
         return leak or f'To write a config that fits: {command}'
 
     def _sum_up(self) -> None:
         for phase in ('train', 'val'):
             predicted = self.verdict.predicted.get(phase)
-            peaks = self._tally.peaks.get(phase, {}).values()
+            peaks = self._summary.peaks.get(phase, {}).values()
             peak = max(peaks, key=lambda each: each.mib, default=None)
             if predicted is None and peak is None:
                 continue

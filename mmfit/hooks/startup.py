@@ -6,7 +6,6 @@ import functools
 from pathlib import Path
 from typing import Any
 
-from mmengine.logging import MessageHub
 from mmengine.runner import CheckpointLoader, Runner, find_latest_checkpoint
 from torch.nn.parallel import DistributedDataParallel
 
@@ -14,25 +13,25 @@ from mmfit.config.native import to_tree
 from mmfit.core.errors import MMFitError
 from mmfit.core.units import MIB
 from mmfit.hooks import ranks
-from mmfit.hooks.guard import Guard
-from mmfit.hooks.live_edits import CHECKPOINT_KEY, Plan
+from mmfit.hooks.check import Run
+from mmfit.hooks.faults import attempt
+from mmfit.hooks.monitor import Monitor
 from mmfit.hooks.options import HookOptions
 from mmfit.hooks.rebuild import Rebuild, unusable_levers, unwrapped
-from mmfit.hooks.run import Run, attempt
-from mmfit.hooks.steps import EngineSteps
-from mmfit.levers import LEVER_NAMES
+from mmfit.hooks.stored_plan import CHECKPOINT_KEY, StoredPlan
+from mmfit.levers.catalogue import LEVERS
 
 # The Runner applies these between before_run and before_train, and they lower the peak.
 _APPLIED_LATE = ('activation_checkpointing', 'efficient_conv_bn_eval')
 
 
-class Start:
-    def __init__(self, runner: Any, options: HookOptions, guard: Guard) -> None:
-        self._runner, self._options, self._guard = runner, options, guard
+class Startup:
+    def __init__(self, runner: Any, options: HookOptions, monitor: Monitor) -> None:
+        self._runner, self._options, self._monitor = runner, options, monitor
         self._log = runner.logger
         self._checkpoint: str | None = None
         self._check_again = True
-        self.plan: Plan | None = None  # all that mmfit has changed in this run, resumes included
+        self.plan: StoredPlan | None = None  # all of mmfit's changes, those before a resume too
 
     def before_run(self, caller: Any) -> None:
         """The last moment at which the runner can still be rebuilt."""
@@ -45,24 +44,24 @@ class Start:
             self._resume(stored, caller)
         if on_misfit != 'fit':
             return
-        unusable = functools.partial(unusable_levers, self._runner, self._guard.memory is not None)
-        not_live = attempt(self._log, 'inspect the runner', unusable, frozenset(LEVER_NAMES))
-        verdict = self._guard.check(functools.partial(self._describe, early=True), not_live)
+        unusable = functools.partial(unusable_levers, self._runner, self._monitor.memory is None)
+        not_live = attempt(self._log, 'inspect the runner', unusable, frozenset(LEVERS))
+        verdict = self._monitor.check(functools.partial(self._describe, early=True), not_live)
         if verdict.plan is not None:
             cause = f'{verdict.misfit} The plan could not be applied to the live run.'
             self._apply(verdict.plan, caller, cause)
             self.plan = self.plan.then(verdict.plan) if self.plan else verdict.plan
         # Only a measurement can tell more than the estimate has told already.
-        measures = self._guard.memory is not None and self._options.card is None
+        measures = self._monitor.memory is not None and self._options.card is None
         self._check_again = all(ranks.gather(measures))
 
     def before_train(self, loaded_plan: str | None) -> None:
         """Weights are loaded and other hooks have made their copies, so a measurement is true."""
         if self._runner.iter > 0 and loaded_plan and self.plan is None:
-            self._guard.together(lambda: self._demand(loaded_plan), 'mmfit: cannot resume.', '')
+            self._monitor.together(lambda: self._demand(loaded_plan), 'mmfit: cannot resume.', '')
         if self._check_again:
             self._check_again = False
-            self._guard.check(self._describe)
+            self._monitor.check(self._describe)
 
     def _checkpoint_to_resume(self) -> str | None:
         runner = self._runner
@@ -70,13 +69,13 @@ class Start:
             return None
         return runner._load_from or find_latest_checkpoint(runner.work_dir)
 
-    def _read_plan(self) -> Plan | None:
+    def _read_plan(self) -> StoredPlan | None:
         with ranks.alone():  # loading from a URL waits for the other ranks
             checkpoint = CheckpointLoader.load_checkpoint(self._checkpoint, map_location='cpu')
         text = (checkpoint.get('meta') or {}).get(CHECKPOINT_KEY)
-        return Plan.loads(text) if text else None
+        return StoredPlan.loads(text) if text else None
 
-    def _resume(self, plan: Plan, caller: Any) -> None:
+    def _resume(self, plan: StoredPlan, caller: Any) -> None:
         self._log.info(f'mmfit: resuming with the plan that this run began with, {plan.config}.')
         if plan.gpus != ranks.world_size():
             self._log.warning(
@@ -88,7 +87,7 @@ class Start:
 
     def _demand(self, text: str) -> None:
         """For a checkpoint that was resumed before mmfit could look into it."""
-        self.plan = Plan.loads(text)
+        self.plan = StoredPlan.loads(text)
         if self.plan.edits_for(to_tree(self._runner.cfg)):
             raise MMFitError(
                 'The checkpoint comes from a run that mmfit fitted, and it is too late to fit this '
@@ -96,14 +95,14 @@ class Start:
                 f'Resume with {self.plan.config}, or set resume=True in the config.',
             )
 
-    def _apply(self, plan: Plan, caller: Any, cause: str) -> None:
+    def _apply(self, plan: StoredPlan, caller: Any, cause: str) -> None:
         def prepare() -> Rebuild | None:
             edits = plan.edits_for(to_tree(self._runner.cfg))
             return Rebuild(self._runner, edits) if edits else None
 
         remedy = f'Train {plan.config} instead.'
-        rebuild = self._guard.together(prepare, cause, remedy)
-        self._guard.together(lambda: rebuild and rebuild.finish(caller), cause, remedy)
+        rebuild = self._monitor.together(prepare, cause, remedy)
+        self._monitor.together(lambda: rebuild and rebuild.finish(caller), cause, remedy)
 
     def _describe(self, early: bool = False) -> Run:
         runner = self._runner
@@ -122,7 +121,8 @@ class Start:
             source=fitted if fitted and fitted.is_file() else own,
             dump=fitted or dump,
             work_dir=Path(runner.work_dir),
-            steps=EngineSteps(model, runner.optim_wrapper, MessageHub.get_current_instance()),
+            model=model,
+            optimizer=runner.optim_wrapper,
             validates=runner._val_loop is not None,
             resumes=bool(self._checkpoint) or runner.iter > 0,
             measurable=_is_plain(runner)

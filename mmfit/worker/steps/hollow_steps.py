@@ -1,0 +1,153 @@
+"""Each generation's steps as the training torch takes them, observed on the hollow device."""
+
+from __future__ import annotations
+
+import gc
+from collections import Counter
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, ContextManager, Iterator
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from mmfit.core.tree import type_name
+from mmfit.runtime.engine import EngineSteps
+from mmfit.runtime.mmcv1 import Mmcv1Steps
+from mmfit.worker.hollow.mode import META, HollowMode, Platform
+
+_FREES_GRADIENTS = (2, 0)  # before this torch, `zero_grad` only zeroes them
+
+
+class Observer:
+    """Follows a training step through its stages, and notes what the planner must know."""
+
+    def __init__(self, model: nn.Module, mode: HollowMode) -> None:
+        self.mode = mode
+        self.wrapped = _trainable(model)  # DDP takes its list before train() freezes more
+        model.train()
+        self.trainable = _trainable(model)
+        self._gradients: Counter[str] = Counter()
+        self._batch_norms: dict[str, bool] = {}  # name -> fed one value per image and channel
+        self._step_seconds = 0.0
+        for name, parameter in self.trainable.items():
+            parameter.register_post_accumulate_grad_hook(partial(self._got_gradient, name))
+        for name, module in model.named_modules():
+            if isinstance(module, _BatchNorm) and module.training:
+                module.register_forward_pre_hook(partial(self._ran_batch_norm, name))
+
+    def keep_gradients(self) -> None:
+        """Start as a later iteration does when the last one's gradients are still allocated."""
+        self.mode.ledger.category = 'gradients'
+        for parameter in self.trainable.values():
+            parameter.grad = torch.empty_like(parameter)
+
+    @contextmanager
+    def backward(self) -> Iterator[None]:
+        """What follows this block is the update."""
+        ledger = self.mode.ledger
+        ledger.category = 'backward'
+        self.mode.values_matter = False
+        yield
+        for name, parameter in self.trainable.items():
+            if name not in self._gradients and parameter.grad is not None:
+                ledger.erase(parameter.grad)
+                parameter.grad = None
+        self._step_seconds = self.mode.seconds
+        ledger.category = 'optimizer'
+
+    def finish(self) -> dict[str, Any]:
+        """The fields of `StepFacts`."""
+        gc.collect()
+        self.mode.ledger.close()
+        return {
+            'seconds': self._step_seconds,
+            'update_seconds': self.mode.seconds - self._step_seconds,
+            'trainable': list(self.trainable),
+            'without_gradient': [name for name in self.trainable if name not in self._gradients],
+            'frozen_late': [name for name in self.wrapped if name not in self.trainable],
+            'reduced_twice': [name for name, count in self._gradients.items() if count > 1],
+            'checkpointed_calls': self.mode.checkpointed_calls,
+            'live_batch_norms': len(self._batch_norms),
+            'pooled_batch_norms': [name for name, pooled in self._batch_norms.items() if pooled],
+        }
+
+    def _got_gradient(self, name: str, parameter: Tensor) -> None:
+        if parameter.grad is not None:
+            self._gradients[name] += 1
+            self.mode.ledger.label(parameter.grad, 'gradients')
+
+    def _ran_batch_norm(self, name: str, module: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        pooled = bool(inputs) and inputs[0].shape[2:].numel() == 1
+        self._batch_norms[name] = pooled or self._batch_norms.get(name, False)
+
+
+class HollowEngineSteps(EngineSteps):
+    def build_optimizer(self, cfg: Any) -> None:
+        description = cfg.optim_wrapper.copy()
+        if type_name(description) in ('', 'OptimWrapper', 'AmpOptimWrapper'):
+            # The loss scaler needs a real GPU, and allocates next to nothing.
+            description['type'] = 'OptimWrapper'
+            for key in ('loss_scale', 'dtype', 'use_fsdp'):
+                description.pop(key, None)
+        description.pop('accumulative_counts', None)  # the traced step is the one that updates
+        super().build_optimizer({'optim_wrapper': description})
+
+    def report_to(self, observer: Observer) -> None:
+        wrapper, platform = self.optimizer, observer.mode.platform
+        _choose_kernels(wrapper.optimizer, platform)
+        frees = self.settings.accumulation == 1 and platform.torch >= _FREES_GRADIENTS
+        if not frees:
+            observer.keep_gradients()
+        zero_grad = wrapper.zero_grad
+        wrapper.zero_grad = lambda **_: zero_grad(set_to_none=frees)
+        wrapper.backward = observer.backward()(wrapper.backward)
+        wrapper.optim_context = lambda model: _autocast(self.settings.amp)
+
+    def _validation_precision(self) -> ContextManager[Any]:
+        return _autocast('float16' if self.settings.val_amp else None)
+
+
+class HollowMmcv1Steps(Mmcv1Steps):
+    def report_to(self, observer: Observer) -> None:
+        self._observer = observer
+        _choose_kernels(self.optimizer, observer.mode.platform)
+        observer.keep_gradients()  # the hooks clear them only after the next forward pass
+
+    def _backward(self, loss: Tensor, clear: bool) -> None:
+        if clear and self._observer.mode.platform.torch >= _FREES_GRADIENTS:
+            self.optimizer.zero_grad(set_to_none=True)
+        with self._observer.backward():
+            loss.backward()
+
+    def _scatter(self, data: Any) -> Any:
+        from mmcv.parallel import DataContainer
+
+        if isinstance(data, DataContainer):
+            return data.data[0] if data.cpu_only else self._scatter(data.data[0])
+        if isinstance(data, (list, tuple)):
+            return type(data)(map(self._scatter, data))
+        if isinstance(data, dict):
+            return {key: self._scatter(value) for key, value in data.items()}
+        return data.to(META) if isinstance(data, Tensor) else data
+
+
+HOLLOW_STEPS: dict[str, Any] = {'mmengine': HollowEngineSteps, 'mmcv1': HollowMmcv1Steps}
+
+
+def _choose_kernels(optimizer: Any, platform: Platform) -> None:
+    """From torch 2.0, CUDA updates a whole group at once, with temporaries as large as it."""
+    for group in optimizer.param_groups:
+        if group.get('fused'):  # no temporaries, and the one-at-a-time update comes closest
+            group.update(fused=None, foreach=False)
+        elif 'foreach' in group and group['foreach'] is None:
+            group['foreach'] = platform.torch >= (2, 0)
+
+
+def _autocast(dtype: str | None) -> ContextManager[Any]:
+    return torch.autocast('cuda', getattr(torch, dtype or 'float16'), enabled=dtype is not None)
+
+
+def _trainable(model: nn.Module) -> dict[str, nn.Parameter]:
+    return {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
