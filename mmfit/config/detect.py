@@ -9,10 +9,7 @@ from mmfit.config import DIALECTS
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import Generation
 from mmfit.core.tree import Reference, Tree, lookup, type_name, walk
-from mmfit.packages import NAMES, Package, find_package
-from mmfit.packages import PACKAGES as RECORDS
-
-PACKAGES = NAMES
+from mmfit.packages import NAMES, PACKAGES, Package, find_package
 
 _MODULE_NAME = re.compile(r'[\w-]+(\.[\w-]+)*')
 _OTHER_PROJECTS = frozenset(
@@ -74,7 +71,7 @@ def _package(tree: Tree, generation: Generation, name: str) -> Package:
         return declared
     if scope in _OTHER_PROJECTS:
         raise _not_for_training(name, f'it is written for {scope}')
-    served = [package for package in RECORDS if package.generation == generation]
+    served = [package for package in PACKAGES if package.generation == generation]
     packed = set(_pipeline_words(lookup(tree, *dialect.dataset_root('train'))))
     by_pipeline = [each for each in served if packed.intersection(each.pipeline_signs)]
     by_model = [each for each in served if {type_name(model), *model} & {*each.model_signs}]
