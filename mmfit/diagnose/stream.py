@@ -8,7 +8,7 @@ import io
 import re
 import zlib
 from itertools import chain
-from typing import IO, Iterable, Iterator
+from typing import IO, Any, Iterable, Iterator
 
 from mmfit.core.errors import MMFitError
 from mmfit.core.text import decode_file
@@ -49,7 +49,7 @@ def decode(content: bytes) -> str:
     return content.decode('utf-8', 'replace') if encoding == 'latin-1' else text
 
 
-def _unpacked(source: io.BufferedReader, name: str) -> Iterator[bytes]:
+def _unpacked(source: io.BufferedReader[Any], name: str) -> Iterator[bytes]:
     head = source.peek()  # a pipe cannot seek
     if head.startswith(_ARCHIVES):
         raise MMFitError(
