@@ -10,13 +10,13 @@ from mmfit.core.tree import REMOVE, Opaque, Reference, Tree
 
 def config_diff(old: Tree, new: Tree) -> Iterator[str]:
     """Lines that start with - for a value that went and + for one that came."""
-    for path, before, after in differences(old, new, _by_item):
+    for path, after, before in differences(new, old, _by_item):  # in the order of the old keys
         for sign, value in (('-', before), ('+', after)):
             if value is not REMOVE and before != after:
                 yield f'{sign} {".".join(map(str, path))} = {_written(value)}'
 
 
-def _by_item(old: Sequence[Any], new: Sequence[Any]) -> bool:
+def _by_item(new: Sequence[Any], old: Sequence[Any]) -> bool:
     hold_dicts = all(any(isinstance(item, dict) for item in items) for items in (old, new))
     return hold_dicts and len(old) <= len(new)
 
