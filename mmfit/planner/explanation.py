@@ -65,7 +65,8 @@ def _priced(trials: Trials, plan: Plan, after: Estimate, option: Option) -> Chan
     step = trials.train(without)
     if step is None:
         return change
-    if step.facts.seconds and option.slowdown == 1:  # or it adds work that no trace times
+    # An option with a slowdown adds work that no trace times, so it gets no figure.
+    if step.facts.seconds and option.slowdown == 1:
         ratio = (after.train.facts.seconds / plan.batch) / (step.facts.seconds / without.batch)
         costs.append((lever.time_cost or _time_cost)(ratio))
     saves = step.required_mib - after.train.required_mib
