@@ -14,7 +14,6 @@ from mmfit.core.errors import MMFitError
 from mmfit.core.job import LoadedConfig, Target, Workload
 from mmfit.core.results import Estimate, FitResult
 from mmfit.estimation.estimator import Estimator
-from mmfit.stacks.origin import adopt_with_origin
 
 __all__ = ['estimate', 'fit', 'make_target']
 
@@ -105,7 +104,7 @@ def load_job(
             'Call merge_from_dict on the Config first.',
         )
     else:
-        loaded = adopt_with_origin(workers, config)
+        loaded = workers.adopt_with_origin(config)
     # A Config object has no path, but knows the file that it was read from.
     workload = with_recorded_workload(workload, next(iter(loaded.files), None))
     return loaded, Estimator(workers, target, workload, progress)

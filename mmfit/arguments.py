@@ -154,7 +154,8 @@ def _levers(names: str | Iterable[str]) -> frozenset[str]:
     chosen = [name.strip().lower().replace('_', '-') for name in listed.split(',') if name.strip()]
     for name in chosen:
         if name not in LEVERS:
-            close = ['amp'] if name == 'fp16' else difflib.get_close_matches(name, LEVERS, 1)
+            meant = [lever.name for lever in LEVERS.values() if lever.also_called == name]
+            close = meant or difflib.get_close_matches(name, LEVERS, 1)
             hint = f'Did you mean {close[0]}? ' if close else ''
             raise MMFitError(
                 f'There is no lever called {name!r}.',

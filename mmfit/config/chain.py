@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Iterator, Sequence
 
-from mmfit.core.config_file import read_config_text
+from mmfit.core.config_file import assigned_path, read_config_text
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import LoadedConfig
 from mmfit.core.tree import KeyPath
@@ -150,16 +150,8 @@ def _assignments(node: ast.AST, variables: dict[str, Any]) -> Iterator[tuple[Key
 
 
 def _target(node: ast.AST) -> KeyPath:
-    if isinstance(node, ast.Name):
-        return () if node.id == '_base_' else (node.id,)
-    if isinstance(node, ast.Attribute):
-        return (*_target(node.value), node.attr)
-    if isinstance(node, ast.Subscript):
-        key: Any = node.slice
-        while not isinstance(key, (str, int)) and hasattr(key, 'value'):  # ast.Index on 3.8
-            key = key.value
-        return (*_target(node.value), key if isinstance(key, (str, int)) else 0)
-    return ()
+    path = assigned_path(node, 0)
+    return path[1:] if path[:1] == ('_base_',) else path
 
 
 def _value(node: ast.AST, variables: dict[str, Any]) -> Any:

@@ -10,6 +10,7 @@ from mmfit.core.tree import Edit, Tree, apply_edits
 
 Generation = Literal['mmcv1', 'mmengine']
 Phase = Literal['train', 'val']
+PHASE_NAMES = {'train': 'training', 'val': 'validation'}
 
 
 @dataclass(frozen=True)

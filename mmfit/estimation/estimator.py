@@ -10,7 +10,7 @@ from mmfit.config import dialect_for
 from mmfit.config.lint import lint
 from mmfit.config.step_keys import step_settings, unmodelled_features, unmodelled_keys
 from mmfit.core.cache_folder import cache_dir
-from mmfit.core.job import DataFacts, LoadedConfig, Phase, Target, Workload
+from mmfit.core.job import PHASE_NAMES, DataFacts, LoadedConfig, Phase, Target, Workload
 from mmfit.core.results import Estimate, HostEstimate, PhaseEstimate
 from mmfit.core.tree import lookup
 from mmfit.data import data_facts
@@ -23,7 +23,6 @@ from mmfit.estimation.trace_cache import TraceCache, trace_key
 from mmfit.stacks import Worker, Workers
 
 _ASSUMED_CAPABILITY = (8, 6)  # an RTX 30-series card, where only an amount of memory is given
-_PHASE_NAMES = {'train': 'training', 'val': 'validation'}
 
 
 class Estimator:
@@ -131,7 +130,7 @@ class Estimator:
         if key not in self._traces:
             answer = self._disk.read(key)
             if answer is None:
-                self._progress(f'Tracing a {_PHASE_NAMES[phase]} step')
+                self._progress(f'Tracing a {PHASE_NAMES[phase]} step')
                 answer = worker.ask('trace', **question)
                 self.traces_made += 1
                 self._disk.write(key, answer)

@@ -16,7 +16,7 @@ from mmfit.config.recipe.finding import find_recipe
 from mmfit.config.step_keys import unmodelled_features
 from mmfit.core.difference import edits_between
 from mmfit.core.errors import MMFitError
-from mmfit.core.job import Card, LoadedConfig, Phase, Workload
+from mmfit.core.job import PHASE_NAMES, Card, LoadedConfig, Phase, Workload
 from mmfit.core.results import Estimate, FitOptions, FitResult, PhaseEstimate
 from mmfit.core.tree import type_name, walk
 from mmfit.core.units import format_mib
@@ -28,7 +28,7 @@ from mmfit.hooks.options import RESULT_CHANGING, HookOptions
 from mmfit.hooks.stored_plan import StoredPlan
 from mmfit.hooks.trial import Measurement, kept_rng, measure
 from mmfit.hooks.verdict import Verdict
-from mmfit.hooks.watcher import NEARLY_FULL, PHASE_NAMES
+from mmfit.hooks.watcher import NEARLY_FULL
 from mmfit.levers.catalogue import named
 from mmfit.packages import NAMES
 from mmfit.planner.fit import fit_config

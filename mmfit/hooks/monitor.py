@@ -10,14 +10,14 @@ from typing import Any, Callable
 import torch
 
 from mmfit.core.errors import MMFitError
-from mmfit.core.job import Phase
+from mmfit.core.job import PHASE_NAMES, Phase
 from mmfit.hooks import ranks
 from mmfit.hooks.check import Check, Run
 from mmfit.hooks.faults import attempt, describe_batch, exhausted
 from mmfit.hooks.memory import Budget, cgroup_limit, memory_of, tightest
 from mmfit.hooks.options import HookOptions
 from mmfit.hooks.verdict import MisfitError, Verdict
-from mmfit.hooks.watcher import PHASE_NAMES, ROUND, RankSummary, Watcher
+from mmfit.hooks.watcher import ROUND, RankSummary, Watcher
 
 
 class Monitor:

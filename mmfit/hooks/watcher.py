@@ -7,14 +7,13 @@ from collections import deque
 from dataclasses import dataclass
 from typing import Any, Callable, Mapping, NamedTuple, Sequence
 
-from mmfit.core.job import Phase
+from mmfit.core.job import PHASE_NAMES, Phase
 from mmfit.core.units import format_mib
 from mmfit.hooks.faults import describe_batch
 from mmfit.hooks.memory import CudaMemory, resident
 
 ROUND = 50  # iterations between two exchanges among the ranks
 NEARLY_FULL = 0.9
-PHASE_NAMES = {'train': 'training', 'val': 'validation'}
 _RISING_WINDOWS = 6
 _SCALES = 6
 _SPIKE_AFTER = 20  # iterations that show what is usual

@@ -150,6 +150,7 @@ LEVER = Lever(
     time_factor=_time_factor,
     spares_validation=lambda config: dialect_for(config).settings().val_amp,
     hazard=_hazard,
+    also_called='fp16',
     time_cost=_time_cost,
     rebuilds_model=False,
     undone_by_resume=False,

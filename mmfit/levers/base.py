@@ -96,6 +96,7 @@ class Lever:
     # What else a training or validation trace shows against it, as a clause. --with overrules it.
     hazard: Callable[[StepFacts], str] = lambda facts: ''
 
+    also_called: str = ''  # by users, who are then pointed to its name
     drawback: str = ''  # completes "Not needed, and ..."
     time_cost: Callable[[float], str] | None = None  # words for traced time with it over without
 

@@ -25,7 +25,6 @@ _STACK_HEADING = '(most recent call first):'
 _TASKS = {
     'load': 'reading the config',
     'load_natively': 'reading the config',
-    'worst_batch': 'running the data pipeline',
 }
 
 

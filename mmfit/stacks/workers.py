@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Callable, Mapping, Sequence
@@ -11,6 +12,7 @@ from typing import Any, Callable, Mapping, Sequence
 from mmfit.config.detect import detect
 from mmfit.config.native import to_tree
 from mmfit.core.config_file import check_config_file, stock_configs
+from mmfit.core.difference import edits_between
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import LoadedConfig
 from mmfit.core.tree import Edit, Tree
@@ -88,24 +90,32 @@ class Workers:
         options = to_tree(dict(cfg_options)) if isinstance(cfg_options, Mapping) else cfg_options
         options = [options] if isinstance(options, str) else options
         answer = self._ask_loader('load', file, name=name, options=options)
-        return LoadedConfig(
-            tree=answer['tree'],
-            file_tree=answer['file_tree'],
-            package=answer['package'],
-            generation=answer['generation'],
-            path=file,
-            package_path=name if is_stock else '',
+        answer.update(
             files=tuple(map(Path, answer['files'])),
-            style=answer['style'],
-            not_inheritable=answer['not_inheritable'],
             overrides=tuple(Edit(*override) for override in answer['overrides']),
             warnings=tuple(answer['warnings']),
         )
+        return LoadedConfig(**answer, path=file, package_path=name if is_stock else '')
 
     def adopt(self, config: Any) -> LoadedConfig:
         """Take a Config object or a plain tree as it is. Nothing is executed."""
         tree = to_tree(config)
         return LoadedConfig(tree, *detect(tree))
+
+    def adopt_with_origin(self, config: Any) -> LoadedConfig:
+        """A Config object with its files, which name its recipe, and its changes as overrides.
+
+        `path` stays None: the object is the input, so nothing is written beside the file.
+        """
+        adopted, filename = self.adopt(config), getattr(config, 'filename', None)
+        if not isinstance(filename, str) or not os.path.isfile(filename):
+            return adopted
+        try:
+            read = self.load(filename)
+        except MMFitError:
+            return adopted
+        overrides = tuple(edits_between(read.tree, adopted.tree))
+        return replace(adopted, files=read.files, overrides=overrides)
 
     def load_natively(
         self, path: str | os.PathLike[str], like: LoadedConfig, imports: Sequence[str] = ()

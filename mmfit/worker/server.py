@@ -19,7 +19,6 @@ QUESTIONS = {
     'load_natively': 'mmfit.worker.loading.questions:load_natively',
     'switches': 'mmfit.worker.switches:switches',
     'trace': 'mmfit.worker.tracing:trace',
-    'worst_batch': 'mmfit.worker.worst_batch:describe',
 }
 
 

@@ -15,7 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, Callable
@@ -23,10 +23,8 @@ from typing import Any, Callable
 import fake_datasets
 import psutil
 
-from mmfit.config import dialect_for
-from mmfit.core.job import Target, Workload
-from mmfit.data import data_facts
-from mmfit.estimation.host_ram import estimate_host
+from mmfit.core.job import Target
+from mmfit.estimation.estimator import Estimator
 from mmfit.stacks import Workers
 
 TOLERANCE = 0.30
@@ -139,19 +137,7 @@ def estimate(case: Case, file: Path, root: Path, workers: Workers) -> int:
         stack.callback(os.chdir, os.getcwd())
         os.chdir(root)
         config = workers.load(file, case.overrides)
-        facts = {phase: data_facts(config, phase, Workload()) for phase in ('train', 'val')}
-    job = {'tree': config.tree, 'package': config.package, 'generation': config.generation}
-    sample_bytes = [
-        max(
-            batch['sample_bytes']
-            for batch in workers.for_config(config).ask(
-                'worst_batch', **job, phase=phase, facts=asdict(facts[phase]), batch_size=1
-            )
-        )
-        for phase in facts
-    ]
-    settings = dialect_for(config).settings()
-    host = estimate_host(config, settings, Target(), *facts.values(), *sample_bytes, 0)
+        host = Estimator(workers, Target()).host(config)
     # The loaders ran with no GPU, no model and no evaluator.
     return sum(host.breakdown[part] for part in ('processes', 'annotations', 'workers', 'batches'))
 

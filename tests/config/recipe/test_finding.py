@@ -6,7 +6,6 @@ from mmfit.config.recipe.rebatch import rebatch
 from mmfit.config.writer.child import render_child
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import Target, Workload
-from mmfit.stacks.origin import adopt_with_origin
 from tests.config.config_samples import engine, mmcv1, write
 
 AUTO_SCALE = dict(auto_scale_lr=dict(enable=False, base_batch_size=16))
@@ -140,12 +139,12 @@ def test_a_config_object_has_the_recipe_of_its_file_until_it_is_changed(workers,
 
     path = write(tmp_path / 'net_8xb4.py', engine(**AUTO_SCALE).tree)
     cfg = mmengine.Config.fromfile(path)
-    assert find_recipe(adopt_with_origin(workers, cfg), 1).total_batch == 32
+    assert find_recipe(workers.adopt_with_origin(cfg), 1).total_batch == 32
     cfg.train_dataloader.dataset.data_root = 'balloons'
-    recipe = find_recipe(adopt_with_origin(workers, cfg), 1)
+    recipe = find_recipe(workers.adopt_with_origin(cfg), 1)
     assert recipe.total_batch == 4 and 'the Config object sets its own dataset' in recipe.source
     path.unlink()
-    assert adopt_with_origin(workers, cfg).files == ()
+    assert workers.adopt_with_origin(cfg).files == ()
 
 
 def test_base_batch_overrides_the_rest():
