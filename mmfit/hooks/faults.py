@@ -10,7 +10,11 @@ from typing import Any, Callable, Iterator, Mapping, Sequence
 from mmfit.core.errors import MMFitError
 from mmfit.core.out_of_memory import GPU, HOST, SHARED
 
-_SIGNS = {'shared': SHARED, 'host': (*HOST, 'worker .* killed by signal: Killed'), 'gpu': GPU}
+_SIGNS = {
+    'shared': SHARED,
+    'host': (*HOST, 'worker .* killed by signal: Killed'),
+    'gpu': (*GPU, 'out of memory'),  # last: the driver and Triton say no more than that
+}
 _MOST_LISTED = 16
 
 
