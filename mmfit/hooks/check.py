@@ -8,7 +8,6 @@ import logging
 import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from mmfit.config import dialect_for
 from mmfit.config.header import read_header
@@ -27,7 +26,7 @@ from mmfit.hooks.memory import Budget, CudaMemory
 from mmfit.hooks.options import RESULT_CHANGING, HookOptions
 from mmfit.hooks.stored_plan import StoredPlan
 from mmfit.hooks.trial import Measurement, kept_rng, measure
-from mmfit.hooks.verdict import Verdict
+from mmfit.hooks.verdict import Run, Verdict
 from mmfit.hooks.watcher import NEARLY_FULL
 from mmfit.levers.catalogue import named
 from mmfit.packages import NAMES
@@ -39,22 +38,6 @@ from mmfit.stacks import Workers
 _SET_BY_SCRIPTS = frozenset({'launcher', 'gpu_ids', 'device', 'seed', 'auto_resume'})
 _OF_ONE_LAUNCH = frozenset({'work_dir', 'resume', 'load_from'})
 _KNOWN_PACKAGES = frozenset({'__main__', 'torch', 'mmcv', 'mmengine', *NAMES})
-
-
-@dataclass(frozen=True)
-class Run:
-    """What the check needs to know about a run, whichever generation drives it."""
-
-    cfg: Any  # the resolved Config, as the run uses it
-    source: Path | None  # the file that the user trains
-    dump: Path | None  # the run's own copy of it, with --cfg-options applied
-    work_dir: Path
-    model: Any  # without its DDP or DataParallel wrapper
-    optimizer: Any
-    validates: bool
-    resumes: bool
-    measurable: bool = True  # False while the model is not yet what it will be
-    still_to_come_mib: int = 0  # what other hooks have yet to put on the GPU
 
 
 @dataclass

@@ -16,8 +16,8 @@ from mmfit.core.errors import MMFitError
 from mmfit.core.job import Phase
 
 if TYPE_CHECKING:
-    from mmfit.hooks.check import Run
     from mmfit.hooks.monitor import Monitor
+    from mmfit.hooks.verdict import Run
 
 _CLOCK_SLACK_SECONDS = 60  # a network file system keeps its own time
 
@@ -86,7 +86,7 @@ class MMFitHook(Hook):
         return result
 
     def _describe(self, runner: Any) -> Run:
-        from mmfit.hooks.check import Run
+        from mmfit.hooks.verdict import Run
 
         given = self._options.config
         dump = None if given is not None else _dump(runner)

@@ -12,11 +12,10 @@ import torch
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import PHASE_NAMES, Phase
 from mmfit.hooks import ranks
-from mmfit.hooks.check import Check, Run
 from mmfit.hooks.faults import attempt, describe_batch, exhausted
 from mmfit.hooks.memory import Budget, cgroup_limit, memory_of, tightest
 from mmfit.hooks.options import HookOptions
-from mmfit.hooks.verdict import MisfitError, Verdict
+from mmfit.hooks.verdict import MisfitError, Run, Verdict
 from mmfit.hooks.watcher import ROUND, RankSummary, Watcher
 
 
@@ -46,6 +45,8 @@ class Monitor:
         budgets = ranks.gather(attempt(self._log, 'read the free memory', here, Budget(rank=rank)))
 
         def check() -> Verdict:
+            from mmfit.hooks.check import Check  # here, so that a failed import ends no run
+
             arguments = describe(), self._options, tightest(budgets), self.memory, self._log
             return Check(*arguments).verdict(not_live)
 

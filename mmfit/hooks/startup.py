@@ -13,12 +13,12 @@ from mmfit.config.native import to_tree
 from mmfit.core.errors import MMFitError
 from mmfit.core.units import MIB
 from mmfit.hooks import ranks
-from mmfit.hooks.check import Run
 from mmfit.hooks.faults import attempt
 from mmfit.hooks.monitor import Monitor
 from mmfit.hooks.options import HookOptions
 from mmfit.hooks.rebuild import Rebuild, unusable_levers, unwrapped
 from mmfit.hooks.stored_plan import CHECKPOINT_KEY, StoredPlan
+from mmfit.hooks.verdict import Run
 from mmfit.levers.catalogue import LEVERS
 
 # The Runner applies these between before_run and before_train, and they lower the peak.

@@ -1,10 +1,10 @@
-"""What rank 0 finds before the first iteration and tells the others."""
+"""The run that rank 0 checks before the first iteration, and what it then tells the others."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Mapping
+from typing import Any, Mapping
 
 from mmfit.core.command import fit_command
 from mmfit.core.errors import MMFitError
@@ -19,6 +19,22 @@ _DISTRUST = 0.85
 
 class MisfitError(MMFitError):
     """The run would not fit in the memory that it has."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """What the check needs to know about a run, whichever generation drives it."""
+
+    cfg: Any  # the resolved Config, as the run uses it
+    source: Path | None  # the file that the user trains
+    dump: Path | None  # the run's own copy of it, with --cfg-options applied
+    work_dir: Path
+    model: Any  # without its DDP or DataParallel wrapper
+    optimizer: Any
+    validates: bool
+    resumes: bool
+    measurable: bool = True  # False while the model is not yet what it will be
+    still_to_come_mib: int = 0  # what other hooks have yet to put on the GPU
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """Recognising and reporting an out-of-memory error."""
 
 import logging
+import subprocess
+import sys
 
 import pytest
 from torch import nn
@@ -59,3 +61,21 @@ def test_the_report_of_an_error_is_enough_for_diagnose(error, phase, remedy, cau
         monitor.reporting(fail, lambda _: (phase, None))()
     assert remedy in caplog.text
     assert name_cause(Scan([caplog.text.encode()]), None).cause == cause
+
+
+def test_a_check_that_cannot_be_imported_is_logged_and_the_run_goes_on():
+    script = """
+import logging, sys
+for name in ('mmfit.hooks.check', 'mmfit.planner', 'mmfit.stacks', 'mmfit.runtime.batches'):
+    sys.modules[name] = None  # importing it raises
+from torch import nn
+import mmfit.hooks.startup
+from mmfit.hooks.monitor import Monitor
+from mmfit.hooks.options import HookOptions
+from mmfit.hooks.verdict import Verdict
+monitor = Monitor(HookOptions(), nn.Linear(1, 1), logging.getLogger())
+assert monitor.check(lambda: None) == Verdict()
+"""
+    done = subprocess.run([sys.executable, '-c', script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert 'mmfit could not check this run: ModuleNotFoundError' in done.stderr
