@@ -7,7 +7,6 @@ from typing import Any, Iterator, Sequence
 
 from mmfit.core.tree import KeyPath, lookup, type_name
 
-CAP_HOOK = 'ValCapHook'
 _FILE_KEYS = frozenset({'ann_file', 'data_root', 'img_dir', 'data_prefix'})
 
 
@@ -56,9 +55,3 @@ def switch_pipelines(tree: Any) -> list[KeyPath]:
         for index, hook in enumerate(hooks)
         if lookup(hook, 'switch_pipeline')
     ]
-
-
-def result_cap(tree: Any) -> int | None:
-    """The longest edge at which the config has validation results post-processed, if it caps it."""
-    hooks = lookup(tree, 'custom_hooks') or ()
-    return next((hook.get('max_edge') for hook in hooks if type_name(hook) == CAP_HOOK), None)

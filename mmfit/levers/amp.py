@@ -34,9 +34,6 @@ _BROKEN = {
         'The matching costs of DETR-like models can overflow in fp16.'
     ),
 }
-_BROKEN_IN_MMCV1 = {
-    'MultiScaleDeformableAttention': 'Deformable attention has no fp16 kernel in mmcv 1.x.',
-}
 
 # Heads that the model zoos train in fp16, or that users report to work with a dynamic loss scale.
 _SAFE_HEADS = re.compile(
@@ -79,15 +76,12 @@ def known_problem(config: LoadedConfig, input_shape: tuple[int, ...]) -> str:
     """Why fp16 is known to break this model, or ''."""
     model = config.tree.get('model')
     types = {type_name(node) for _, node in walk(model)}
-    legacy = dialect_for(config).library == 'mmcv'
-    for pattern, reason in (*_BROKEN.items(), *(_BROKEN_IN_MMCV1.items() if legacy else ())):
+    dialect = dialect_for(config)
+    for pattern, reason in {**_BROKEN, **dialect.fails_in_amp}.items():
         if any(re.fullmatch(pattern, name) for name in types):
             return reason
-    # mmcv 1.x validates in fp16 too, but casts the proposals back to fp32 before their NMS.
-    if legacy and 'soft_nms' in types:
-        return 'Soft NMS has no fp16 kernel, and validation would run in fp16 too.'
     split = lookup(model, 'train_cfg', 'rpn_proposal', 'nms', 'split_thr', default=_NMS_SPLIT)
-    if not legacy and _proposals_before_nms(model, input_shape) >= split:
+    if not dialect.proposals_in_fp32 and _proposals_before_nms(model, input_shape) >= split:
         return f'The RPN hands NMS {split} boxes or more, where it fails on fp16 scores.'
     return ''
 

@@ -26,7 +26,7 @@ def options(situation: Situation) -> list[Option]:
     found: list[Option] = []
     for shrink in sizes.shrinks(tree, paths):
         new = shrink.steps(old)
-        model = _model_sizes(tree, shrink, dialect.library == 'mmcv')
+        model = _model_sizes(tree, shrink, dialect.random_resizer)
         edits = sizes.changed(tree, {**dict(zip(paths, new)), **model})
         if not edits or (found and edits == found[-1].change.edits):
             continue
@@ -42,7 +42,7 @@ def options(situation: Situation) -> list[Option]:
     return found
 
 
-def _model_sizes(tree: Tree, shrink: sizes.Shrink, legacy: bool) -> dict[KeyPath, Any]:
+def _model_sizes(tree: Tree, shrink: sizes.Shrink, resizer: str) -> dict[KeyPath, Any]:
     """Padding and resizing that the model does to each training batch."""
     values: dict[KeyPath, Any] = {}
     for path, node in walk(tree['model'], ('model',)):
@@ -52,7 +52,7 @@ def _model_sizes(tree: Tree, shrink: sizes.Shrink, legacy: bool) -> dict[KeyPath
         values.update(
             _preprocessor_sizes(('data_preprocessor',), tree['data_preprocessor'], shrink)
         )
-    if legacy and type_name(tree['model']) == 'YOLOX':
+    if type_name(tree['model']) == resizer:  # YOLOX, where it draws its own sizes
         model = {**YOLOX_DEFAULTS, **tree['model']}
         unit = model['size_multiplier']
         values['model', 'input_size'] = shrink.sizes(model['input_size'])

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from mmfit.config import dialect_for
-from mmfit.config.pipelines import CAP_HOOK, result_cap
+from mmfit.config.dialects.base import CAP_HOOK
 from mmfit.core.results import Change
 from mmfit.core.tree import Edit, KeyPath, lookup, type_name, walk
 from mmfit.levers import sizes
@@ -32,7 +32,7 @@ def options(situation: Situation) -> list[Option]:
     capping = enlarges and dialect_for(config).caps_results
     # Results finer than the input's pixels hold no more detail.
     input_edge = math.sqrt(math.prod(before.input_shape[-2:]) / math.prod(largest)) * max(largest)
-    current = min(max(largest), result_cap(config.tree) or max(largest))
+    current = min(max(largest), dialect_for(config).result_cap() or max(largest))
 
     found = []
     if capping:
@@ -94,8 +94,7 @@ def _enlargement_matters(situation: Situation, largest: tuple[int, int]) -> bool
 def _cap_results(situation: Situation, edge: int) -> tuple[Edit, ...]:
     dialect = dialect_for(situation.config)
     hook = {'type': dialect.component(HOOK_MODULE, CAP_HOOK), 'max_edge': edge}
-    others = [h for h in dialect.tree.get('custom_hooks') or () if type_name(h) != CAP_HOOK]
-    return (*dialect.add_import(HOOK_MODULE), Edit(('custom_hooks',), [*others, hook]))
+    return (*dialect.add_import(HOOK_MODULE), *dialect.replace_hook(hook))
 
 
 def _smaller_inputs(situation: Situation) -> list[tuple[float, tuple[Edit, ...], str]]:

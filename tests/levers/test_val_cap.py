@@ -2,7 +2,7 @@
 
 import pytest
 
-from mmfit.config.pipelines import result_cap
+from mmfit.config import dialect_for
 from mmfit.core.tree import Edit, lookup
 from mmfit.levers import val_cap
 from mmfit.levers.base import Unavailable
@@ -39,7 +39,7 @@ def test_val_cap_needs_no_mmfit_at_run_time_unless_enlarging_overflows(
 
 def test_val_cap_caps_the_results_before_it_touches_the_input(load, fitted):
     options = fitted(val_cap, load(*MASK2FORMER), 60000, (4000, 3000))
-    caps = [result_cap(config.tree) for _, config in options]
+    caps = [dialect_for(config).result_cap() for _, config in options]
     assert caps == sorted(caps, reverse=True) and caps[0] < 4000
     option, first = options[0]
     assert option.change.keys == ('custom_imports.imports', 'custom_hooks')

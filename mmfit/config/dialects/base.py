@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from fractions import Fraction
-from typing import Any, ClassVar, Iterable, Iterator, Sequence, Tuple
+from typing import Any, ClassVar, Iterable, Iterator, Mapping, Sequence, Tuple
 
 from mmfit.config.dialects import iterations, rates
 from mmfit.config.dialects.keys import Keys, Vocabulary
@@ -17,6 +17,7 @@ from mmfit.packages import Package, package_of
 
 Edits = Tuple[Edit, ...]
 
+CAP_HOOK = 'ValCapHook'
 _EXPONENT_FORM = re.compile(r'\d+[eE]-\d+')
 
 
@@ -32,6 +33,9 @@ class Dialect(ABC):
     lazy_imports: ClassVar[bool]  # a Config can hold classes that are imported on first use
     scope_key: ClassVar[str] = ''  # names the package
     resume_fault: ClassVar[str] = ''  # a warning for resuming a run that accumulates
+    random_resizer: ClassVar[str]  # the part of a model that draws a new input size now and then
+    fails_in_amp: ClassVar[Mapping[str, str]] = {}  # a type in the model, and what goes wrong
+    proposals_in_fp32: ClassVar[bool] = False  # under AMP, they are cast back before their NMS
     keys: ClassVar[Vocabulary]
 
     def __init__(self, config: LoadedConfig) -> None:
@@ -127,6 +131,11 @@ class Dialect(ABC):
     def hooks(self) -> list[tuple[KeyPath, Tree]]:
         """The path and config of each hook that the config lists."""
         return list(iterations.listed_hooks(self.tree))
+
+    def result_cap(self) -> int | None:
+        """The longest edge at which validation results are post-processed, if a hook caps it."""
+        caps = (hook.get('max_edge') for _, hook in self.hooks() if type_name(hook) == CAP_HOOK)
+        return next(caps, None) if self.caps_results else None
 
     def step_tree(self, phase: Phase) -> Tree:
         """The tree without what cannot change this phase's trace, so that traces are shared."""
@@ -237,6 +246,14 @@ class Dialect(ABC):
         if any(type_name(other) == type_name(hook) for _, other in self.hooks()):
             return ()
         return (Edit(('custom_hooks',), [*(self._get('custom_hooks') or ()), hook]),)
+
+    def replace_hook(self, hook: Tree) -> Edits:
+        """Put a hook in place of the one of its type, or add it where there is none."""
+        for path, other in self.hooks():
+            if type_name(other) == type_name(hook) and path[0] != 'custom_hooks':
+                return (Edit(path, hook),)
+        others = [it for it in self._get('custom_hooks') or () if type_name(it) != type_name(hook)]
+        return (Edit(('custom_hooks',), [*others, hook]),)
 
     def _parts(self) -> list[tuple[KeyPath, Keys]]:
         return [(tuple(path.split('.')), keys) for path, keys in self.keys.parts.items()]

@@ -6,9 +6,8 @@ import os
 import re
 from typing import Any, Iterator, Sequence
 
-from mmfit.config.dialects.base import Dialect, Edits
+from mmfit.config.dialects.base import CAP_HOOK, Dialect, Edits
 from mmfit.config.dialects.keys import ENGINE, LOADER_PROCESSES, OPTIM_WRAPPER, Keys
-from mmfit.config.pipelines import CAP_HOOK
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import Phase, Settings
 from mmfit.core.tree import REMOVE, Edit, KeyPath, Reference, Tree, apply_edits, type_name, walk
@@ -16,8 +15,8 @@ from mmfit.core.tree import REMOVE, Edit, KeyPath, Reference, Tree, apply_edits,
 _TRAIN = 'train_dataloader'
 _VAL = 'val_dataloader'
 _BATCH_SAMPLER_SIZE = (_TRAIN, 'batch_sampler', 'batch_size')
-# These count wherever they are listed, but the trace looks for them in `custom_hooks`.
-_COSTLY_HOOKS = re.compile('EMA|Switch')
+# Of the default hooks, these change a step. A trace is sent them as custom hooks.
+_TRACED_HOOKS = {'train': 'EMA|Switch', 'val': f'^{CAP_HOOK}$'}
 
 
 class EngineDialect(Dialect):
@@ -26,6 +25,7 @@ class EngineDialect(Dialect):
     inherits_from_packages = True
     lazy_imports = True
     scope_key = 'default_scope'
+    random_resizer = 'BatchSyncRandomResize'
     keys = ENGINE
 
     def settings(self) -> Settings:
@@ -87,12 +87,12 @@ class EngineDialect(Dialect):
         return not any(part.get('serialize_data') is False for _, part in parts)
 
     def step_tree(self, phase: Phase) -> Tree:
-        hooks = list(self._get('custom_hooks') or ())
-        if phase == 'train':
-            named = (self._get('default_hooks') or {}).values()
-            hooks += [hook for hook in named if _COSTLY_HOOKS.search(type_name(hook))]
-        else:
-            hooks = [hook for hook in hooks if type_name(hook) == CAP_HOOK]
+        hooks = [
+            hook
+            for (key, _), hook in self.hooks()
+            if re.search(_TRACED_HOOKS[phase], type_name(hook))
+            or (phase, key) == ('train', 'custom_hooks')
+        ]
         unseen = [(f'{phase}_dataloader', key) for key in LOADER_PROCESSES.split()]
         unseen.append(('optim_wrapper', 'accumulative_counts'))  # travels in `Settings`
         tree = {**super().step_tree(phase), 'custom_hooks': hooks}

@@ -16,6 +16,10 @@ _HALF = 'Fp16OptimizerHook'
 _CUMULATIVE = 'GradientCumulativeOptimizerHook'
 _CUMULATIVE_HALF = 'GradientCumulativeFp16OptimizerHook'
 _DEFAULT_LOSS_SCALE = 512.0
+_FAILS_IN_AMP = {
+    'MultiScaleDeformableAttention': 'Deformable attention has no fp16 kernel in mmcv 1.x.',
+    'soft_nms': 'Soft NMS has no fp16 kernel, and validation would run in fp16 too.',
+}
 
 
 class Mmcv1Dialect(Dialect):
@@ -24,6 +28,9 @@ class Mmcv1Dialect(Dialect):
     inherits_from_packages = False
     lazy_imports = False
     resume_fault = 'Before mmcv 1.6.2, a resumed run divides the accumulated loss wrongly.'
+    random_resizer = 'YOLOX'
+    fails_in_amp = _FAILS_IN_AMP
+    proposals_in_fp32 = True
     keys = MMCV1
 
     def settings(self) -> Settings:

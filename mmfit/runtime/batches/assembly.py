@@ -8,7 +8,7 @@ from itertools import combinations
 from typing import Any, List, Sequence, Tuple
 
 from mmfit.config import Dialect, dialect_for
-from mmfit.config.pipelines import Route, result_cap, routes, switch_pipelines
+from mmfit.config.pipelines import Route, routes, switch_pipelines
 from mmfit.core.errors import ModelError
 from mmfit.core.job import DataFacts, Generation, LoadedConfig, Phase
 from mmfit.core.tree import Tree, lookup, type_name, walk
@@ -87,7 +87,7 @@ def worst_batches(
     if leftover > 1.1:
         assumptions.append(LEFTOVERS.format(ratio=leftover))
     warnings = tuple(dict.fromkeys(note for dataset in datasets for note in dataset.warnings))
-    varying = _varies(model, list(owners), data)
+    varying = _varies(dialect, list(owners), data)
     common = WorstBatch(None, 0, varying, tuple(dict.fromkeys(assumptions)), warnings, leftover)
     return [_make(selection, owners, dialect, data, facts, common) for selection in selections]
 
@@ -203,10 +203,11 @@ def _padded(members: Sequence[State]) -> tuple[int, int]:
     return max(c.shape[0] for c in members), max(c.shape[1] for c in members)
 
 
-def _varies(model: Tree, candidates: Sequence[State], data: PhaseData) -> bool:
+def _varies(dialect: Dialect, candidates: Sequence[State], data: PhaseData) -> bool:
     if data.phase == 'train':
+        model = dialect.tree.get('model')
         names = {type_name(node) for _, node in walk(model)}
-        if data.random_resizer in names:
+        if dialect.random_resizer in names:
             return True
         if 'BatchFixedSizePad' in names or lookup(model, 'data_preprocessor', 'size'):
             return False
@@ -246,8 +247,8 @@ def _make(
             _set_file_size(made[key], chosen.original)
     spare = {key: copies(made[key], wanted.count(key)) for key in made}
     batch = data.collate([spare[key].pop() for key in wanted], dialect.loader(data.phase))
-    cap = result_cap(dialect.tree)
-    if cap and data.enlarges_results and dialect.caps_results:
+    cap = dialect.result_cap()
+    if cap and data.enlarges_results:
         batch = capped_batch(batch, cap)  # what ValCapHook gives the model
     shapes = [image_shape(sample) for sample in made.values()]
     unfilled = data.phase == 'train' and chosen.objects and not any(filled.values())

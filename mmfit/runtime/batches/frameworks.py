@@ -33,7 +33,6 @@ class PhaseData(ABC):
     batch_scale: tuple[int, ...]  # the model resizes each padded training batch to fit this
 
     pipeline_normalizes: ClassVar[bool]  # rather than the model
-    random_resizer: ClassVar[str]  # the part of a model that draws a new input size now and then
 
     @property
     def task(self) -> Task:
@@ -63,7 +62,6 @@ class PhaseData(ABC):
 
 class _Mmcv1Data(PhaseData):
     pipeline_normalizes = True
-    random_resizer = 'YOLOX'
 
     def batched(self, pipeline: list[Tree], batch_size: int) -> list[Tree]:
         if self.phase == 'train' or batch_size == 1:
@@ -87,7 +85,6 @@ class _Mmcv1Data(PhaseData):
 
 class _EngineData(PhaseData):
     pipeline_normalizes = False
-    random_resizer = 'BatchSyncRandomResize'
 
     def scope(self) -> ContextManager[object]:
         from mmengine.registry import DefaultScope
