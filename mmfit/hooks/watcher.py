@@ -24,7 +24,7 @@ _NOTICEABLE_MIB = 256
 
 
 @dataclass(frozen=True)
-class Peak:
+class MeasuredPeak:
     mib: float
     exact: bool = True  # False while the counter still shows an earlier, higher peak
 
@@ -33,7 +33,7 @@ class Peak:
 class Report:
     """What one rank tells the others."""
 
-    peaks: Mapping[Phase, Peak]
+    peaks: Mapping[Phase, MeasuredPeak]
     level: float  # what an ordinary iteration of this round reached
     findings: Mapping[str, str]  # kind -> warning
 
@@ -55,7 +55,7 @@ class Watcher:
         self._unsteady: set[Phase] = {'train', 'val'} if skip_first else set()
         self._iteration = 0
         self._floor = self._peak_before = self._level = 0.0
-        self._peaks: dict[Phase, Peak] = {}
+        self._peaks: dict[Phase, MeasuredPeak] = {}
         self._findings: dict[str, str] = {}
         self._gpu_floor = LeakDetector(window=10, noticeable_mib=64)
         self._host_floor = LeakDetector(window=2, noticeable_mib=512)
@@ -73,7 +73,7 @@ class Watcher:
         exact = peak != self._peak_before and phase not in self._unsteady
         known = self._peaks.get(phase)
         if known is None or (exact, peak) > (known.exact, known.mib):
-            self._peaks[phase] = Peak(peak, exact)
+            self._peaks[phase] = MeasuredPeak(peak, exact)
         if phase == 'train':
             # Validation images differ in shape, so the whole first validation is unsteady.
             self._unsteady -= self._peaks.keys()
@@ -141,7 +141,7 @@ class RankSummary:
     """Puts the ranks' reports together, and lets each kind of warning through once."""
 
     def __init__(self) -> None:
-        self.peaks: dict[Phase, dict[int, Peak]] = {}
+        self.peaks: dict[Phase, dict[int, MeasuredPeak]] = {}
         self._imbalance = ImbalanceDetector()
         self._told: set[str] = set()
 

@@ -14,7 +14,7 @@ from mmfit.levers.base import (
     AlreadyApplied,
     Lever,
     Option,
-    Peak,
+    PeakParts,
     Situation,
     Unavailable,
     as_sentence,
@@ -115,7 +115,7 @@ def _proposals_before_nms(model: Any, input_shape: tuple[int, ...]) -> int:
     return sum(min(boxes, per_level) if per_level > 0 else boxes for boxes in levels)
 
 
-def _least_left(peak: Peak, option: Option) -> Peak:
+def _least_left(peak: PeakParts, option: Option) -> PeakParts:
     return peak._replace(activations=peak.activations / 2, assignment=peak.assignment / 2)
 
 

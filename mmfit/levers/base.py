@@ -58,7 +58,7 @@ class Option:
     doubt: str = ''  # why it may not train well, as a clause: used only where nothing else will do
 
 
-class Peak(NamedTuple):
+class PeakParts(NamedTuple):
     """What is alive at the peak of a traced training step, in MiB."""
 
     step: PhaseEstimate
@@ -86,7 +86,9 @@ class Lever:
     depends_on: tuple[str, ...] | None = None
 
     # Forecasts spare traces. Without `least_left`, a lever might save anything and is traced.
-    least_left: Callable[[Peak, Option], Peak] | None = None  # of a peak traced without it
+    least_left: Callable[[PeakParts, Option], PeakParts] | None = (
+        None  # of a peak traced without it
+    )
     own_mib: Callable[[PhaseEstimate], float] = lambda step: 0  # that it adds to a traced step
     time_factor: Callable[[int, Card], float] = lambda grade, card: 1
     # For a training lever: whether validation needs less too, in a config that has it.

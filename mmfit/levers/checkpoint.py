@@ -7,7 +7,7 @@ from typing import Any
 from mmfit.config import dialect_for
 from mmfit.core.results import Change
 from mmfit.core.tree import Edit
-from mmfit.levers.base import AlreadyApplied, Lever, Option, Peak, Situation, Unavailable
+from mmfit.levers.base import AlreadyApplied, Lever, Option, PeakParts, Situation, Unavailable
 
 
 def options(situation: Situation) -> list[Option]:
@@ -77,7 +77,7 @@ def _listed(names: list[str]) -> str:
     return ' and '.join(filter(None, (', '.join(names[:-1]), names[-1])))
 
 
-def _least_left(peak: Peak, option: Option) -> Peak:
+def _least_left(peak: PeakParts, option: Option) -> PeakParts:
     """What the parts that are not recomputed hold."""
     held = peak.step.modules
     outside = [mib for module, mib in held if module.partition('.')[0] not in option.modules]

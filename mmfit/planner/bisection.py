@@ -8,10 +8,10 @@ from mmfit.planner.evaluation import Trials
 from mmfit.planner.plan import Plan
 
 # True or False for enough or not, and None where the plan cannot be used at all.
-Verdict = Callable[[Plan], 'bool | None']
+Enough = Callable[[Plan], 'bool | None']
 
 
-def mildest(trials: Trials, start: Plan, levers: Sequence[str], enough: Verdict) -> Plan | None:
+def mildest(trials: Trials, start: Plan, levers: Sequence[str], enough: Enough) -> Plan | None:
     """The mildest use of `levers` that is enough. Later levers are the more harmful ones."""
     plan = start
     for position, lever in enumerate(levers):
@@ -23,14 +23,14 @@ def mildest(trials: Trials, start: Plan, levers: Sequence[str], enough: Verdict)
     return None
 
 
-def strongest(trials: Trials, plan: Plan, levers: Sequence[str], enough: Verdict) -> Plan:
+def strongest(trials: Trials, plan: Plan, levers: Sequence[str], enough: Enough) -> Plan:
     """`plan` with all that `levers` can give."""
     for lever in levers:
         plan = _last_usable(trials, plan, lever, enough)
     return plan
 
 
-def _last_usable(trials: Trials, plan: Plan, lever: str, enough: Verdict) -> Plan:
+def _last_usable(trials: Trials, plan: Plan, lever: str, enough: Enough) -> Plan:
     """`plan` with the last option of `lever` that can be used."""
     grades = trials.grades(plan, lever)
     if enough(plan.using(lever, grades[-1])) is not None:
@@ -39,7 +39,7 @@ def _last_usable(trials: Trials, plan: Plan, lever: str, enough: Verdict) -> Pla
     return plan.using(lever, grades[max(usable, 0)])
 
 
-def _relax(trials: Trials, plan: Plan, lever: str, enough: Verdict) -> Plan:
+def _relax(trials: Trials, plan: Plan, lever: str, enough: Enough) -> Plan:
     """`plan`, which is enough, with the first option of `lever` that still is."""
     grades = [grade for grade in trials.grades(plan, lever) if grade <= plan.grade(lever)]
     position = _first(grades, lambda grade: bool(enough(plan.using(lever, grade))))

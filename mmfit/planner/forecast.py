@@ -10,7 +10,7 @@ from typing import Mapping
 
 from mmfit.core.job import Card
 from mmfit.core.results import PhaseEstimate
-from mmfit.levers.base import Option, Peak
+from mmfit.levers.base import Option, PeakParts
 from mmfit.levers.catalogue import relieving
 from mmfit.planner.plan import Plan
 
@@ -54,14 +54,14 @@ def least_mib(plan: Plan, traced: Plan, step: PhaseEstimate, taken: Mapping[str,
     return fixed + (peak.static + peak.assignment + _DOUBT * activations) * (1 + margin)
 
 
-def _peak(step: PhaseEstimate) -> Peak:
+def _peak(step: PhaseEstimate) -> PeakParts:
     static = sum(step.breakdown.get(category, 0) for category in _STATIC)
     assignment = sum(
         tensor.mib
         for tensor in step.tensors
         if any(word in tensor.function.lower() for word in _ASSIGNMENT)
     )
-    return Peak(step, static, assignment, max(0, step.allocated_mib - static - assignment))
+    return PeakParts(step, static, assignment, max(0, step.allocated_mib - static - assignment))
 
 
 def sample_seconds(plan: Plan, traced: Plan, step: PhaseEstimate, card: Card) -> float:

@@ -51,7 +51,7 @@ def fit_page(
     )
 
 
-def _page(estimate: Estimate, verdict: wording.Verdict, next_command: str, *sections: Child) -> str:
+def _page(estimate: Estimate, verdict: wording.Summary, next_command: str, *sections: Child) -> str:
     policy = "default-src 'none'; style-src 'unsafe-inline'"
     head = tag(
         'head',

@@ -99,7 +99,7 @@ class Printer:
             self.heading('Next')
             self.line(f'  {command}', 'cyan')
 
-    def verdict(self, verdict: wording.Verdict) -> None:
+    def verdict(self, verdict: wording.Summary) -> None:
         self.line(verdict.headline, f'bold {_TONES[verdict.fits]}')
         for detail in verdict.details:
             self.line(detail)

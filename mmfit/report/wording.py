@@ -16,34 +16,34 @@ ALLOCATED_AND_REQUIRED = (
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Summary:
     fits: bool | None
     headline: str
     details: tuple[str, ...] = ()
 
 
-def estimate_verdict(estimate: Estimate) -> Verdict:
+def estimate_verdict(estimate: Estimate) -> Summary:
     card = estimate.target.card
     need = format_mib(estimate.required_mib)
     if estimate.overflows:
         where = f' {card_words(card)}' if card and estimate.overflows != ('host',) else ''
         headline = f'Does not fit{where}: {_shortfall(estimate)}.'
-        return Verdict(False, headline, _overflow_details(estimate))
+        return Summary(False, headline, _overflow_details(estimate))
     if card:
         spare = format_mib(card.memory_mib - estimate.required_mib)
-        return Verdict(True, f'Fits {card_words(card)}: needs {need}, with {spare} to spare.')
+        return Summary(True, f'Fits {card_words(card)}: needs {need}, with {spare} to spare.')
     name, phase = tightest_phase(estimate)
     details = [f'The smallest common cards that hold it: {_cards(estimate)}.']
     if phase is estimate.val:
         details += _largest_tensor(name, phase)
-    return Verdict(None, f'Needs {need} per GPU, set by {name}.', tuple(details))
+    return Summary(None, f'Needs {need} per GPU, set by {name}.', tuple(details))
 
 
-def fit_verdict(result: FitResult) -> Verdict:
+def fit_verdict(result: FitResult) -> Summary:
     before, after = result.before, result.after
     card = after.target.card
     if not result.fits:
-        return Verdict(
+        return Summary(
             False,
             f'Nothing fits {_machine(after)}: at the closest, {_shortfall(after)}.',
             (*_overflow_details(after), *_what_would_do(result), 'No config was written.'),
@@ -51,7 +51,7 @@ def fit_verdict(result: FitResult) -> Verdict:
     need = format_mib(after.required_mib)
     if not result.changes and not result.text:
         headline = f'Already fits {_machine(after)}: needs {need}.'
-        return Verdict(True, headline, ('Nothing needs to change, so no config was written.',))
+        return Summary(True, headline, ('Nothing needs to change, so no config was written.',))
     details = [f'Wrote {result.output}' if result.output else 'Dry run: no config was written.']
     if 'val' in before.overflows and 'train' not in before.overflows and before.val:
         details += ['Validation overflowed, not training.']
@@ -63,7 +63,7 @@ def fit_verdict(result: FitResult) -> Verdict:
     if altering:
         details.append(f'Results will change, because of: {", ".join(altering)}.')
     headline = f'Fitted to {_machine(after)}: needs {need}, was {format_mib(before.required_mib)}.'
-    return Verdict(True, headline, tuple(details))
+    return Summary(True, headline, tuple(details))
 
 
 def card_words(card: Card) -> str:

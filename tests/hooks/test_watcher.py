@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from mmfit.hooks.watcher import ROUND, Peak, RankSummary, Watcher
+from mmfit.hooks.watcher import ROUND, MeasuredPeak, RankSummary, Watcher
 
 pytestmark = pytest.mark.worker  # imports torch
 
@@ -116,10 +116,13 @@ def test_validation_hidden_under_the_training_peak_is_only_a_bound():
     watcher = Watcher(counter, '', str)
     counter.step(watcher, 1000, 4000)
     counter.step(watcher, 1000, 500, 'val')
-    assert watcher.report(False).peaks == {'train': Peak(5000), 'val': Peak(5000, exact=False)}
+    assert watcher.report(False).peaks == {
+        'train': MeasuredPeak(5000),
+        'val': MeasuredPeak(5000, exact=False),
+    }
     counter.peak = counter.now
     counter.step(watcher, 1000, 500, 'val')
-    assert watcher.report(False).peaks['val'] == Peak(1500)
+    assert watcher.report(False).peaks['val'] == MeasuredPeak(1500)
 
 
 def test_a_validation_peak_is_not_charged_to_training():
@@ -127,7 +130,7 @@ def test_a_validation_peak_is_not_charged_to_training():
     watcher = Watcher(counter, '', str)
     for phase, taken in [('train', 4000), ('val', 9000), ('train', 4000)]:
         counter.step(watcher, 1000, taken, phase)
-    assert watcher.report(False).peaks == {'train': Peak(5000), 'val': Peak(10_000)}
+    assert watcher.report(False).peaks == {'train': MeasuredPeak(5000), 'val': MeasuredPeak(10_000)}
 
 
 def test_the_spike_of_cudnn_benchmark_is_left_out():
@@ -137,7 +140,7 @@ def test_the_spike_of_cudnn_benchmark_is_left_out():
     counter.peak = counter.now
     counter.step(watcher, 1000, 4000)
     report = watcher.report(False)
-    assert (report.peaks, report.findings) == ({'train': Peak(5000)}, {})
+    assert (report.peaks, report.findings) == ({'train': MeasuredPeak(5000)}, {})
 
 
 def test_cudnn_benchmark_spikes_on_each_new_shape_of_the_first_validation():
@@ -150,4 +153,4 @@ def test_cudnn_benchmark_spikes_on_each_new_shape_of_the_first_validation():
             counter.step(watcher, 1000, taken, 'val')
         counter.peak = counter.now
         report = watcher.report(False)
-    assert (report.peaks['val'], report.findings) == (Peak(1700), {})
+    assert (report.peaks['val'], report.findings) == (MeasuredPeak(1700), {})

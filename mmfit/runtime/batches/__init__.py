@@ -2,7 +2,7 @@
 
 1. `transforms` builds the config's pipeline, and `datasets` feeds it records of synthetic `images`
    in the sizes of the real dataset's extremes. `mmfit.tasks` writes their ground truth.
-2. `search` runs one transform at a time while `random_draws` sets each draw to its ends, and
+2. `pipeline_search` runs one transform at a time as `random_draws` sets each draw to its ends, and
    carries the largest results on. `stock` lists shortcuts for the transforms that it knows.
 3. `assembly` picks the results that pad each other the most, fills them with objects and collates
    them. `augments` pins what the model itself draws at random.

@@ -12,9 +12,9 @@ from mmfit.config.pipelines import Route, routes, switch_pipelines
 from mmfit.core.errors import ModelError
 from mmfit.core.job import DataFacts, Generation, LoadedConfig, Phase
 from mmfit.core.tree import Tree, lookup, type_name, walk
-from mmfit.runtime.batches.datasets import Source, SyntheticDataset, synthetic_dataset
+from mmfit.runtime.batches.datasets import SampleSource, SyntheticDataset, synthetic_dataset
 from mmfit.runtime.batches.frameworks import PhaseData, phase_data
-from mmfit.runtime.batches.search import State
+from mmfit.runtime.batches.pipeline_search import State
 from mmfit.runtime.capped_results import capped_batch
 from mmfit.tasks.base import Size
 from mmfit.tasks.samples import copies, image_shape, parts, sample_bytes
@@ -32,7 +32,7 @@ UNFILLED = (
     'grows with their number may be underestimated.'
 )
 
-Share = Tuple[int, List[Source]]  # so many samples of each batch are drawn from these
+Share = Tuple[int, List[SampleSource]]  # so many samples of each batch are drawn from these
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,10 @@ def _stages(dialect: Dialect, data: PhaseData, batch_size: int) -> list[list[Sha
     if data.phase != 'train':
         return [first]
     later = [
-        [Source(s.settings, (*s.pipelines[:-1], lookup(tree, *path))) for s in sources.values()]
+        [
+            SampleSource(s.settings, (*s.pipelines[:-1], lookup(tree, *path)))
+            for s in sources.values()
+        ]
         for path in switch_pipelines(tree)
     ]
     for _, hook in dialect.hooks():
@@ -116,23 +119,25 @@ def _stages(dialect: Dialect, data: PhaseData, batch_size: int) -> list[list[Sha
     return [first, *([(batch_size, _distinct(some))] for some in later)]
 
 
-def _source(tree: Tree, route: Route, data: PhaseData, batch_size: int) -> Source:
+def _source(tree: Tree, route: Route, data: PhaseData, batch_size: int) -> SampleSource:
     pipelines = tuple(data.batched(lookup(tree, *path), batch_size) for path in route.pipelines)
     skipped = lookup(tree, *route.pipelines[-1][:-1], 'skip_type_keys') or ()
     settings = {key: lookup(tree, *route.dataset, key) for key in FILE_KEYS + PROMPT_KEYS}
-    return _without(Source(settings, pipelines), skipped)
+    return _without(SampleSource(settings, pipelines), skipped)
 
 
-def _without(source: Source, skipped: Sequence[str]) -> Source:
+def _without(source: SampleSource, skipped: Sequence[str]) -> SampleSource:
     outer = [step for step in source.pipelines[-1] if type_name(step) not in skipped]
-    return Source(source.settings, (*source.pipelines[:-1], outer))
+    return SampleSource(source.settings, (*source.pipelines[:-1], outer))
 
 
-def _distinct(sources: Sequence[Source]) -> list[Source]:
+def _distinct(sources: Sequence[SampleSource]) -> list[SampleSource]:
     return list({repr(source): source for source in sources}.values())
 
 
-def _shares(dialect: Dialect, phase: Phase, size: int, sources: dict[Route, Source]) -> list[Share]:
+def _shares(
+    dialect: Dialect, phase: Phase, size: int, sources: dict[Route, SampleSource]
+) -> list[Share]:
     ratios = lookup(dialect.loader(phase), 'sampler', 'source_ratio')
     root = (*dialect.dataset_root(phase), 'datasets')
     if not ratios or len(ratios) != len(lookup(dialect.tree, *root) or ()):

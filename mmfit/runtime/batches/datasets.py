@@ -13,8 +13,8 @@ from mmfit.core.tree import Tree, type_name, walk
 from mmfit.runtime.batches import stock
 from mmfit.runtime.batches.frameworks import PhaseData
 from mmfit.runtime.batches.images import Files, paint, synthetic_files, texture
+from mmfit.runtime.batches.pipeline_search import WRAP, Partners, Search, State, is_custom
 from mmfit.runtime.batches.random_draws import SteeredRandom, steered_random
-from mmfit.runtime.batches.search import WRAP, Partners, Search, State, is_custom
 from mmfit.runtime.batches.transforms import build_pipeline
 from mmfit.tasks.base import Example, Size
 from mmfit.tasks.samples import image_shape
@@ -25,7 +25,7 @@ VIDEO_STEPS = {'PackTrackInputs', 'PackReIDInputs'}
 
 
 @dataclass(frozen=True)
-class Source:
+class SampleSource:
     """A dataset and the pipelines that its samples pass, innermost first."""
 
     settings: Tree  # only those that change what a pipeline is given
@@ -35,7 +35,9 @@ class Source:
 class SyntheticDataset:
     """`groups` holds the extreme results, apart for files that never share a batch."""
 
-    def __init__(self, source: Source, data: PhaseData, facts: DataFacts, grouped: bool) -> None:
+    def __init__(
+        self, source: SampleSource, data: PhaseData, facts: DataFacts, grouped: bool
+    ) -> None:
         self.source, self.data, self.facts = source, data, facts
         self.assumptions: list[str] = []
         self.warnings: list[str] = []
@@ -141,7 +143,7 @@ _remembered: dict[str, SyntheticDataset] = {}
 
 
 def synthetic_dataset(
-    source: Source, data: PhaseData, facts: DataFacts, grouped: bool
+    source: SampleSource, data: PhaseData, facts: DataFacts, grouped: bool
 ) -> SyntheticDataset:
     key = repr((source, data, facts.image_sizes, facts.objects, grouped))
     found = _remembered.pop(key, None) or SyntheticDataset(source, data, facts, grouped)

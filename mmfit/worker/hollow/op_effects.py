@@ -11,7 +11,7 @@ from torch import Tensor
 
 from mmfit.worker.hollow.layouts import run_meta
 from mmfit.worker.hollow.scratch import cudnn_calls, scratch_sizes, size_of
-from mmfit.worker.hollow.values import Layout
+from mmfit.worker.hollow.values import TensorLayout
 
 aten = torch.ops.aten
 
@@ -46,7 +46,7 @@ class Platform(NamedTuple):
 
 @dataclass(frozen=True)
 class OpEffects:
-    layouts: tuple[Layout | None, ...]
+    layouts: tuple[TensorLayout | None, ...]
     container: type | None  # tuple or list, when the op returns several tensors
     aliases_input: bool  # it returns a view though its schema does not say so
     largest: int  # elements in the largest input or output
@@ -98,7 +98,7 @@ def derive(
     effort = max((effort_of(tensor, tensor.numel()) for tensor in touched), default=0)
     return OpEffects(
         layouts=tuple(
-            None if output is None else Layout(output.shape, output.stride(), output.dtype)
+            None if output is None else TensorLayout(output.shape, output.stride(), output.dtype)
             for output in outputs
         ),
         container=container and (list if container is list else tuple),

@@ -17,7 +17,7 @@ _CPU = torch.device('cpu')
 _HALVES = (torch.float16, torch.bfloat16)  # evaluated as float32: CPU kernels for them are few
 
 
-class Layout(NamedTuple):
+class TensorLayout(NamedTuple):
     shape: torch.Size
     stride: Sequence[int]
     dtype: torch.dtype
@@ -108,7 +108,7 @@ class Result(Value):
 
     __slots__ = ('position', 'layout')
 
-    def __init__(self, call: Call, position: int = 0, layout: Layout | None = None) -> None:
+    def __init__(self, call: Call, position: int = 0, layout: TensorLayout | None = None) -> None:
         super().__init__(call=call)
         self.position, self.layout = position, layout
 
@@ -178,7 +178,7 @@ def _evaluate(goal: Value) -> None:
         pending.pop()
 
 
-def _laid_out(output: Any, layout: Layout | None) -> torch.Tensor:
+def _laid_out(output: Any, layout: TensorLayout | None) -> torch.Tensor:
     if layout is None:
         return output
     fits = output is not None and output.shape == layout.shape
