@@ -11,7 +11,8 @@ from mmfit.core.errors import MMFitError
 from mmfit.core.text import decode_file
 from mmfit.core.tree import KeyPath
 
-SUFFIXES = ('.py', '.yaml', '.yml', '.json')
+STYLES = {'.py': 'python', '.yaml': 'yaml', '.yml': 'yaml', '.json': 'json'}
+SUFFIXES = tuple(STYLES)
 # Far above real use: a whole dumped config is some tens of KiB.
 LARGEST_FILE_MIB = 16
 MOST_NESTING = 100

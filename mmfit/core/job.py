@@ -29,6 +29,11 @@ class LoadedConfig:
     package_path: str = ''  # set when the user named the config as package::folder/name.py
     file_tree: Tree | None = None  # the tree before --cfg-options; None when there were none
 
+    @property
+    def for_worker(self) -> tuple[Tree, str, Generation]:
+        """What a question carries as `config`. The worker makes a `LoadedConfig` of it again."""
+        return self.tree, self.package, self.generation
+
     def edited(self, edits: Iterable[Edit]) -> LoadedConfig:
         return replace(self, tree=apply_edits(self.tree, edits))
 
@@ -72,7 +77,6 @@ class DataFacts:
     images: int | None = None
     annotations: int | None = None
     annotation_bytes: int | None = None
-    sizes_known: bool = True  # False where `image_sizes` is only an assumption
     objects_given: bool = False  # by --objects, so the dataset's mean says nothing about it
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from mmfit.core.job import Generation, LoadedConfig, Target
+from mmfit.core.job import Generation, LoadedConfig, Phase, Target
 from mmfit.core.tree import Edit
 
 
@@ -73,21 +73,20 @@ class Estimate:
     warnings: tuple[str, ...] = ()
 
     @property
+    def phases(self) -> dict[Phase, PhaseEstimate]:
+        return {'train': self.train, 'val': self.val} if self.val else {'train': self.train}
+
+    @property
     def required_mib(self) -> int:
-        return max(self.train.required_mib, self.val.required_mib if self.val else 0)
+        return max(phase.required_mib for phase in self.phases.values())
 
     @property
     def overflows(self) -> tuple[str, ...]:
         """Which of 'train', 'val' and 'host' need more than the target has."""
         card = self.target.card.memory_mib if self.target.card else None
-        needs = {
-            'train': (self.train.required_mib, card),
-            'val': (self.val.required_mib if self.val else 0, card),
-            'host': (self.host.required_mib, self.target.host_memory_mib),
-        }
-        return tuple(
-            part for part, (need, limit) in needs.items() if limit is not None and need > limit
-        )
+        needs = [(name, phase.required_mib, card) for name, phase in self.phases.items()]
+        parts = [*needs, ('host', self.host.required_mib, self.target.host_memory_mib)]
+        return tuple(part for part, need, limit in parts if limit is not None and need > limit)
 
     @property
     def fits(self) -> bool | None:

@@ -8,7 +8,7 @@ from typing import Iterable
 
 from mmfit.core.job import DataFacts, LoadedConfig, Phase, Workload
 from mmfit.data.known import fetches_itself, recognise
-from mmfit.data.locations import Source, find_root, find_sources
+from mmfit.data.locations import Location, find_root, find_sources
 from mmfit.data.reading import read_source
 from mmfit.data.survey import Progress, Size, Survey, worst_sizes
 from mmfit.packages import package_of
@@ -23,7 +23,7 @@ def data_facts(
     task = package_of(config).task
     needs_objects = task.counts_objects and workload.objects is None
     all_given = workload.image_size is not None and not needs_objects
-    sources = find_sources(config, phase) or [Source('')]
+    sources = find_sources(config, phase) or [Location('')]
     progress = progress or (lambda line: None)
     surveys, places = zip(*(_find(source, config, all_given, progress) for source in sources))
 
@@ -50,13 +50,12 @@ def data_facts(
         images=_total(survey.images for survey in surveys),
         annotations=_total(survey.annotations for survey in surveys),
         annotation_bytes=_total(survey.annotation_bytes for survey in surveys),
-        sizes_known=sizes_known,
         objects_given=workload.objects is not None,
     )
 
 
 def _find(
-    source: Source, config: LoadedConfig, all_given: bool, progress: Progress
+    source: Location, config: LoadedConfig, all_given: bool, progress: Progress
 ) -> tuple[Survey, str]:
     """One dataset's figures, and where they came from."""
     root = None if fetches_itself(source) else find_root(source, config)

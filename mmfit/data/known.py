@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 
 from mmfit.core.tree import Tree, walk
-from mmfit.data.locations import Source
+from mmfit.data.locations import Location
 from mmfit.data.survey import Size, Survey
 
 _HELD_OUT = re.compile(r'(?<![a-z])(mini)?(val|test)[^/]*(/[^/]*)?$')
@@ -93,12 +93,12 @@ KNOWN = (
 # fmt: on
 
 
-def fetches_itself(source: Source) -> bool:
+def fetches_itself(source: Location) -> bool:
     """Its folder holds archives of a fixed content, so there is nothing to read."""
     return any(not known.paths and re.fullmatch(known.types, source.type) for known in KNOWN)
 
 
-def recognise(source: Source, model: Tree) -> tuple[str, Survey] | None:
+def recognise(source: Location, model: Tree) -> tuple[str, Survey] | None:
     """The standard dataset that `source` points at.
 
     People put their own data behind a standard class, often under the standard file names too, so
@@ -113,7 +113,7 @@ def recognise(source: Source, model: Tree) -> tuple[str, Survey] | None:
     return None
 
 
-def _same_classes(known: _Known, source: Source, model: Tree) -> bool:
+def _same_classes(known: _Known, source: Location, model: Tree) -> bool:
     if not known.class_counts:
         return True
     if source.classes is not None and known.class_names:

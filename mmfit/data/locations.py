@@ -17,7 +17,7 @@ _FOLDERS_ABOVE_CONFIG = 4
 
 
 @dataclass(frozen=True)
-class Source:
+class Location:
     """One unwrapped dataset. Paths are spelled as the framework would open them."""
 
     type: str
@@ -35,11 +35,11 @@ class Source:
         return self.annotations or self.images or self.type or 'the dataset'
 
 
-def find_sources(config: LoadedConfig, phase: Phase) -> list[Source]:
+def find_sources(config: LoadedConfig, phase: Phase) -> list[Location]:
     dialect = dialect_for(config)
     found = routes(config.tree, dialect.dataset_root(phase), every_part=True)
     return [
-        Source(
+        Location(
             type_name(node),
             _under(node, annotations),
             _under(node, images) or _text(node.get('data_root')),
@@ -55,7 +55,7 @@ def find_sources(config: LoadedConfig, phase: Phase) -> list[Source]:
     ]
 
 
-def find_root(source: Source, config: LoadedConfig) -> Path | None:
+def find_root(source: Location, config: LoadedConfig) -> Path | None:
     """The folder from which the source's files exist: the current one, or one above the config."""
     above = list(config.path.absolute().parents)[:_FOLDERS_ABOVE_CONFIG] if config.path else []
     for wanted in filter(None, (source.annotations, source.images)):

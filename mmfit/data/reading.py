@@ -9,13 +9,13 @@ from pathlib import Path
 from mmfit.core.errors import MMFitError
 from mmfit.data.coco import survey_json, survey_json_lines
 from mmfit.data.images import list_folder, match_names, read_lines, survey_files
-from mmfit.data.locations import Source
+from mmfit.data.locations import Location
 from mmfit.data.survey import Progress, Survey
 from mmfit.data.survey_cache import Watch, cached_survey
 from mmfit.data.voc import survey_voc
 
 
-def read_source(source: Source, root: Path, detection: bool, progress: Progress) -> Survey:
+def read_source(source: Location, root: Path, detection: bool, progress: Progress) -> Survey:
     def place(path: str) -> str:
         return str(root / os.path.expanduser(path)) if path else ''
 
@@ -30,7 +30,7 @@ def read_source(source: Source, root: Path, detection: bool, progress: Progress)
         ) from None
 
 
-def _read(source: Source, detection: bool, watch: Watch, progress: Progress) -> Survey:
+def _read(source: Location, detection: bool, watch: Watch, progress: Progress) -> Survey:
     file = source.annotations
     kind = os.path.splitext(file)[1].lower()
     watch.add(file)
@@ -56,7 +56,7 @@ def _read(source: Source, detection: bool, watch: Watch, progress: Progress) -> 
 
 
 def _read_headers(
-    source: Source, lines: list[str] | None, watch: Watch, progress: Progress
+    source: Location, lines: list[str] | None, watch: Watch, progress: Progress
 ) -> Survey:
     folder = source.images
     if lines and all(map(os.path.isfile, match_names(lines[:20], folder, ()))):

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Callable, Iterable, Tuple
+from typing import Callable, Iterable
 
-Size = Tuple[int, int]  # width, height
+from mmfit.tasks.base import Size
+
 Progress = Callable[[str], None]
 
 

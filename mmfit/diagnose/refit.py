@@ -66,12 +66,8 @@ def _imports(tree: Tree) -> list[str]:
 
 def _compare(diagnosis: Diagnosis, estimate: Estimate) -> tuple[Comparison, ...]:
     logged = {each.phase: each.logged_mib for each in diagnosis.memory}
-    phases = {'train': estimate.train, 'val': estimate.val}
-    return tuple(
-        Comparison(name, logged.get(name), phase.allocated_mib)
-        for name, phase in phases.items()
-        if phase
-    )
+    phases = estimate.phases.items()
+    return tuple(Comparison(name, logged.get(name), each.allocated_mib) for name, each in phases)
 
 
 def _verdict(diagnosis: Diagnosis, estimate: Estimate, request: Request) -> list[str]:

@@ -14,9 +14,9 @@ from typing import Any
 
 from mmfit.core.errors import MMFitError
 from mmfit.core.tree import Tree
-from mmfit.packages import NAMES
+from mmfit.packages import FRAMEWORK_MODULES
 
-_LIBRARIES = (*NAMES, 'mmengine', 'mmcv', 'torch')
+_LIBRARIES = (*FRAMEWORK_MODULES, 'torch')
 _EVALUATED_KEYS = ('dtype', 'warp_mode')
 _REGISTERED_AS = {
     'BatchNorm1d': 'BN1d',

@@ -115,9 +115,7 @@ class Estimator:
     def _trace(self, config: LoadedConfig, phase: Phase) -> tuple[str, list[Trace]]:
         worker = self.worker(config)
         question = {
-            'tree': dialect_for(config).step_tree(phase),
-            'package': config.package,
-            'generation': config.generation,
+            'config': replace(config, tree=dialect_for(config).step_tree(phase)).for_worker,
             'imports': list(self.workload.imports),
             'phase': phase,
             'facts': asdict(self.data(config, phase)),

@@ -29,7 +29,7 @@ from mmfit.hooks.trial import Measurement, kept_rng, measure
 from mmfit.hooks.verdict import Run, Verdict
 from mmfit.hooks.watcher import NEARLY_FULL
 from mmfit.levers.catalogue import named
-from mmfit.packages import NAMES
+from mmfit.packages import FRAMEWORK_MODULES
 from mmfit.planner.fit import fit_config
 from mmfit.runtime.steps import steps_for
 from mmfit.stacks import Workers
@@ -37,7 +37,7 @@ from mmfit.stacks import Workers
 # The train scripts write these from their own arguments, whatever a config says.
 _SET_BY_SCRIPTS = frozenset({'launcher', 'gpu_ids', 'device', 'seed', 'auto_resume'})
 _OF_ONE_LAUNCH = frozenset({'work_dir', 'resume', 'load_from'})
-_KNOWN_PACKAGES = frozenset({'__main__', 'torch', 'mmcv', 'mmengine', *NAMES})
+_KNOWN_PACKAGES = frozenset({'__main__', 'torch', *FRAMEWORK_MODULES})
 
 
 @dataclass
@@ -269,9 +269,7 @@ class Check:
 
 
 def _phases(estimate: Estimate | None) -> dict[Phase, PhaseEstimate]:
-    if estimate is None:
-        return {}
-    return {'train': estimate.train, **({'val': estimate.val} if estimate.val else {})}
+    return estimate.phases if estimate else {}
 
 
 def _format_distinctly(need: int, room: int) -> tuple[str, str]:

@@ -81,9 +81,7 @@ class MMFitHook(Hook):
     def before_val(self, runner: Any) -> None:
         self._phase = 'val'
 
-    def before_val_iter(self, runner: Any, batch_idx: int, data_batch: Any = None) -> None:
-        self._batch = data_batch
-        self._monitor_of(runner).begin()
+    before_val_iter = before_train_iter
 
     def after_val_iter(
         self, runner: Any, batch_idx: int, data_batch: Any = None, outputs: Any = None

@@ -9,6 +9,7 @@ from typing import Any, Callable, Iterator, Mapping, Sequence
 
 from mmfit.core.errors import MMFitError
 from mmfit.core.out_of_memory import GPU, HOST, SHARED
+from mmfit.tasks.samples import is_container
 
 _SIGNS = {
     'shared': SHARED,
@@ -75,7 +76,7 @@ def _listed(values: Sequence[str]) -> str:
 
 
 def _leaves(value: Any, key: str) -> Iterator[tuple[str, Any]]:
-    if type(value).__name__ == 'DataContainer':
+    if is_container(value):
         yield from _leaves(value.data, key)
     elif isinstance(value, Mapping):
         for name, item in value.items():

@@ -11,7 +11,7 @@ from typing import Any, Mapping
 from mmfit.arguments import make_fit_options, make_target, make_workload
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import Card, Workload
-from mmfit.levers.catalogue import named
+from mmfit.levers.catalogue import GRADED, named
 
 ON_MISFIT = ('raise', 'warn', 'fit')
 RESULT_CHANGING = named(lambda lever: lever.changes_results)
@@ -22,7 +22,7 @@ _ARGUMENTS: dict[str, tuple[tuple[type, ...], str]] = {
     'memory': (_TEXT, "'16GiB'"),
     'host_memory': (_TEXT, "'64GiB'"),
     'allow': (_NAMES, repr([min(RESULT_CHANGING)])),
-    'without': (_NAMES, repr([min(named(lambda lever: not lever.keeps_recipe))])),
+    'without': (_NAMES, repr([min(GRADED)])),
     'image_size': ((str, list, tuple), "'4000x3000'"),
     'objects': ((int,), '300'),
     'imports': (_NAMES, "['projects']"),

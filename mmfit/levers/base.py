@@ -35,15 +35,8 @@ class Situation:
 
     def ask(self, question: str, **arguments: Any) -> Any:
         """Put a question about this config's model to its worker."""
-        config = self.config
-        return self.estimator.worker(config).ask(
-            question,
-            tree=config.tree,
-            package=config.package,
-            generation=config.generation,
-            imports=self.estimator.workload.imports,
-            **arguments,
-        )
+        worker, imports = self.estimator.worker(self.config), self.estimator.workload.imports
+        return worker.ask(question, config=self.config.for_worker, imports=imports, **arguments)
 
 
 @dataclass(frozen=True)
@@ -106,7 +99,6 @@ class Lever:
     rebuilds_model: bool = True
     undone_by_resume: bool = True  # a checkpoint restores, or contradicts, what it changes
     needs_gpu: bool = False
-    keeps_recipe: bool = False  # it is part of keeping the recipe at another batch
     alters_updates: bool = False  # so a live fit never uses it
     last_resort: bool = False  # forced when its part really ran short, though the estimate fits
     spares_host: bool = False  # it belongs in a plan for a job that ran out of host RAM

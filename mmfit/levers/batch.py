@@ -163,7 +163,6 @@ BATCH = Lever(
     changes_results=False,
     order=10,
     rebuilds_model=False,
-    keeps_recipe=True,
     spares_host=True,
 )
 ACCUMULATE = replace(BATCH, name='accumulate', order=20)

@@ -10,10 +10,11 @@ from mmfit.core.job import Generation, LoadedConfig
 from mmfit.core.plugins import discover
 from mmfit.packages.record import Package
 
-__all__ = ['NAMES', 'PACKAGES', 'Package', 'find_package', 'package_of']
+__all__ = ['FRAMEWORK_MODULES', 'NAMES', 'PACKAGES', 'Package', 'find_package', 'package_of']
 
 PACKAGES = tuple(sorted(discover(__name__, Package), key=lambda package: package.name))
 NAMES = tuple(dict.fromkeys(package.name for package in PACKAGES))
+FRAMEWORK_MODULES = ('mmcv', 'mmengine', *NAMES)
 
 
 def find_package(name: str, generation: Generation) -> Package | None:

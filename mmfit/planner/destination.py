@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 from typing import Iterable
 
+from mmfit.config.writer.child import output_style
 from mmfit.core.atomic import ELSEWHERE, already_exists, unwritable
 from mmfit.core.config_file import SUFFIXES
 from mmfit.core.errors import MMFitError
@@ -23,11 +24,7 @@ def check_destination(output: Path, inputs: Iterable[Path], *, force: bool) -> N
     try:
         if output.is_dir():
             raise MMFitError(f'{output} is a folder.', 'Give -o the name of a file.')
-        if output.suffix not in SUFFIXES:
-            raise MMFitError(
-                f'The frameworks cannot load a config named {output.name}.',
-                'Give -o a name that ends in .py, .yaml, .yml or .json.',
-            )
+        output_style(output)  # raises for a suffix that has none
         if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
             raise MMFitError(f'{output} is the config itself or one of its bases.', ELSEWHERE)
         if os.path.lexists(output) and not force:

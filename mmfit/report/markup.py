@@ -48,5 +48,5 @@ def bullets(title: str, items: Sequence[str], css: str = '') -> Element | None:
     )
 
 
-def meter(share: float, css: str = '') -> Element:
-    return tag('div', 'meter', tag('div', css, style=f'width:{min(1.0, share):.1%}'))
+def meter(share: float) -> Element:
+    return tag('div', 'meter', tag('div', style=f'width:{min(1.0, share):.1%}'))

@@ -12,7 +12,7 @@ def spare_mib(estimate: Estimate, card: Card) -> int:
     """What the job would leave free on `card`, with that card's own context and NCCL buffers."""
     target = estimate.target
     needs = []
-    for phase in filter(None, (estimate.train, estimate.val)):
+    for phase in estimate.phases.values():
         extra = dict(phase.overheads)
         if card.capability and target.torch:
             extra['context'] = overheads.context_mib(card.capability, target.torch)

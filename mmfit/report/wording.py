@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Iterable
 
-from mmfit.core.job import Card
+from mmfit.core.job import PHASE_NAMES, Card
 from mmfit.core.results import Change, Estimate, FitResult, PhaseEstimate, TensorUse
 from mmfit.core.units import format_mib
 from mmfit.report.other_cards import suggested_cards
@@ -79,7 +79,7 @@ def job_words(estimate: Estimate) -> str:
 
 
 def phases(estimate: Estimate) -> list[tuple[str, PhaseEstimate]]:
-    return [('training', estimate.train), *([('validation', estimate.val)] if estimate.val else [])]
+    return [(PHASE_NAMES[name], phase) for name, phase in estimate.phases.items()]
 
 
 def tightest_phase(estimate: Estimate) -> tuple[str, PhaseEstimate]:

@@ -13,10 +13,9 @@ from typing import Any, Iterable
 
 from mmfit.core.errors import NoWorkerError
 from mmfit.core.job import Generation
-from mmfit.packages import NAMES, PACKAGES
+from mmfit.packages import FRAMEWORK_MODULES, PACKAGES
 from mmfit.stacks import pins, probe
 
-FRAMEWORK_MODULES = ('mmcv', 'mmengine', *NAMES)
 _USUAL_MODULES = {
     *('torch', 'numpy', *FRAMEWORK_MODULES, *pins.COMPILED_NEEDS, *pins.PURE_NEEDS),
     *(name for package in PACKAGES for name in (*package.compiled_needs, *package.pure_needs)),

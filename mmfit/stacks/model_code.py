@@ -11,10 +11,9 @@ from typing import Iterable, Sequence
 from mmfit.config.detect import named_modules
 from mmfit.core.job import Generation, LoadedConfig
 from mmfit.core.tree import Tree, type_name, walk
-from mmfit.packages import NAMES, PACKAGES, package_of
+from mmfit.packages import FRAMEWORK_MODULES, NAMES, PACKAGES, package_of
 from mmfit.stacks import install, pins
 from mmfit.stacks.environment import (
-    FRAMEWORK_MODULES,
     Environment,
     generation_of,
     is_installation,

@@ -122,11 +122,13 @@ class Workers:
     ) -> Tree:
         """Read a file with the Config class of `like`'s generation, forgiving nothing."""
         file = Path(os.path.abspath(path))
-        facts = {'package': like.package, 'generation': like.generation}
+        config = replace(like, tree={}).for_worker
         if like.generation == 'mmengine':
-            return self._ask_loader('load_natively', file, **facts)['tree']
+            return self._ask_loader('load_natively', file, config=config)['tree']
         worker = self.for_config(like, imports)
-        answer = worker.ask('load_natively', path=str(file), environ=dict(os.environ), **facts)
+        answer = worker.ask(
+            'load_natively', path=str(file), environ=dict(os.environ), config=config
+        )
         return answer['tree']
 
     def for_config(self, config: LoadedConfig, imports: Sequence[str] = ()) -> Worker:

@@ -7,21 +7,15 @@ import importlib.machinery
 import os
 import sys
 import types
-from typing import Any, NamedTuple, Sequence
+from typing import Any, Sequence
 
 from mmfit.config import dialect_for
 from mmfit.config.native import to_native
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import Generation, LoadedConfig
-from mmfit.core.tree import Tree
 
 # mmfit's own hook is not part of the model, and needs packages that a worker may lack.
 _OWN_HOOK = 'mmfit.hooks'
-
-
-class Activation(NamedTuple):
-    cfg: Any  # the generation's own Config
-    warnings: tuple[str, ...] = ()
 
 
 class _ExtensionStandIn(types.ModuleType):
@@ -39,14 +33,11 @@ class _ExtensionStandIn(types.ModuleType):
         return kernel
 
 
-def activate(
-    tree: Tree, package: str, generation: Generation, imports: Sequence[str] = ()
-) -> Activation:
-    """Make every type that the config names buildable."""
+def activate(config: LoadedConfig, imports: Sequence[str] = ()) -> tuple[Any, list[str]]:
+    """Make every type buildable. Returns the generation's own Config, and the imports skipped."""
     from mmfit.runtime.steps import steps_for
 
-    import_package(package, generation)
-    config = LoadedConfig(tree, package, generation)
+    import_package(config.package, config.generation)
     custom = [module for module in dialect_for(config).custom_imports() if module != _OWN_HOOK]
     if (imports or custom) and os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
@@ -65,8 +56,8 @@ def activate(
             importlib.import_module(module)
         except Exception as error:  # often a dataset's module, which the model may not need
             warnings.append(f'custom_imports: skipped {module} ({type(error).__name__}: {error}).')
-    steps_for(generation).enter_scope(config)
-    return Activation(to_native(tree, generation), tuple(warnings))
+    steps_for(config.generation).enter_scope(config)
+    return to_native(config.tree, config.generation), warnings
 
 
 def import_package(package: str, generation: Generation) -> None:

@@ -11,6 +11,7 @@ import traceback
 from typing import Any, BinaryIO
 
 from mmfit.core import errors, protocol
+from mmfit.core.job import LoadedConfig
 from mmfit.worker.old_names import restore_old_names
 
 QUESTIONS = {
@@ -45,7 +46,10 @@ def _reply_to(line: bytes) -> bytes:
         request = protocol.unpack(line)
         os.chdir(request['cwd'])
         module, _, function = QUESTIONS[request['question']].partition(':')
-        answer = getattr(importlib.import_module(module), function)(**request['arguments'])
+        arguments = request['arguments']
+        if 'config' in arguments:
+            arguments['config'] = LoadedConfig(*arguments['config'])
+        answer = getattr(importlib.import_module(module), function)(**arguments)
         return protocol.pack({'answer': answer})
     except (Exception, SystemExit) as error:
         return protocol.pack({'error': _describe(error)})

@@ -12,8 +12,8 @@ from typing import Any, Iterator, Sequence
 from torch import nn
 
 from mmfit.core.errors import ModelError
-from mmfit.core.job import Generation
-from mmfit.core.tree import Edit, KeyPath, Tree, apply_edits, lookup, type_name, walk
+from mmfit.core.job import LoadedConfig
+from mmfit.core.tree import Edit, KeyPath, Tree, lookup, type_name, walk
 from mmfit.worker.framework import activate
 from mmfit.worker.steps.building import build_model
 from mmfit.worker.steps.failures import explained
@@ -29,9 +29,7 @@ _DEEPEST = 64
 
 
 def switches(
-    tree: Tree,
-    package: str,
-    generation: Generation,
+    config: LoadedConfig,
     imports: Sequence[str],
     probe_shape: Sequence[int] | None,
     wrapped: Sequence[str],
@@ -40,10 +38,10 @@ def switches(
 
     Blocks are looked for only with `probe_shape`, an input; `wrapped` names those already taken.
     """
-    model = _build(tree, package, generation, imports)
+    model = _build(config, imports)
     found = [
         switch
-        for path, node, module in _configured_modules(tree['model'], model)
+        for path, node, module in _configured_modules(config.tree['model'], model)
         if _trainable_elements(module)
         for switch in _checkpoint_switches(path, node, module)
     ]
@@ -54,18 +52,16 @@ def switches(
     return {'switches': found, 'blocks': blocks}
 
 
-def freeze_depths(
-    tree: Tree, package: str, generation: Generation, imports: Sequence[str], path: KeyPath
-) -> dict[str, Any]:
+def freeze_depths(config: LoadedConfig, imports: Sequence[str], path: KeyPath) -> dict[str, Any]:
     """The values of the freezing key of the backbone at `path` that each freeze more than now.
 
     `late` says that it freezes in `train()` rather than in its constructor.
     """
 
     def build(*edits: Edit, train: bool = True) -> Any:
-        edited = apply_edits(tree, edits)
-        model = _build(edited, package, generation, imports, train)
-        modules = _configured_modules(edited['model'], model)
+        edited = config.edited(edits)
+        model = _build(edited, imports, train)
+        modules = _configured_modules(edited.tree['model'], model)
         return next((module for where, _, module in modules if where == path[1:]), None)
 
     backbone = build()
@@ -92,12 +88,11 @@ def freeze_depths(
     return {'key': key, 'depths': depths, 'late': late}
 
 
-def _build(
-    tree: Tree, package: str, generation: Generation, imports: Sequence[str], train: bool = True
-) -> nn.Module:
+def _build(config: LoadedConfig, imports: Sequence[str], train: bool = True) -> nn.Module:
     with explained('build the model'), warnings.catch_warnings():
         warnings.simplefilter('ignore')
-        model = build_model(activate(tree, package, generation, imports).cfg, package, generation)
+        cfg, _ = activate(config, imports)
+        model = build_model(cfg, config)
         if train:
             model.train()
     return model

@@ -8,15 +8,12 @@ import warnings
 from typing import Any, Sequence
 
 from mmfit.core.job import DataFacts, Generation, LoadedConfig, Phase, Settings
-from mmfit.core.tree import Tree
 from mmfit.worker.framework import activate, import_package
 from mmfit.worker.steps.failures import explained
 
 
 def trace(
-    tree: Tree,
-    package: str,
-    generation: Generation,
+    config: LoadedConfig,
     imports: Sequence[str],
     phase: Phase,
     facts: dict[str, Any],
@@ -26,9 +23,10 @@ def trace(
     distributed: bool,
 ) -> list[dict[str, Any]]:
     """One trace for each batch that could be the worst."""
+    package, generation = config.package, config.generation
     with explained(f'import {package}'):
         _import_once(package, generation)
-        activation = activate(tree, package, generation, imports)
+        cfg, skipped = activate(config, imports)
 
     from mmfit.runtime.batches import largest_augments, worst_batches
     from mmfit.worker.hollow.mode import Platform
@@ -36,27 +34,26 @@ def trace(
     from mmfit.worker.steps.recording import Job, record_training, record_validation
 
     platform = Platform(torch_version, capability, generation)
-    config = LoadedConfig(tree, package, generation)
-    job = Job(config, activation.cfg, Settings(**settings), platform, distributed)
+    job = Job(config, cfg, Settings(**settings), platform, distributed)
     training = phase == 'train'
     size = job.settings.train_batch if training else job.settings.val_batch or 1
     record, name = (record_training, 'training') if training else (record_validation, 'validation')
 
     def build() -> Any:
-        with explained('build the model', activation.warnings):
-            return build_model(job.cfg, package, generation)
+        with explained('build the model', skipped):
+            return build_model(cfg, config)
 
     traces = []
     with quiet_logs(), warnings.catch_warnings():
         warnings.simplefilter('ignore')
         model = build()  # first, because a fault in the model matters more than one in the data
-        with explained(f'run the {name} pipeline', activation.warnings):
-            batches = worst_batches(job.cfg, package, generation, phase, DataFacts(**facts), size)
+        with explained(f'run the {name} pipeline', skipped):
+            batches = worst_batches(cfg, package, generation, phase, DataFacts(**facts), size)
         for number, batch in enumerate(batches):
             model = build() if number else model
-            with explained(f'run a {name} step', activation.warnings), largest_augments(model):
+            with explained(f'run a {name} step', skipped), largest_augments(model):
                 recorded = record(job, model, batch.data)
-            recorded['warnings'] += [*activation.warnings, *batch.warnings]
+            recorded['warnings'] += [*skipped, *batch.warnings]
             recorded.update(
                 assumptions=list(batch.assumptions),
                 sample_bytes=batch.sample_bytes,

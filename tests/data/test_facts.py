@@ -65,7 +65,7 @@ def test_coco_gives_each_kind_of_extreme_and_nothing_ordinary():
     assert set(found.image_sizes) == set(extremes)
     assert (found.objects, found.images, found.annotations) == (37, 8, 45)
     assert found.annotation_bytes == os.path.getsize('a.json')
-    assert found.sizes_known
+    assert 'set --image-size' not in found.source
     assert 'read from a.json' in found.source
 
 
@@ -263,7 +263,7 @@ COCO = {
 )
 def test_known_figures_need_more_than_the_class(changes, classes, is_coco):
     found = facts({**COCO, **changes}, classes=classes)
-    assert found.sizes_known == is_coco
+    assert ('set --image-size' not in found.source) == is_coco
     if is_coco:
         assert (found.image_sizes[0], found.objects) == ((640, 640), 93)
         assert 'known figures of COCO' in found.source

@@ -23,8 +23,8 @@ def force(workers):
 @pytest.fixture
 def ask(workers):
     def run(config, question, **arguments):
-        about = dict(tree=config.tree, package=config.package, generation=config.generation)
-        return workers.for_config(config).ask(question, imports=(), **about, **arguments)
+        worker = workers.for_config(config)
+        return worker.ask(question, config=config.for_worker, imports=(), **arguments)
 
     return run
 

@@ -104,13 +104,13 @@ def uploaded(data):
 
 def compare(config):
     package, generation = config.package, config.generation
-    cfg = activate(config.tree, package, generation).cfg
+    cfg, _ = activate(config)
     job = Job(config, cfg, Settings(2, None), Platform((2, 9), (7, 0), generation), False)
     facts = DataFacts(((256, 192),), objects=5, source='')
 
     def fresh():
         data = worst_batches(cfg, package, generation, 'train', facts, 2)[0].data
-        return build_model(cfg, package, generation), data
+        return build_model(cfg, config), data
 
     hollow = record_training(job, *fresh())
     return peak(hollow['events'], hollow['sizes'], hollow['categories']), real_peak(job, *fresh())

@@ -7,6 +7,7 @@ import sys
 import time
 from typing import Any
 
+from mmfit.core.job import LoadedConfig
 from mmfit.worker.framework import activate, import_package
 from mmfit.worker.old_names import restore_old_names
 
@@ -26,10 +27,11 @@ def real_step(package: str, generation: Any, path: str, batch: str) -> None:
     from mmfit.runtime.batches import worst_batches
     from mmfit.worker.steps.building import build_model
 
-    cfg = activate(to_tree(Config.fromfile(path)), package, generation).cfg
+    config = LoadedConfig(to_tree(Config.fromfile(path)), package, generation)
+    cfg, _ = activate(config)
     facts = DataFacts(((640, 480),), objects=20, source='')
     data = worst_batches(cfg, package, generation, 'train', facts, int(batch))[0].data
-    model: Any = build_model(cfg, package, generation)
+    model: Any = build_model(cfg, config)
     started = time.perf_counter()
     losses = model(**model.data_preprocessor(data, True), mode='loss')
     model.parse_losses(losses)[0].backward()

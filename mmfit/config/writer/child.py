@@ -16,13 +16,13 @@ from mmfit.config.writer import preamble
 from mmfit.config.writer.data_files import json_text, require_expressible, yaml_text
 from mmfit.config.writer.literals import PythonSource, comment, is_literal, is_name
 from mmfit.config.writer.overrides import merged_overrides
+from mmfit.core.config_file import STYLES
 from mmfit.core.difference import edits_between
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import LoadedConfig
 from mmfit.core.results import Change
 from mmfit.core.tree import REMOVE, KeyPath, Opaque, Reference, Tree
 
-_FORMATS = {'.py': 'python', '.yaml': 'yaml', '.yml': 'yaml', '.json': 'json'}
 _CONFIG_DICT_ATTRIBUTES = {*dir(dict), 'lazy', 'merge', 'to_dict', 'build_lazy', 'freeze'}
 
 
@@ -36,16 +36,20 @@ class _Statement(NamedTuple):
     text: str
 
 
-def render_child(
-    config: LoadedConfig, changes: Sequence[Change], output: Path, header: Header
-) -> Child:
-    """`config` with `changes` made, as a file at `output`, whose suffix picks the format."""
-    style = _FORMATS.get(output.suffix)
-    if style is None:
+def output_style(output: Path) -> str:
+    if output.suffix not in STYLES:
         raise MMFitError(
             f'The frameworks cannot load a config named {output.name}.',
             'Give -o a name that ends in .py, .yaml, .yml or .json.',
         )
+    return STYLES[output.suffix]
+
+
+def render_child(
+    config: LoadedConfig, changes: Sequence[Change], output: Path, header: Header
+) -> Child:
+    """`config` with `changes` made, as a file at `output`, whose suffix picks the format."""
+    style = output_style(output)
     fitted = config.edited(edit for change in changes for edit in change.edits)
     recipe = recipe_after(header.recipe, config, tuple(changes), header.target.gpus)
     header = replace(header, recipe=recipe, written=written_values(fitted))

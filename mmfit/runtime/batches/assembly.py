@@ -12,12 +12,12 @@ from mmfit.config.pipelines import Route, routes, switch_pipelines
 from mmfit.core.errors import ModelError
 from mmfit.core.job import DataFacts, Generation, LoadedConfig, Phase
 from mmfit.core.tree import Tree, lookup, type_name, walk
-from mmfit.runtime.batches.datasets import SampleSource, SyntheticDataset, synthetic_dataset
+from mmfit.runtime.batches.datasets import Source, SyntheticDataset, synthetic_dataset
 from mmfit.runtime.batches.frameworks import PhaseData, phase_data
 from mmfit.runtime.batches.pipeline_search import State
 from mmfit.runtime.capped_results import capped_batch
 from mmfit.tasks.base import Size
-from mmfit.tasks.samples import copies, image_shape, parts, sample_bytes
+from mmfit.tasks.samples import copies, parts, sample_bytes
 
 # The keys of a dataset that change what its pipeline is given.
 FILE_KEYS = ('type', 'img_suffix', 'seg_map_suffix', 'proposal_file')
@@ -32,7 +32,7 @@ UNFILLED = (
     'grows with their number may be underestimated.'
 )
 
-Share = Tuple[int, List[SampleSource]]  # so many samples of each batch are drawn from these
+Share = Tuple[int, List[Source]]  # so many samples of each batch are drawn from these
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,7 @@ class WorstBatch:
     assumptions: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     leftover_ratio: float = 1.0  # pixels of an epoch's last batch over those of this one
-    shape: tuple[int, int] = (0, 0)  # height and width that the samples pad each other to
     objects: tuple[int, ...] = ()  # in each sample
-    original: Size = (0, 0)  # of the largest file
 
 
 @dataclass(frozen=True)
@@ -106,10 +104,7 @@ def _stages(dialect: Dialect, data: PhaseData, batch_size: int) -> list[list[Sha
     if data.phase != 'train':
         return [first]
     later = [
-        [
-            SampleSource(s.settings, (*s.pipelines[:-1], lookup(tree, *path)))
-            for s in sources.values()
-        ]
+        [Source(s.settings, (*s.pipelines[:-1], lookup(tree, *path))) for s in sources.values()]
         for path in switch_pipelines(tree)
     ]
     for _, hook in dialect.hooks():
@@ -119,25 +114,23 @@ def _stages(dialect: Dialect, data: PhaseData, batch_size: int) -> list[list[Sha
     return [first, *([(batch_size, _distinct(some))] for some in later)]
 
 
-def _source(tree: Tree, route: Route, data: PhaseData, batch_size: int) -> SampleSource:
+def _source(tree: Tree, route: Route, data: PhaseData, batch_size: int) -> Source:
     pipelines = tuple(data.batched(lookup(tree, *path), batch_size) for path in route.pipelines)
     skipped = lookup(tree, *route.pipelines[-1][:-1], 'skip_type_keys') or ()
     settings = {key: lookup(tree, *route.dataset, key) for key in FILE_KEYS + PROMPT_KEYS}
-    return _without(SampleSource(settings, pipelines), skipped)
+    return _without(Source(settings, pipelines), skipped)
 
 
-def _without(source: SampleSource, skipped: Sequence[str]) -> SampleSource:
+def _without(source: Source, skipped: Sequence[str]) -> Source:
     outer = [step for step in source.pipelines[-1] if type_name(step) not in skipped]
-    return SampleSource(source.settings, (*source.pipelines[:-1], outer))
+    return Source(source.settings, (*source.pipelines[:-1], outer))
 
 
-def _distinct(sources: Sequence[SampleSource]) -> list[SampleSource]:
+def _distinct(sources: Sequence[Source]) -> list[Source]:
     return list({repr(source): source for source in sources}.values())
 
 
-def _shares(
-    dialect: Dialect, phase: Phase, size: int, sources: dict[Route, SampleSource]
-) -> list[Share]:
+def _shares(dialect: Dialect, phase: Phase, size: int, sources: dict[Route, Source]) -> list[Share]:
     ratios = lookup(dialect.loader(phase), 'sampler', 'source_ratio')
     root = (*dialect.dataset_root(phase), 'datasets')
     if not ratios or len(ratios) != len(lookup(dialect.tree, *root) or ()):
@@ -255,16 +248,13 @@ def _make(
     cap = dialect.result_cap()
     if cap and data.enlarges_results:
         batch = capped_batch(batch, cap)  # what ValCapHook gives the model
-    shapes = [image_shape(sample) for sample in made.values()]
     unfilled = data.phase == 'train' and chosen.objects and not any(filled.values())
     return replace(
         common,
         data=batch,
         sample_bytes=sample_bytes(made[chosen.members[0], ordinary]),
         warnings=(*common.warnings, UNFILLED) if unfilled else common.warnings,
-        shape=(max(height for height, _ in shapes), max(width for _, width in shapes)),
         objects=tuple(filled[key] for key in wanted),
-        original=chosen.original,
     )
 
 

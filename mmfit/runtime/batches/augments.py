@@ -45,12 +45,6 @@ def _pin_size(module: Any, undo: ExitStack) -> None:
     undo.enter_context(mock.patch.object(module, '_input_size', None))
     undo.enter_context(mock.patch.object(module, '_get_random_size', lambda *a, **k: None))
     undo.callback(module.register_forward_pre_hook(before).remove)
-    from mmengine.logging import MessageHub
-
-    hub = MessageHub.get_current_instance()
-    if hub.get_info('iter') is None:  # no runner has started
-        hub.update_info('iter', 0)
-        undo.callback(hub.runtime_info.pop, 'iter', None)
 
 
 def _pin_mix(mixer: Any, undo: ExitStack) -> None:

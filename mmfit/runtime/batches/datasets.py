@@ -25,7 +25,7 @@ VIDEO_STEPS = {'PackTrackInputs', 'PackReIDInputs'}
 
 
 @dataclass(frozen=True)
-class SampleSource:
+class Source:
     """A dataset and the pipelines that its samples pass, innermost first."""
 
     settings: Tree  # only those that change what a pipeline is given
@@ -35,9 +35,7 @@ class SampleSource:
 class SyntheticDataset:
     """`groups` holds the extreme results, apart for files that never share a batch."""
 
-    def __init__(
-        self, source: SampleSource, data: PhaseData, facts: DataFacts, grouped: bool
-    ) -> None:
+    def __init__(self, source: Source, data: PhaseData, facts: DataFacts, grouped: bool) -> None:
         self.source, self.data, self.facts = source, data, facts
         self.assumptions: list[str] = []
         self.warnings: list[str] = []
@@ -143,7 +141,7 @@ _remembered: dict[str, SyntheticDataset] = {}
 
 
 def synthetic_dataset(
-    source: SampleSource, data: PhaseData, facts: DataFacts, grouped: bool
+    source: Source, data: PhaseData, facts: DataFacts, grouped: bool
 ) -> SyntheticDataset:
     key = repr((source, data, facts.image_sizes, facts.objects, grouped))
     found = _remembered.pop(key, None) or SyntheticDataset(source, data, facts, grouped)

@@ -5,11 +5,9 @@ from __future__ import annotations
 from itertools import product
 from typing import Any, Iterable, Iterator, Sequence
 
-from mmfit.packages import NAMES
+from mmfit.packages import FRAMEWORK_MODULES
 from mmfit.runtime.batches.random_draws import ENDS, FREE, GATE_OPEN, HIGH, LOW, MIDDLE, Script
 from mmfit.tasks.base import Task
-
-LIBRARIES = ('mmcv', 'mmengine', *NAMES)
 
 
 def _names(text: str) -> frozenset[str]:
@@ -68,7 +66,7 @@ KNOWN = NEUTRAL | SIZE_SETTERS | MIXERS | LOADERS | OTHERS | frozenset(SCRIPTS)
 def stock_name(transform: object) -> str:
     """Empty for a custom transform, also for one that a fork added to its copy of a package."""
     module, name = type(transform).__module__, type(transform).__name__
-    return name if module.partition('.')[0] in LIBRARIES and name in KNOWN else ''
+    return name if module.partition('.')[0] in FRAMEWORK_MODULES and name in KNOWN else ''
 
 
 def children(transform: Any) -> list[Any]:

@@ -13,7 +13,7 @@ from unittest import mock
 from mmfit.config import dialect_for
 from mmfit.config.detect import detect
 from mmfit.config.native import to_tree
-from mmfit.core.config_file import read_config_text
+from mmfit.core.config_file import STYLES, read_config_text
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import Generation, LoadedConfig
 from mmfit.core.tree import Tree
@@ -21,8 +21,6 @@ from mmfit.packages import NAMES, PACKAGES, find_package, package_of
 from mmfit.worker.loading.cfg_options import apply_options, expand_variables
 from mmfit.worker.loading.config_errors import explain
 from mmfit.worker.loading.reader import NeedsPackage, Reader, packages_at, true_standard_library
-
-_DATA_STYLES = {'.yaml': 'yaml', '.yml': 'yaml', '.json': 'json'}
 
 
 class _NeedsFramework(Exception):
@@ -60,7 +58,7 @@ def load(
         'package': package,
         'generation': generation,
         'files': reader.files,
-        'style': 'lazy' if lazy else _DATA_STYLES.get(os.path.splitext(path)[1], 'python'),
+        'style': 'lazy' if lazy else STYLES.get(os.path.splitext(path)[1], 'python'),
         'not_inheritable': obstacle,
         'overrides': overrides,
         'warnings': [f'{package} cannot load this config as it is: {obstacle}.'] * bool(obstacle)
@@ -70,14 +68,13 @@ def load(
 
 def load_natively(
     path: str,
-    package: str,
-    generation: Generation,
+    config: LoadedConfig,
     environ: dict[str, str],
     packages: Mapping[str, str] | None = None,
     framework: tuple[str, Generation] | None = None,
 ) -> dict[str, Any]:
     _import_framework(framework)
-    dialect = dialect_for(LoadedConfig({}, package, generation))
+    dialect, package, generation = dialect_for(config), config.package, config.generation
     # Imported first, or torch would start with the user's GPUs in sight.
     config_class = importlib.import_module(dialect.library).Config
     with _as_the_user(environ), contextlib.ExitStack() as patches:

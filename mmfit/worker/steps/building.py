@@ -15,16 +15,16 @@ from unittest import mock
 from torch import Tensor, nn
 
 from mmfit.config import dialect_for
-from mmfit.core.job import Generation, LoadedConfig
+from mmfit.core.job import LoadedConfig
 from mmfit.core.tree import walk
 from mmfit.packages import package_of
 from mmfit.runtime.steps import steps_for
 from mmfit.worker.hollow.device import LARGEST_REAL_WEIGHT, seed_everything
 
 
-def build_model(cfg: Any, package: str, generation: Generation) -> nn.Module:
+def build_model(cfg: Any, config: LoadedConfig) -> nn.Module:
     """The model on the CPU. Large weights hold no meaningful values."""
-    config, cfg = LoadedConfig({}, package, generation), copy.deepcopy(cfg)
+    cfg = copy.deepcopy(cfg)
     for _, node in walk(cfg.model):
         if node.get('pretrained') is True:  # timm and torchvision wrappers download at once
             node['pretrained'] = False
@@ -32,10 +32,10 @@ def build_model(cfg: Any, package: str, generation: Generation) -> nn.Module:
             node.update(type='SyncBN')
             node.pop('stats_mode', None)
         if isinstance(node.get('teacher_config'), str):
-            node['teacher_config'] = _find_stock_config(node['teacher_config'], package)
+            node['teacher_config'] = _find_stock_config(node['teacher_config'], config.package)
     seed_everything()
     with quiet_logs(), _without_weights(dialect_for(config).library):
-        return steps_for(generation).build_model(cfg, package_of(config))
+        return steps_for(config.generation).build_model(cfg, package_of(config))
 
 
 def _find_stock_config(path: str, package: str) -> str:

@@ -19,8 +19,10 @@ def test_resizing_inside_the_model_is_pinned_to_its_largest(generation):
     enter('mmdet', generation)
     if generation == 'mmengine':
         from mmdet.registry import MODELS
+        from mmengine.logging import MessageHub
 
         module = MODELS.build(model.data_preprocessor)
+        MessageHub.get_current_instance().update_info('iter', 0)  # as a runner does
 
         def size():
             return module(data, True)['inputs'].shape[-2:]
