@@ -24,8 +24,9 @@ from mmfit.hooks import ranks
 from mmfit.hooks.faults import StateLostError, attempt
 from mmfit.hooks.memory import Budget, CudaMemory
 from mmfit.hooks.options import RESULT_CHANGING, HookOptions
+from mmfit.hooks.sandbox import kept_rng
 from mmfit.hooks.stored_plan import StoredPlan
-from mmfit.hooks.trial import Measurement, kept_rng, measure
+from mmfit.hooks.trial import Measurement, measure
 from mmfit.hooks.verdict import Run, Verdict
 from mmfit.hooks.watcher import NEARLY_FULL
 from mmfit.levers.catalogue import named

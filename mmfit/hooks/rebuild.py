@@ -18,7 +18,7 @@ from mmfit.config.native import to_native, to_tree
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import LoadedConfig
 from mmfit.core.tree import Edit, KeyPath, Tree
-from mmfit.hooks.trial import kept_rng
+from mmfit.hooks.sandbox import kept_rng
 from mmfit.levers.catalogue import LEVERS, named
 from mmfit.runtime.engine import EngineSteps
 
