@@ -14,7 +14,7 @@ from typing import Any
 
 from mmfit.core.errors import MMFitError
 from mmfit.core.tree import Tree
-from mmfit.packages import FRAMEWORK_MODULES
+from mmfit.packages import FRAMEWORK_MODULES, NAMES
 
 _LIBRARIES = (*FRAMEWORK_MODULES, 'torch')
 _EVALUATED_KEYS = ('dtype', 'warp_mode')

@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch import nn
 
-from mmfit.hooks.trial import sandbox
+from mmfit.hooks.sandbox import sandbox
 
 pytestmark = pytest.mark.worker  # imports torch
 
