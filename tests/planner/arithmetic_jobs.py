@@ -99,7 +99,8 @@ class Arithmetic:
     def worker(self, config):
         return self
 
-    def ask(self, question, tree, **_):
+    def ask(self, question, config, **_):
+        tree = LoadedConfig(*config).tree
         if question == 'freeze_depths':
             depths = [dict(value=depth, share=depth / 4) for depth in (1, 2, 3, 4)]
             return dict(key='frozen_stages', depths=depths, late=self.freezes_late)
