@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import functools
 import hashlib
 import json
 import multiprocessing
@@ -75,6 +76,21 @@ def _ask(config, name, *request):
     return processes[name].ask(*request)
 
 
+def _tear_down_stacks(item, nextitem):
+    """After a module's last test, whichever stack that ran in, end its fixtures in all of them."""
+    if nextitem is not None and nextitem.path == item.path:
+        return
+    failures = []
+    for process in item.config.stash.get(_PROCESSES, {}).values():
+        if process.child.poll() is None:
+            try:
+                process.ask('tear_down', nextitem is None)
+            except StackFailed as failure:
+                failures.append(str(failure))
+    if failures:
+        pytest.fail('\n'.join(failures), pytrace=False)
+
+
 def _is_outer(config):
     return not hasattr(config, 'stack_name')
 
@@ -98,10 +114,15 @@ class StackItem(pytest.Item):
         return self.path, None, self.name
 
 
+class SlowModule(pytest.File):
+    """Stands in the quick suite for a module that has no test for it, to spare the import."""
+
+    def collect(self):
+        return []
+
+
 class StackModule(pytest.File):
     def collect(self):
-        if 'not worker' in self.config.option.markexpr:
-            return
         for stack_name in self.stack_names:
             if STACKS[stack_name].kind == 'real' and not self.config.getoption('--real-stacks'):
                 continue
@@ -127,14 +148,20 @@ class StackModule(pytest.File):
         return json.loads(record.read_text())
 
 
-def _module_stacks(path):
-    """The arguments of `pytestmark = pytest.mark.in_stack(...)`, read without importing."""
+@functools.lru_cache(None)
+def _pytestmark(path):
+    """The syntax nodes of a module's `pytestmark = ...`, read without importing it."""
     source = path.read_bytes()
-    for statement in ast.parse(source, path).body if b'in_stack' in source else ():
+    for statement in ast.parse(source, path).body if b'pytestmark' in source else ():
         if isinstance(statement, ast.Assign) and _name(statement.targets[0]) == 'pytestmark':
-            for node in ast.walk(statement):
-                if isinstance(node, ast.Call) and _name(node.func) == 'in_stack':
-                    return list(map(ast.literal_eval, node.args))
+            return list(ast.walk(statement))
+    return []
+
+
+def _module_stacks(path):
+    for node in _pytestmark(path):
+        if isinstance(node, ast.Call) and _name(node.func) == 'in_stack':
+            return list(map(ast.literal_eval, node.args))
     return []
 
 
@@ -143,6 +170,9 @@ def _name(node):
 
 
 def pytest_pycollect_makemodule(module_path, parent):
+    is_quick = parent.config.option.markexpr == 'not worker'
+    if is_quick and {'worker', 'in_stack'} & set(map(_name, _pytestmark(module_path))):
+        return SlowModule.from_parent(parent, path=module_path)
     stack_names = _module_stacks(module_path) if _is_outer(parent.config) else []
     if not stack_names:
         return None
@@ -170,16 +200,44 @@ def pytest_runtest_protocol(item, nextitem):
     if not (stack_name and _is_outer(config)):
         return None
     item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
-    try:
-        answer = _ask(config, stack_name, 'run', str(item.path), item.nodeid.partition('::')[2])
-        read = config.hook.pytest_report_from_serializable
-        reports = [read(config=config, data=data) for data in answer['reports']]
-    except (StackFailed, pytest.fail.Exception) as failure:
-        reports = [
-            pytest.TestReport(item.nodeid, item.location, {}, 'failed', str(failure), 'call')
-        ]
+    reports = _run(item, stack_name)
+    failure = pytest.CallInfo.from_call(lambda: _tear_down(item, nextitem), 'teardown').excinfo
+    if failure:
+        reports = [each for each in reports if not (each.when == 'teardown' and each.passed)]
+        reports.append(_report(item, 'teardown', 'failed', item.repr_failure(failure)))
     for report in reports:
         item.ihook.pytest_runtest_logreport(report=report)
-    item.session._setupstate.teardown_exact(nextitem)  # what earlier tests set up out here
     item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
     return True
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown(item, nextitem):
+    """A plain test may be the last of a module whose other tests ran in stacks."""
+    try:
+        return (yield)
+    finally:
+        _tear_down_stacks(item, nextitem)
+
+
+def _run(item, stack_name):
+    config = item.config
+    try:
+        answer = _ask(config, stack_name, 'run', str(item.path), item.nodeid.partition('::')[2])
+    except (StackFailed, pytest.fail.Exception) as failure:
+        return [_report(item, 'call', 'failed', str(failure)), _report(item, 'teardown')]
+    if 'skipped' in answer:
+        return [_report(item, 'setup', 'skipped', answer['skipped']), _report(item, 'teardown')]
+    read = config.hook.pytest_report_from_serializable
+    return [read(config=config, data=data) for data in answer['reports']]
+
+
+def _tear_down(item, nextitem):
+    try:
+        _tear_down_stacks(item, nextitem)
+    finally:
+        item.session._setupstate.teardown_exact(nextitem)  # what earlier tests set up out here
+
+
+def _report(item, when, outcome='passed', reason=None):
+    return pytest.TestReport(item.nodeid, item.location, {}, outcome, reason, when)

@@ -14,6 +14,7 @@ class Server:
         self.stack_name = stack_name
         self.connection = connection
         self.items = {}  # by file, and then by name
+        self.skips = {}  # by file, for the modules that skip themselves
         self.folders = {}
         self.reports = []
 
@@ -42,10 +43,17 @@ class Server:
 
         if file not in self.items:
             items = self.session.perform_collect([file])
-            if self.reports:
+            if any(report.failed for report in self.reports):
                 return {'error': '\n'.join(report.longreprtext for report in self.reports)}
+            if self.reports:
+                self.skips[file] = self.reports[0].longrepr
+            elif not items:
+                return {'error': f'{file} has no tests.'}
             ours = (item for item in items if stack_of(item) == self.stack_name)
             self.items[file] = {item.nodeid.partition('::')[2]: item for item in ours}
+        if file in self.skips:  # one stand-in test carries the skip
+            markers = {f'module[{self.stack_name}]': ['in_stack']}
+            return {'markers': markers, 'skipped': self.skips[file]}
         markers = {
             name: [mark.name for mark in item.iter_markers()]
             for name, item in self.items[file].items()
@@ -54,14 +62,23 @@ class Server:
 
     def run(self, file, name):
         collected = self.collect(file)
-        if 'error' in collected:
+        if 'error' in collected or 'skipped' in collected:
             return collected
         item = self.items[file][name]
-        # The next test is unknown, so wider fixtures stay until one comes that lies outside them.
+        # The next test is unknown, so wider fixtures stay until `tear_down`.
         item.ihook.pytest_runtest_protocol(item=item, nextitem=item.parent)
         config = self.session.config
         serialize = config.hook.pytest_report_to_serializable
         return {'reports': [serialize(config=config, report=report) for report in self.reports]}
+
+    def tear_down(self, whole_session):
+        """Ends the fixtures of the last module, and those of the session if asked to."""
+        kept = None if whole_session else self.session
+        state = self.session._setupstate
+        failure = pytest.CallInfo.from_call(lambda: state.teardown_exact(kept), 'teardown').excinfo
+        if failure:
+            return {'error': f'In the stack {self.stack_name}:\n{failure.getrepr(style="short")}'}
+        return {}
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collect_directory(self, path):
@@ -73,7 +90,7 @@ class Server:
         item.session._setupstate.teardown_exact(item)
 
     def pytest_collectreport(self, report):
-        if report.failed:
+        if not report.passed:
             self.reports.append(report)
 
     def pytest_runtest_logreport(self, report):

@@ -59,6 +59,20 @@ def test_crashes():
 def test_after_the_crash(stack):
     assert stack.kind == 'venv'
 """
+IN_VENV = "import pytest\npytestmark = pytest.mark.in_stack('venv')\n"
+BROKEN_TEARDOWN = """
+import pytest
+
+@pytest.fixture(scope={scope!r})
+def broken():
+    yield
+    raise OSError('cannot clean up')
+
+@pytest.mark.in_stack('venv')
+def test_uses_it(broken):
+    pass
+"""
+PASSED = ('passed', '')
 
 
 @pytest.fixture
@@ -78,32 +92,83 @@ def run_suite(tmp_path):
         (tests / name).parent.mkdir(exist_ok=True)
         (tests / name).write_text(text)
 
-    def run(*arguments):
-        command = [sys.executable, '-m', 'pytest', 'tests/one', 'tests/two', '--junitxml=out.xml']
+    def run(*arguments, modules=()):
+        """pytest's status, and each test's JUnit tag and text. `modules` replace the suite."""
+        folders = ['tests/own'] if modules else ['tests/one', 'tests/two']
+        (tests / 'own').mkdir()
+        for index, text in enumerate(modules):
+            (tests / f'own/test_{index}.py').write_text(text)
+        command = [sys.executable, '-m', 'pytest', *folders, '--junitxml=out.xml']
         command += [f'--basetemp={tmp_path / "tmp"}', *arguments]
-        subprocess.run(command, cwd=tmp_path, env={**os.environ, 'PYTHONPATH': str(ROOT)})
+        done = subprocess.run(command, cwd=tmp_path, env={**os.environ, 'PYTHONPATH': str(ROOT)})
         cases = ElementTree.parse(tmp_path / 'out.xml').iter('testcase')
-        return {case.get('name'): ''.join(case.itertext()) for case in cases}
+        return done.returncode, {case.get('name'): outcome(case) for case in cases}
 
     return run
 
 
+def outcome(case):
+    return ' '.join(each.tag for each in case) or 'passed', ''.join(case.itertext())
+
+
+def assert_outcome(found, tag, words):
+    assert found[0] == tag
+    assert words in found[1]
+
+
 @pytest.mark.parametrize('arguments', [(), ('-n2', '--dist=loadfile')], ids=['alone', 'xdist'])
 def test_each_test_is_reported_by_itself(run_suite, arguments):
-    outcomes = run_suite('-k', 'not deselected', *arguments)
-    assert 'assert 42 == 43' in outcomes.pop('test_fails[venv]')
-    assert 'not today' in outcomes.pop('test_skips[venv]')
-    assert 'ended with status 7' in outcomes.pop('test_crashes[venv]')
+    status, outcomes = run_suite('-k', 'not deselected', *arguments)
+    assert status == pytest.ExitCode.TESTS_FAILED
+    assert_outcome(outcomes.pop('test_fails[venv]'), 'failure', 'assert 42 == 43')
+    assert_outcome(outcomes.pop('test_skips[venv]'), 'skipped', 'not today')
+    assert_outcome(outcomes.pop('test_crashes[venv]'), 'failure', 'ended with status 7')
     passed = ['shared[venv-1]', 'shared[venv-2]', 'torn_down[venv]', 'after_the_crash[venv]']
-    assert outcomes == {f'test_{name}': '' for name in (*passed, 'outside', 'same_file_name')}
+    assert outcomes == {f'test_{name}': PASSED for name in (*passed, 'outside', 'same_file_name')}
 
 
-def test_the_quick_suite_starts_no_stack(run_suite, tmp_path):
-    assert run_suite('-m', 'not worker') == {'test_outside': '', 'test_same_file_name': ''}
+@pytest.mark.parametrize(
+    'scope, tail, blamed',
+    [
+        ('module', '', 'test_uses_it[venv]'),
+        ('module', 'def test_plain(): pass', 'test_plain'),
+        ('session', '', 'test_next[venv]'),
+    ],
+)
+def test_a_failed_teardown_is_an_error_of_the_last_test_in_scope(run_suite, scope, tail, blamed):
+    modules = [BROKEN_TEARDOWN.format(scope=scope) + tail, IN_VENV + 'def test_next(): pass']
+    status, outcomes = run_suite(modules=modules)
+    assert status == pytest.ExitCode.TESTS_FAILED
+    assert_outcome(outcomes.pop(blamed), 'error', 'cannot clean up')
+    assert set(outcomes.values()) == {PASSED}
+
+
+def test_a_module_that_skips_itself_is_reported(run_suite):
+    module = IN_VENV + "pytest.importorskip('no_such_module')\ndef test_never(): assert False"
+    status, outcomes = run_suite(modules=[module])
+    assert (status, list(outcomes)) == (pytest.ExitCode.OK, ['module[venv]'])
+    assert_outcome(outcomes['module[venv]'], 'skipped', 'no_such_module')
+
+
+@pytest.mark.parametrize(
+    'body, words',
+    [('import no_such_module', "No module named 'no_such_module'"), ('', 'has no tests')],
+)
+def test_a_module_that_gives_no_tests_is_an_error(run_suite, body, words):
+    status, outcomes = run_suite(modules=[IN_VENV + body])
+    assert status == pytest.ExitCode.INTERRUPTED
+    (error,) = outcomes.values()
+    assert_outcome(error, 'error', words)
+
+
+def test_the_quick_suite_starts_no_stack_and_imports_no_slow_module(run_suite, tmp_path):
+    slow = 'import pytest, no_such_module\npytestmark = [pytest.mark.worker]'
+    (tmp_path / 'tests/two/test_slow.py').write_text(slow)
+    quick = {'test_outside': PASSED, 'test_same_file_name': PASSED}
+    assert run_suite('-m', 'not worker') == (pytest.ExitCode.OK, quick)
     assert not list(tmp_path.glob('tmp/venv*'))
 
 
-def test_a_module_that_cannot_be_imported_is_an_error(run_suite, tmp_path):
-    (tmp_path / 'tests/one/helper.py').write_text('import no_such_module')
-    (error,) = run_suite().values()
-    assert "No module named 'no_such_module'" in error
+def test_a_longer_marker_expression_still_finds_tests_in_stacks(run_suite):
+    found = run_suite('-m', 'not worker or in_stack', modules=[IN_VENV + 'def test_in(): pass'])
+    assert found == (pytest.ExitCode.OK, {'test_in[venv]': PASSED})
