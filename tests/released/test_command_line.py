@@ -6,12 +6,15 @@ json_keys.json lists the keys in that release's output for DOCUMENTS. Never rege
 import json
 import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from tests.diagnose import sample_logs
-from tests.support.commands import run
+from tests.support.commands import document, run
+from tests.support.stacks import ROOT
 
 HERE = Path(__file__).parent
 TARGET = '--gpu --memory --gpus --torch --host-memory'
@@ -25,9 +28,14 @@ FLAGS = {
     'gpus': '--json',
     'setup': '--python',
 }
+MEASURE_FLAGS = '--cfg-options --image-size --objects --import --python --json'
 LEVERS = (
     'batch accumulate lr amp checkpoint assign-on-cpu val-batch val-cap workers freeze train-size'
 )
+STABLE_CATEGORIES = {
+    'train': 'parameters optimizer inputs activations',
+    'val': 'parameters optimizer inputs activations',
+}
 DOCUMENTS = {
     'estimate resnet50.py --gpu t4': 0,
     'fit resnet50.py --gpu t4 --dry-run': 0,
@@ -57,10 +65,20 @@ def write_inputs():
     Path('other.log').write_text(crash)
 
 
+def listed_flags(help_text):
+    return set(re.findall(r'(?:^  |, )(--?[a-z-]+)', help_text, re.M))
+
+
 @pytest.mark.parametrize('command', FLAGS)
 def test_flags(command):
-    listed = re.findall(r'(?:^  |, )(--?[a-z-]+)', run(command, '--help').stdout, re.M)
-    assert set(FLAGS[command].split()) <= set(listed)
+    assert set(FLAGS[command].split()) <= listed_flags(run(command, '--help').stdout)
+
+
+def test_flags_of_the_measure_script():
+    command = [sys.executable, ROOT / 'tools' / 'measure.py', '--help']
+    help_text = subprocess.check_output(command, text=True)
+    assert 'Usage: measure.py [OPTIONS] CONFIG' in help_text
+    assert set(MEASURE_FLAGS.split()) <= listed_flags(help_text)
 
 
 def test_lever_names():
@@ -79,6 +97,13 @@ def test_json_keys(command, job_folder):
     assert (answer[0] if isinstance(answer, list) else answer)['schema'] == 1
 
 
+def test_the_categories_that_are_at_the_peak_with_any_torch(job_folder):
+    write_inputs()
+    answer = document('estimate', 'resnet50.py', '--gpu', 't4')
+    for phase, categories in STABLE_CATEGORIES.items():
+        assert set(categories.split()) <= set(answer[phase]['breakdown']), phase
+
+
 @pytest.mark.parametrize(
     'command, status',
     [
@@ -95,6 +120,13 @@ def test_json_keys(command, job_folder):
 )
 def test_exit_statuses(command, status, job_folder):
     assert run(*command.split()).exit_code == status
+
+
+def test_diagnose_exits_1_and_writes_nothing_when_nothing_fits(job_folder):
+    write_inputs()
+    result = run('diagnose', 'job.log', '--memory', '300MiB', '-o', 'child.py')
+    assert result.exit_code == 1, result.output
+    assert not Path('child.py').exists()
 
 
 def test_an_interrupted_command_exits_130(job_folder, workers, monkeypatch):

@@ -8,13 +8,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 
-from tests.hooks.support import (
-    ScriptedGpu,
-)
+from tests.hooks.support import ScriptedGpu
 from tests.hooks.support import hook_environment as hook_environment
 from tests.hooks.train_scripts import LEGACY, write_config
+from tests.support.commands import run
 from tests.support.stacks import ROOT
 
 pytestmark = pytest.mark.in_stack('real-mmengine', 'real-mmcv1')
@@ -24,19 +22,20 @@ pytestmark = pytest.mark.in_stack('real-mmengine', 'real-mmcv1')
 def measure(monkeypatch):
     monkeypatch.setattr(sys, 'path', sys.path.copy())
     main = runpy.run_path(str(ROOT / 'tools' / 'measure.py'))['main']
-    yield lambda *words: CliRunner().invoke(main, list(map(str, words)))
+    yield lambda *words: run(*map(str, words), program=main)
     logging.disable(logging.NOTSET)
 
 
 def test_it_prints_both_figures(measure):
     config = write_config('mmdet')
     with ScriptedGpu(free=5000).installed():
-        output, table = measure(config, '--json').output, measure(config).output
-    report = json.loads(output[output.index('{') :])
+        document, table = measure(config, '--json'), measure(config)
+    assert (document.exit_code, table.exit_code) == (0, 0), document.output + table.output
+    report = json.loads(document.stdout)
     assert report.keys() == {'gpu', 'torch', 'train', 'val'}
     assert report['train']['measured_mib'] == 450
     assert report['train']['estimated_mib'] > 0 and report['val']['estimated_mib'] > 0
-    assert re.search(rf'train +{report["train"]["estimated_mib"]} MiB +450 MiB', table)
+    assert re.search(rf'train +{report["train"]["estimated_mib"]} MiB +450 MiB', table.stdout)
 
 
 def test_it_takes_overrides_and_a_forks_modules(measure):
@@ -46,7 +45,8 @@ def test_it_takes_overrides_and_a_forks_modules(measure):
         outcome = measure(
             write_config('mmseg'), '--cfg-options', batch, '--import', 'measured_fork'
         )
-    assert re.search(r'train +\d+ MiB +250 MiB', outcome.output)
+    assert outcome.exit_code == 0, outcome.output
+    assert re.search(r'train +\d+ MiB +250 MiB', outcome.stdout)
     assert 'measured_fork' in sys.modules
 
 

@@ -29,10 +29,10 @@ train_cfg = dict(by_epoch=True, max_epochs=1)
 SMALL = ('--memory', '2GiB')  # too small for JOB as it is, and enough for a part of its batch
 
 
-def run(*arguments):
+def run(*arguments, program=main):
     out, err = io.StringIO(), io.StringIO()
     with redirect_stdout(out), redirect_stderr(err), pytest.raises(SystemExit) as stop:
-        main(arguments)
+        program(arguments)
     stdout = out.getvalue()
     return SimpleNamespace(exit_code=stop.value.code, stdout=stdout, output=stdout + err.getvalue())
 
