@@ -1,13 +1,15 @@
 """Fixtures and markers for the whole suite.
 
 Layout. tests/<package>/test_<module>.py mirrors mmfit/, and file names may repeat across folders.
-Helpers are imported by their full name: `from tests.support.stacks import ROOT` for those that
-several folders share, `from tests.planner.small_configs import ...` for a folder's own. Their
-asserts are explained as a test's are. Subfolders need no `__init__.py`.
+Helpers lie in the folder whose subject they describe (`tests.planner.small_configs`), or in
+tests/support if they have none. Any test may import them by their full name, but nothing imports
+a test module. Their asserts are explained as a test's are. Subfolders need no `__init__.py`.
 
 Markers. `worker` is on every test that starts a worker or imports torch, so `-m 'not worker'` is
 the quick suite. A test gets it by itself if it runs in a stack, or uses the fixtures `workers`,
 `stock_config`, `run_in_stack` or `real_python`. `real_stacks` tests run only with --real-stacks.
+A module that imports torch at its top says `pytestmark = pytest.mark.worker`, and the quick suite
+then leaves it unimported.
 
 Stacks. `@pytest.mark.in_stack('mmengine', 'real-mmcv1')` runs a test once in each stack named:
 
@@ -21,7 +23,8 @@ A new stack, such as a worker's with LD_PRELOAD set, is one more line in support
 Each stack has one pytest process, started on first use, which runs the test with its fixtures and
 sends the report back. The stack's name is part of the test's id, so `-k real-mmcv1` selects it.
 The fixtures `stack` and `generation` say where a test is. Tests in a stack share the process, so
-they should undo what they change (`monkeypatch.chdir`).
+they should undo what they change (`monkeypatch.chdir`). A module or session fixture that fails in
+its teardown is an error of the last test of that module or session, wherever that test ran.
 
 A module that imports mmcv, mmdet or the like at its top says, with literal names,
 
@@ -110,6 +113,16 @@ def stock_config():
         return path
 
     return find
+
+
+@pytest.fixture(scope='session')
+def load_stock(workers, stock_config):
+    """Loads the file that `stock_config` finds. Further arguments are --cfg-options."""
+
+    def load(package, generation, relative, *overrides):
+        return workers.load(stock_config(package, generation, relative), overrides)
+
+    return load
 
 
 @pytest.fixture(scope='session')

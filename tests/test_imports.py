@@ -31,6 +31,8 @@ MAY_IMPORT = {
 }
 # FitResult.config, a released property, builds the framework's Config when it is read.
 EXCEPTIONS = {('mmfit/core/results.py', 'config')}
+# Words that mean something else there: an optimizer's key, a share of host RAM, a cache folder.
+HOMONYMS = {'runtime': 'lr', 'estimation': 'workers', 'stacks': 'workers'}
 FILES = sorted(path.relative_to(ROOT) for path in ROOT.glob('mmfit/**/*.py'))
 PARTS = sorted({path.with_suffix('').parts[1] for path in FILES})
 
@@ -53,10 +55,14 @@ def imported_parts(node, package):
     elif isinstance(node, ast.ImportFrom):
         module = importlib.util.resolve_name('.' * node.level + (node.module or ''), package)
         names = [f'{module}.{alias.name}' for alias in node.names]
-    elif isinstance(node, ast.Call) and getattr(node.func, 'attr', '') == 'import_module':
+    elif isinstance(node, ast.Call) and called_name(node) == 'import_module':
         names = texts(node.args[0])[:1]
     found = (re.match(r'mmfit\.(\w+)|(torch)\b', name) for name in names)
     return {match[1] or match[2] for match in found if match}
+
+
+def called_name(call):
+    return getattr(call.func, 'attr', None) or getattr(call.func, 'id', None)
 
 
 def texts(node):
@@ -80,6 +86,7 @@ def named_in(part, names):
         ('from mmfit import hooks', {'hooks'}),
         ('from ..runtime import steps', {'runtime'}),
         ("def late():\n  importlib.import_module(f'mmfit.cli.{name}')", {'cli'}),
+        ("import_module('mmfit.report')", {'report'}),
     ],
 )
 def test_every_way_of_importing_is_seen(source, parts):
@@ -111,6 +118,7 @@ def test_only_its_record_names_a_package(part):
     assert not named_in(part, NAMES)
 
 
-@pytest.mark.parametrize('part', ['planner', 'hooks', 'diagnose'])
+@pytest.mark.parametrize('part', [part for part in PARTS if part not in ('levers', 'config')])
 def test_only_levers_name_a_lever(part):
-    assert not named_in(part, tuple(LEVERS))
+    """config is left out: it names the changes that keep a recipe when the batch changes."""
+    assert not named_in(part, [name for name in LEVERS if name != HOMONYMS.get(part)])

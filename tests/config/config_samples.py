@@ -65,3 +65,7 @@ def write(path, content):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content.encode())
     return path
+
+
+def engine_tree(**keys):
+    return {'model': {'type': 'Net'}, 'train_dataloader': {'dataset': {'type': 'Data'}}, **keys}

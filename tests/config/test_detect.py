@@ -5,6 +5,7 @@ import pytest
 from mmfit.config.detect import detect, named_modules
 from mmfit.core.errors import MMFitError
 from mmfit.core.tree import Reference
+from tests.config.config_samples import engine_tree
 
 
 @pytest.mark.parametrize(
@@ -31,10 +32,6 @@ def test_stock_configs_with_and_without_their_scope(
     assert detect({**config.tree, 'default_scope': None}) == (package, generation)
     stray = {'data': {'samples_per_gpu': 1}, 'train_dataloader': {'batch_size': 1}}
     assert detect({**stray, **config.tree}) == (package, generation)
-
-
-def engine_tree(**keys):
-    return {'model': {'type': 'Net'}, 'train_dataloader': {'dataset': {'type': 'Data'}}, **keys}
 
 
 def test_mmpretrain_serves_mmcls_release_candidates():

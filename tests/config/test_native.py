@@ -10,7 +10,7 @@ from mmengine.config import Config
 from mmfit.config.native import to_native, to_tree
 from mmfit.core.errors import MMFitError
 from mmfit.core.tree import Reference
-from tests.config.test_detect import engine_tree
+from tests.config.config_samples import engine_tree
 
 
 def test_a_config_object_makes_the_round_trip(workers):

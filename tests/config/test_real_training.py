@@ -39,7 +39,7 @@ PACKAGES = [
 
 
 @dataclass
-class Bench:
+class Trainer:
     package: str
     generation: str
     folder: Path
@@ -77,38 +77,38 @@ class Bench:
         }
 
 
-def distributed_child(bench):
+def distributed_child(trainer):
     """ResNet freezes before DDP wraps it. Swin freezes afterwards, which DDP must be told."""
     backbone, levers = (RESNET, {'freeze', 'checkpoint'})
-    if bench.package == 'mmseg':
+    if trainer.package == 'mmseg':
         backbone, levers = (SWIN, {'freeze'})
     init = dict(type='Pretrained', checkpoint='pretrained.pth')  # training_runs.py saves it
-    original = bench.config('pretrained', backbone={**backbone, 'init_cfg': init})
-    return bench.fit(original, 'two_ranks', gpus=2, batch=1, forced=levers)
+    original = trainer.config('pretrained', backbone={**backbone, 'init_cfg': init})
+    return trainer.fit(original, 'two_ranks', gpus=2, batch=1, forced=levers)
 
 
 @pytest.fixture(scope='module', params=PACKAGES, ids='-'.join)
-def bench(request, tmp_path_factory, workers, real_python):
+def trainer(request, tmp_path_factory, workers, real_python):
     folder = tmp_path_factory.mktemp('training')
     write_dataset(folder)
-    return Bench(*request.param, folder, workers, real_python(request.param[1]))
+    return Trainer(*request.param, folder, workers, real_python(request.param[1]))
 
 
 @pytest.fixture(scope='module')
-def ranks(bench):
-    constant, decay = bench.config('constant'), bench.config('decay', decay=True)
+def ranks(trainer):
+    constant, decay = trainer.config('constant'), trainer.config('decay', decay=True)
     # Only mmcv 1.x builds its fp16 hook without a GPU.
-    levers = ['checkpoint', *['amp'] * (bench.generation == 'mmcv1')]
+    levers = ['checkpoint', *['amp'] * (trainer.generation == 'mmcv1')]
     auto_scale = ('--cfg-options', 'auto_scale_lr.enable=True')
     jobs = {
         'constant': (constant, 1),
-        'accumulated': (bench.fit(constant, 'accumulated', batch=1), 1, *auto_scale),
+        'accumulated': (trainer.fit(constant, 'accumulated', batch=1), 1, *auto_scale),
         'decay': (decay, 1),
-        'stretched': (bench.fit(decay, 'stretched', batch=2, forced=levers), 1),
-        'scaled': (bench.fit(decay, 'scaled', batch=2, forbidden=['accumulate']), 1, *auto_scale),
-        'two_ranks': (distributed_child(bench), 2),
+        'stretched': (trainer.fit(decay, 'stretched', batch=2, forced=levers), 1),
+        'scaled': (trainer.fit(decay, 'scaled', batch=2, forbidden=['accumulate']), 1, *auto_scale),
+        'two_ranks': (distributed_child(trainer), 2),
     }
-    return bench.train(jobs)
+    return trainer.train(jobs)
 
 
 @pytest.fixture(scope='module')
@@ -144,21 +144,21 @@ def test_the_lr_agrees_at_equal_samples_seen(runs, name, factor):
 
 
 @pytest.mark.parametrize('name', ['accumulated', 'stretched', 'scaled'])
-def test_validation_and_checkpoints_keep_their_place(bench, runs, name):
+def test_validation_and_checkpoints_keep_their_place(trainer, runs, name):
     assert runs[name]['validated_at'] == [IMAGES, 2 * IMAGES, 3 * IMAGES]
-    saved = {path.stem for path in (bench.folder / name).glob('*_*.pth')}
+    saved = {path.stem for path in (trainer.folder / name).glob('*_*.pth')}
     per_iteration = 1 if name == 'accumulated' else 2
     by_iteration = {f'iter_{n * IMAGES // per_iteration}' for n in (1, 2, 3)}
     assert saved in (by_iteration, {'epoch_1', 'epoch_2', 'epoch_3'})
 
 
-def test_checkpointing_and_fp16_take_effect(bench, runs):
+def test_checkpointing_and_fp16_take_effect(trainer, runs):
     assert runs['stretched']['recomputed'] > 0 == runs['decay']['recomputed']
     assert all(runs['stretched']['has_gradient'])
-    assert runs['stretched']['half'] == (bench.generation == 'mmcv1')
+    assert runs['stretched']['half'] == (trainer.generation == 'mmcv1')
 
 
-def test_freezing_and_checkpointing_under_ddp(bench, ranks):
+def test_freezing_and_checkpointing_under_ddp(trainer, ranks):
     first, second = ranks['two_ranks']
     assert first['final'] == second['final']
     assert first['updates'][0] == [BATCH // 2, LR]
@@ -166,4 +166,4 @@ def test_freezing_and_checkpointing_under_ddp(bench, ranks):
     moved = [before != after for before, after in zip(first['initial'], first['final'])]
     frozen = [changed for changed, trains in zip(moved, first['trainable']) if not trains]
     assert frozen and not any(frozen) and sum(moved) > len(moved) / 2
-    assert (first['recomputed'] > 0) == (bench.package != 'mmseg')
+    assert (first['recomputed'] > 0) == (trainer.package != 'mmseg')

@@ -7,19 +7,11 @@ from mmfit.estimation.estimator import Estimator
 from mmfit.stacks import Workers
 
 RESNET = {
-    'mmengine': ('mmpretrain', 'resnet/resnet18_8xb32_in1k.py'),
-    'mmcv1': ('mmcls', 'resnet/resnet18_8xb32_in1k.py'),
+    'mmengine': ('mmpretrain', 'mmengine', 'resnet/resnet18_8xb32_in1k.py'),
+    'mmcv1': ('mmcls', 'mmcv1', 'resnet/resnet18_8xb32_in1k.py'),
 }
 AMP = {'mmengine': 'optim_wrapper.type=AmpOptimWrapper', 'mmcv1': 'fp16.loss_scale=dynamic'}
 RESNET18_MIB = 11_689_512 * 4 / 2**20
-
-
-@pytest.fixture
-def load(workers, stock_config):
-    def read(package, name, *options, generation='mmengine'):
-        return workers.load(stock_config(package, generation, name), options)
-
-    return read
 
 
 @pytest.fixture
@@ -31,9 +23,9 @@ def estimator(workers):
 
 
 @pytest.mark.parametrize('generation', RESNET)
-def test_amp_checkpointing_freezing_and_ddp_show_in_the_trace(generation, load, estimator):
+def test_amp_checkpointing_freezing_and_ddp_show_in_the_trace(generation, load_stock, estimator):
     def train(*options, gpus=1):
-        return estimator(gpus).train(load(*RESNET[generation], *options, generation=generation))
+        return estimator(gpus).train(load_stock(*RESNET[generation], *options))
 
     plain = train()
     assert plain.input_shape == (32, 3, 224, 224)
@@ -55,9 +47,9 @@ def test_amp_checkpointing_freezing_and_ddp_show_in_the_trace(generation, load, 
     assert distributed.overheads['nccl'] > 0 == plain.overheads['nccl']
 
 
-def test_gradients_outlive_the_step_with_accumulation_or_old_torch(load, estimator):
+def test_gradients_outlive_the_step_with_accumulation_or_old_torch(load_stock, estimator):
     def kept(*options, torch=(2, 1)):
-        config = load(*RESNET['mmengine'], *options)
+        config = load_stock(*RESNET['mmengine'], *options)
         return estimator(torch=torch).val(config).breakdown.get('gradients', 0)
 
     assert kept() == 0
@@ -65,28 +57,31 @@ def test_gradients_outlive_the_step_with_accumulation_or_old_torch(load, estimat
     assert kept('optim_wrapper.accumulative_counts=4') == pytest.approx(RESNET18_MIB, abs=4)
 
 
-def test_an_ema_hook_holds_a_copy_of_the_model(load, estimator):
-    config = load(*RESNET['mmengine'])
+def test_an_ema_hook_holds_a_copy_of_the_model(load_stock, estimator):
+    config = load_stock(*RESNET['mmengine'])
     config.tree['custom_hooks'] = [dict(type='EMAHook')]
     assert estimator().train(config).breakdown['ema'] == pytest.approx(RESNET18_MIB, abs=4)
 
 
-def test_a_checkpoint_that_cuts_the_backbone_off_is_noticed(load, estimator):
-    config = load(*RESNET['mmengine'], 'activation_checkpointing=[backbone]')
+def test_a_checkpoint_that_cuts_the_backbone_off_is_noticed(load_stock, estimator):
+    config = load_stock(*RESNET['mmengine'], 'activation_checkpointing=[backbone]')
     facts = estimator().train(config).facts
     assert facts.trainable - facts.without_gradient == {'head.fc.weight', 'head.fc.bias'}
 
 
-def test_the_roi_sampler_and_the_detections_are_full_with_a_single_object(load, estimator):
-    config = load('mmdet', 'mask_rcnn/mask-rcnn_r50_fpn_1x_coco.py', 'model.backbone.depth=50')
+def test_the_roi_sampler_and_the_detections_are_full_with_a_single_object(load_stock, estimator):
+    config = load_stock(
+        'mmdet', 'mmengine', 'mask_rcnn/mask-rcnn_r50_fpn_1x_coco.py', 'model.backbone.depth=50'
+    )
     estimate = estimator(objects=1, image_size=(4000, 3000)).estimate(config)
     assert dict(estimate.train.modules)['roi_head.mask_head'] > 2 * 128 * 256 * 28 * 28 * 4 / 2**20
     assert (100, 3000, 4000) in [tensor.shape for tensor in estimate.val.tensors]
 
 
-def test_validation_of_900_queries_on_large_photos_overflows_24_gb(load, estimator):
-    config = load(
+def test_validation_of_900_queries_on_large_photos_overflows_24_gb(load_stock, estimator):
+    config = load_stock(
         'mmdet',
+        'mmengine',
         'mask2former/mask2former_r50_8xb2-lsj-50e_coco.py',
         'model.panoptic_head.num_queries=900',
         'train_dataloader.batch_size=1',
@@ -99,13 +94,13 @@ def test_validation_of_900_queries_on_large_photos_overflows_24_gb(load, estimat
 
 
 def test_a_trace_is_reused_until_something_that_matters_changes(
-    load, estimator, tmp_path, monkeypatch
+    load_stock, estimator, tmp_path, monkeypatch
 ):
     monkeypatch.setattr('mmfit.estimation.estimator.cache_dir', lambda: tmp_path)
 
     def traces(*options, **setup):
         fresh = estimator(**setup)
-        fresh.train(load(*RESNET['mmengine'], *options))
+        fresh.train(load_stock(*RESNET['mmengine'], *options))
         return fresh.traces_made
 
     assert [traces(), traces(), traces('train_dataloader.num_workers=1')] == [1, 0, 0]
@@ -125,18 +120,20 @@ def test_a_trace_is_reused_until_something_that_matters_changes(
         ('model.head.in_channels=7', 'run a training step.*linear_head.py'),
     ],
 )
-def test_a_model_that_cannot_run_gets_its_cause_and_no_number(option, said, load, estimator):
+def test_a_model_that_cannot_run_gets_its_cause_and_no_number(option, said, load_stock, estimator):
     with pytest.raises(ModelError, match=said):
-        estimator().train(load(*RESNET['mmengine'], option))
+        estimator().train(load_stock(*RESNET['mmengine'], option))
 
 
-def test_a_missing_dataset_module_is_reported(load, estimator):
-    config = load(*RESNET['mmengine'], 'custom_imports.imports=[my_lost_dataset]')
+def test_a_missing_dataset_module_is_reported(load_stock, estimator):
+    config = load_stock(*RESNET['mmengine'], 'custom_imports.imports=[my_lost_dataset]')
     assert any('my_lost_dataset' in line for line in estimator().train(config).warnings)
 
 
-def test_deformable_attention_takes_its_cuda_path(load, estimator):
-    config = load('mmdet', 'deformable_detr/deformable-detr_r50_16xb2-50e_coco.py')
+def test_deformable_attention_takes_its_cuda_path(load_stock, estimator):
+    config = load_stock(
+        'mmdet', 'mmengine', 'deformable_detr/deformable-detr_r50_16xb2-50e_coco.py'
+    )
     tensors = estimator().train(config).tensors
     assert tensors and not any('grid_sampler' in tensor.op for tensor in tensors)
     assert not any(tensor.op == 'stack' for tensor in tensors)
@@ -146,14 +143,19 @@ def test_deformable_attention_takes_its_cuda_path(load, estimator):
 @pytest.mark.parametrize(
     'job',
     [
-        ('mmpretrain', 'swin_transformer/swin-tiny_16xb64_in1k.py', AMP['mmengine']),
-        ('mmdet', 'mask_rcnn/mask-rcnn_r50_fpn_1x_coco.py', 'model.backbone.with_cp=True'),
+        ('mmpretrain', 'mmengine', 'swin_transformer/swin-tiny_16xb64_in1k.py', AMP['mmengine']),
+        (
+            'mmdet',
+            'mmengine',
+            'mask_rcnn/mask-rcnn_r50_fpn_1x_coco.py',
+            'model.backbone.with_cp=True',
+        ),
     ],
 )
-def test_the_oldest_tracing_torch_agrees_with_the_newest(job, load, estimator, real_python):
-    newest = estimator().estimate(load(*job))
+def test_the_oldest_tracing_torch_agrees_with_the_newest(job, load_stock, estimator, real_python):
+    newest = estimator().estimate(load_stock(*job))
     with Workers(real_python('mmengine')) as old_workers:
-        oldest = Estimator(old_workers, newest.target).estimate(load(*job))
+        oldest = Estimator(old_workers, newest.target).estimate(load_stock(*job))
     assert oldest.train.allocated_mib == pytest.approx(newest.train.allocated_mib, rel=0.02)
     assert oldest.train.facts.checkpointed_calls == newest.train.facts.checkpointed_calls
     assert oldest.val.allocated_mib == pytest.approx(newest.val.allocated_mib, rel=0.02)

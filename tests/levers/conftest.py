@@ -29,11 +29,6 @@ def ask(workers):
     return run
 
 
-@pytest.fixture
-def stock(workers, stock_config):
-    return lambda package, name: workers.load(stock_config(package, 'mmengine', name))
-
-
 @pytest.fixture(scope='module')
 def fork_folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp('fork')
@@ -47,11 +42,6 @@ def forked(workers, fork_folder, monkeypatch):
     backbone = dict(type='ForkedStages', init_cfg=PRETRAINED)
     tree = classifier(backbone, custom_imports=dict(imports=['forked_stages']))
     return workers.load(save(tree, fork_folder / 'forked.py'))
-
-
-@pytest.fixture(scope='module')
-def load(workers, stock_config):
-    return lambda *name: workers.load(stock_config(*name))
 
 
 @pytest.fixture

@@ -16,8 +16,8 @@ def assigning(**assigner):
     return job(model=dict(train_cfg=dict(assigner=assigner)))
 
 
-def test_a_crowded_image_is_assigned_on_the_cpu(workers, stock):
-    config = stock('mmdet', 'retinanet/retinanet_r18_fpn_1x_coco.py')
+def test_a_crowded_image_is_assigned_on_the_cpu(workers, load_stock):
+    config = load_stock('mmdet', 'mmengine', 'retinanet/retinanet_r18_fpn_1x_coco.py')
     config = config.edited([Edit(('val_dataloader',), None), Edit(('val_cfg',), None)])
     estimator = Estimator(workers, Target(Card('card', 6000, (8, 6)), 8), Workload(objects=1000))
     result = plan(config, estimator, FitOptions(keep_recipe=True))

@@ -15,8 +15,8 @@ def test_batch_norm_after_pooling_keeps_two_samples():
         fit(job(), estimator, batch=1)
 
 
-def test_pyramid_pooling_refuses_a_batch_of_one(force, stock):
-    config = stock('mmseg', 'pspnet/pspnet_r18-d8_4xb2-80k_cityscapes-512x1024.py')
+def test_pyramid_pooling_refuses_a_batch_of_one(force, load_stock):
+    config = load_stock('mmseg', 'mmengine', 'pspnet/pspnet_r18-d8_4xb2-80k_cityscapes-512x1024.py')
     with pytest.raises(MMFitError, match='psp_modules.* follows global pooling'):
         force(config, batch=1)
 

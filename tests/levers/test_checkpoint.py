@@ -43,16 +43,16 @@ def test_wrapping_leaves_the_real_gradients_as_they_were(force, real_python, tmp
     assert float(subprocess.check_output(command).split()[-1]) < 1e-5
 
 
-def test_cspnext_is_wrapped_block_by_block_after_its_first_layer(ask, stock):
-    config = stock('mmdet', 'rtmdet/rtmdet_tiny_8xb32-300e_coco.py')
+def test_cspnext_is_wrapped_block_by_block_after_its_first_layer(ask, load_stock):
+    config = load_stock('mmdet', 'mmengine', 'rtmdet/rtmdet_tiny_8xb32-300e_coco.py')
     found = ask(config, 'switches', probe_shape=(1, 3, 64, 64), wrapped=())
     assert not found['switches']
     assert found['blocks'][:3] == ['backbone.stem.1', 'backbone.stem.2', 'backbone.stage1.0']
     assert 'neck.top_down_blocks.0' in found['blocks']
 
 
-def test_an_encoders_key_counts_layers_and_needs_fairscale(ask, stock):
-    config = stock('mmdet', 'dino/dino-4scale_r50_8xb2-12e_coco.py')
+def test_an_encoders_key_counts_layers_and_needs_fairscale(ask, load_stock):
+    config = load_stock('mmdet', 'mmengine', 'dino/dino-4scale_r50_8xb2-12e_coco.py')
     found = ask(config, 'switches', probe_shape=None, wrapped=())['switches']
     assert [(each['path'], each['key'], each['value'], each['fairscale']) for each in found] == [
         (('backbone',), 'with_cp', True, False),
@@ -60,8 +60,8 @@ def test_an_encoders_key_counts_layers_and_needs_fairscale(ask, stock):
     ]
 
 
-def test_a_key_that_the_constructor_swallows_is_not_offered(ask, stock):
-    config = stock('mmseg', 'pidnet/pidnet-s_2xb6-120k_1024x1024-cityscapes.py')
+def test_a_key_that_the_constructor_swallows_is_not_offered(ask, load_stock):
+    config = load_stock('mmseg', 'mmengine', 'pidnet/pidnet-s_2xb6-120k_1024x1024-cityscapes.py')
     assert not ask(config, 'switches', probe_shape=None, wrapped=())['switches']
     assert not ask(config, 'freeze_depths', path=('model', 'backbone'))['key']
 

@@ -10,8 +10,8 @@ from tests.levers.offers import FASTER_RCNN, MASK2FORMER, PSPNET, offered, value
 from tests.planner.arithmetic_jobs import job
 
 
-def test_val_cap_edits_the_wrapper_that_sets_the_scale_in_val_and_test(load, fitted):
-    config = load('mmdet', 'mmcv1', 'mask_rcnn/mask_rcnn_r50_fpn_1x_coco.py')
+def test_val_cap_edits_the_wrapper_that_sets_the_scale_in_val_and_test(load_stock, fitted):
+    config = load_stock('mmdet', 'mmcv1', 'mask_rcnn/mask_rcnn_r50_fpn_1x_coco.py')
     option, half = fitted(val_cap, config, 60000, (4000, 3000))[-1]
     assert values(half, 'val', 'MultiScaleFlipAug', 'img_scale') == [(672, 416)] * 2
     assert option.change.keys == ('data.val.pipeline', 'data.test.pipeline')
@@ -30,15 +30,15 @@ def test_val_cap_edits_the_wrapper_that_sets_the_scale_in_val_and_test(load, fit
     ],
 )
 def test_val_cap_needs_no_mmfit_at_run_time_unless_enlarging_overflows(
-    load, fitted, name, val_mib, image_size
+    load_stock, fitted, name, val_mib, image_size
 ):
-    for _, config in fitted(val_cap, load(*name), val_mib, image_size):
+    for _, config in fitted(val_cap, load_stock(*name), val_mib, image_size):
         assert 'mmfit' not in repr(config.tree)
         assert values(config, 'val', 'Resize', 'scale')[0] < (1333, 800)
 
 
-def test_val_cap_caps_the_results_before_it_touches_the_input(load, fitted):
-    options = fitted(val_cap, load(*MASK2FORMER), 60000, (4000, 3000))
+def test_val_cap_caps_the_results_before_it_touches_the_input(load_stock, fitted):
+    options = fitted(val_cap, load_stock(*MASK2FORMER), 60000, (4000, 3000))
     caps = [dialect_for(config).result_cap() for _, config in options]
     assert caps == sorted(caps, reverse=True) and caps[0] < 4000
     option, first = options[0]
@@ -49,10 +49,12 @@ def test_val_cap_caps_the_results_before_it_touches_the_input(load, fitted):
 
 
 @pytest.mark.parametrize('resize', [[], [{'type': 'Resize', 'scale': (2048, 1024)}]])
-def test_val_cap_leaves_labels_at_the_size_of_the_file(load, fitted, resize):
+def test_val_cap_leaves_labels_at_the_size_of_the_file(load_stock, fitted, resize):
     path = ('val_dataloader', 'dataset', 'pipeline')
     load_all = [{'type': 'LoadImageFromFile'}, {'type': 'LoadAnnotations'}]
-    config = load(*PSPNET).edited([Edit(path, [*load_all, *resize, {'type': 'PackSegInputs'}])])
+    config = load_stock(*PSPNET).edited(
+        [Edit(path, [*load_all, *resize, {'type': 'PackSegInputs'}])]
+    )
     _, half = fitted(val_cap, config)[-1]
     steps = lookup(half.tree, *path)
     assert [step['type'] for step in steps[:3]] == [

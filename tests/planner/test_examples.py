@@ -5,7 +5,6 @@ To refresh one, run that command in its folder with --force.
 
 import re
 import shutil
-from pathlib import Path
 
 import pytest
 
@@ -13,8 +12,9 @@ from mmfit.config.header import read_header
 from mmfit.core.results import FitOptions
 from mmfit.estimation.estimator import Estimator
 from mmfit.planner.fit import fit_config
+from tests.support.stacks import ROOT
 
-CONFIGS = Path(__file__).resolve().parents[2] / 'configs'
+CONFIGS = ROOT / 'configs'
 EXAMPLES = sorted(path for path in CONFIGS.glob('*/*.py') if not path.stem.endswith('_fit'))
 
 

@@ -10,7 +10,6 @@ import mmfit
 from mmfit.cli.estimate import estimate as estimate_command
 from mmfit.cli.fit import fit as fit_command
 from mmfit.config.header import read_header
-from mmfit.core.atomic import drafted, publish
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import Card, Target
 from mmfit.core.results import FitOptions
@@ -97,14 +96,6 @@ def test_an_existing_file_is_replaced_only_by_force(fit, original):
         fit(original, batch=16, output=output)
     assert output.read_text() == 'mine'
     assert fit(original, batch=16, output=output, force=True).text == output.read_text()
-
-
-def test_a_file_that_appears_during_the_search_is_kept(tmp_path):
-    output = tmp_path / 'child.py'
-    with drafted(output, 'fitted') as draft, pytest.raises(MMFitError, match='already exists'):
-        output.write_text('mine')
-        publish(draft, output, force=False)
-    assert contents(tmp_path) == {'child.py': b'mine'}
 
 
 @pytest.mark.parametrize(

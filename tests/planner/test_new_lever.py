@@ -1,6 +1,5 @@
 """One new file in a copy of mmfit/levers is a lever that the planner chooses."""
 
-import ast
 import json
 import os
 import shutil
@@ -11,7 +10,6 @@ import pytest
 
 from mmfit.core.job import Target
 from mmfit.estimation.estimator import Estimator
-from mmfit.levers.catalogue import LEVERS
 from tests.planner.small_configs import classifier, save
 from tests.support.stacks import ROOT
 
@@ -110,10 +108,3 @@ def test_the_command_chooses_it_on_a_real_trace(with_lever, workers, tmp_path):
     assert (
         workers.load(tmp_path / 'net_fit.py').tree['optim_wrapper']['optimizer']['foreach'] is False
     )
-
-
-def test_the_planner_names_no_lever():
-    trees = [ast.parse(path.read_text()) for path in (ROOT / 'mmfit' / 'planner').glob('*.py')]
-    nodes = [node for tree in trees for node in ast.walk(tree)]
-    texts = {node.value for node in nodes if isinstance(node, ast.Constant)}
-    assert 'train' in texts and not texts & set(LEVERS)
