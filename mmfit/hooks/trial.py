@@ -5,12 +5,12 @@ from __future__ import annotations
 import copy
 import gc
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Callable
 
 import torch
 
 from mmfit.config.native import to_native
-from mmfit.core.job import Phase, Workload
+from mmfit.core.job import PHASE_NAMES, Phase, Workload
 from mmfit.data import data_facts
 from mmfit.hooks import ranks
 from mmfit.hooks.faults import exhausted
@@ -33,8 +33,13 @@ def measure(
     memory: CudaMemory,
     validates: bool = True,
     withhold_mib: int = 0,
+    progress: Callable[[str], None] | None = None,
 ) -> dict[Phase, Measurement]:
-    """Each phase's peak, with `withhold_mib` taken. Model, optimizer and RNG end as they began."""
+    """Each phase's peak, with `withhold_mib` taken. Model, optimizer and RNG end as they began.
+
+    `progress` is told of each stage before it starts, and may raise to end the trial.
+    """
+    progress = progress or (lambda line: None)
     config, settings = steps.config, steps.settings
     sizes: dict[Phase, int] = {'train': settings.train_batch}
     if validates and settings.val_batch:
@@ -43,7 +48,8 @@ def measure(
     with kept_rng(), ranks.alone():
         for phase, size in sizes.items():
             cfg = to_native(config.tree, config.generation)
-            facts = data_facts(config, phase, workload)
+            facts = data_facts(config, phase, workload, progress)
+            progress(f'Finding the worst {PHASE_NAMES[phase]} batch')
             worst = worst_batches(cfg, config.package, config.generation, phase, facts, size)
             batches[phase] = [batch.data for batch in worst]
     try:
@@ -53,7 +59,10 @@ def measure(
             drop_score_thresholds(steps.model)
             # Validation follows training in the same sandbox, so it meets the optimizer's state.
             for phase in batches:
-                peaks = [_peak(steps, phase, data, memory, withhold_mib) for data in batches[phase]]
+                peaks = [
+                    _peak(steps, phase, data, memory, withhold_mib, progress)
+                    for data in batches[phase]
+                ]
                 found[phase] = max(peaks, key=lambda one: (one.out_of_memory, one.allocated_mib))
     finally:
         gc.collect()
@@ -61,15 +70,23 @@ def measure(
     return found
 
 
-def _peak(steps: Steps, phase: Phase, data: Any, memory: CudaMemory, withhold: int) -> Measurement:
+def _peak(
+    steps: Steps,
+    phase: Phase,
+    data: Any,
+    memory: CudaMemory,
+    withhold: int,
+    progress: Callable[[str], None],
+) -> Measurement:
     gc.collect()
     memory.start_afresh()
     withheld, ran_out = None, False
     try:
         withheld = memory.occupy(withhold)
-        _step(steps, phase, data)  # makes the optimizer's state, and lets cuDNN try its algorithms
+        # The first step makes the optimizer's state, and lets cuDNN try its algorithms.
+        _step(steps, phase, data, progress)
         memory.start_afresh()
-        _step(steps, phase, data)
+        _step(steps, phase, data, progress)
     except RuntimeError as error:
         if exhausted(error) != 'gpu':
             raise
@@ -78,7 +95,8 @@ def _peak(steps: Steps, phase: Phase, data: Any, memory: CudaMemory, withhold: i
     return Measurement(round(peak - (0 if withheld is None else withhold)), ran_out)
 
 
-def _step(steps: Steps, phase: Phase, data: Any) -> None:
+def _step(steps: Steps, phase: Phase, data: Any, progress: Callable[[str], None]) -> None:
+    progress(f'Taking a {PHASE_NAMES[phase]} step')
     if phase == 'train':
         steps.model.train()
         for _ in range(steps.prepare_trial()):
