@@ -84,6 +84,8 @@ def read(tensor):
 
 
 def write(tensor, values):
+    if not tensor.numel():
+        return
     whole = whole_of(tensor)
     if whole is not tensor and sketch_of(whole) is not None:
         on_host(whole).copy_(read(whole))

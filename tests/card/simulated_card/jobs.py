@@ -21,7 +21,7 @@ _LARGEST_OVER_RANKS = (
 @dataclass(frozen=True)
 class Job:
     config: str | os.PathLike
-    options: dict = field(default_factory=dict)  # as --cfg-options; must survive JSON
+    options: dict = field(default_factory=dict)  # as --cfg-options; Python literals
     mib: int = 1 << 20  # all of it is the allocator's: the card has no context
     capability: tuple = (8, 6)
     ranks: int = 1  # with 2, gloo under DDP, each rank on a card of its own
@@ -34,7 +34,7 @@ class Job:
     val_iterations: int = 2  # after each epoch; 0 for no validation
     epochs: int = 1
     seed: int = 0
-    values: bool = True  # off, tensors hold rubbish, which only classifiers put up with
+    values: bool = True  # off, tensors hold rubbish and bfloat16 convolutions take a wrong path
     most_computed: int = 1 << 24  # elements; larger results are noise
     history: str | os.PathLike | None = None  # where rank 0 saves its allocations, for a replay
     find_smallest: bool = False
@@ -89,7 +89,7 @@ class Trainer:
             raise ValueError(f'Cannot run feed={job.feed!r} on {job.ranks} ranks')
         config = self._workers.load(job.config)
         layout = self._workers.for_config(config).layout
-        request = {**asdict(job), 'config': config.path}
+        request = {**asdict(job), 'config': config.path, 'options': repr(job.options)}
         request.update(task='train', package=config.package, generation=config.generation)
         smallest = None
         with tempfile.TemporaryDirectory() as scratch:

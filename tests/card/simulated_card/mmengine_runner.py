@@ -2,6 +2,8 @@
 
 import importlib
 import os
+import time
+from types import SimpleNamespace
 
 from . import datasets
 
@@ -13,6 +15,8 @@ def import_package(package):
     yapf_api.FormatCode = lambda text, **style: (text, False)
     importlib.import_module(f'{package}.utils').register_all_modules(init_default_scope=False)
     importlib.import_module('mmengine.runner.runner').collect_env = dict
+    sleepless = SimpleNamespace(**{**vars(time), 'sleep': lambda seconds: None})
+    importlib.import_module('mmengine.runner.loops').time = sleepless
 
 
 def load(job):

@@ -1,6 +1,7 @@
 /* The CUDA calls whose answers matter to torch. runtime.py makes every other call succeed. */
 #define _GNU_SOURCE
 #include <cuda_runtime_api.h>
+#define __CUDA_RUNTIME_H__ /* cuDNN 8 includes that header, which needs nvcc's */
 #include <cudnn.h>
 #include <pthread.h>
 #include <stdint.h>

@@ -1,5 +1,6 @@
 """Build the stand-in CUDA runtime for a Python's torch, and start processes on it."""
 
+import contextlib
 import ctypes
 import functools
 import hashlib
@@ -97,6 +98,8 @@ def build(torch_folder, cache=None):
     library = Path(cache or user_cache / 'mmfit-simulated-card') / key / _LIBRARY
     if not library.exists():
         library.parent.mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(FileExistsError):
+            library.with_name('libcuda.so').symlink_to(_LIBRARY)  # cuDNN 8.5's name for the driver
         with tempfile.TemporaryDirectory(dir=library.parent) as draft:
             # Parallel builds each work alone, and a rename is atomic.
             _compile(torch_folder, includes, Path(draft)).replace(library)

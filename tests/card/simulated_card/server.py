@@ -3,6 +3,7 @@
 It never uses the card itself, so every job starts with an empty allocator.
 """
 
+import faulthandler
 import gc
 import importlib
 import json
@@ -21,6 +22,7 @@ _GRACE_SECONDS = 3  # for the other rank, once one has failed
 def warm_up(request):
     import torch
 
+    importlib.import_module('simulated_card.static_runtime').redirect()
     # Asking the runtime, as mmengine and mmcv do on import, would make torch refuse CUDA in forks.
     with mock.patch.object(torch._C, '_cuda_getDeviceCount', lambda: 2):
         if request['task'] == 'train':
@@ -36,6 +38,7 @@ def run_rank(request, rank):
     status = 1
     try:
         gc.enable()
+        faulthandler.enable()
         module = {'train': 'training', 'replay': 'history'}[request['task']]
         answer = importlib.import_module(f'simulated_card.{module}').answer(request, rank)
         stem.with_suffix('.json').write_text(json.dumps(answer))

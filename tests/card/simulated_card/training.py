@@ -1,5 +1,6 @@
 """One rank of a job: feed the framework's own runner, and read torch's counters."""
 
+import ast
 import contextlib
 import copy
 import importlib
@@ -61,6 +62,7 @@ class Feed:
     def __init__(self, job, worst, meter, recorder):
         self.job, self.worst, self.meter, self.recorder = job, worst, meter, recorder
         self.handed_out = 0
+        self._unfinished = []  # closing an iterator would end mmengine's InfiniteSampler for good
         self._real_iter = DataLoader.__iter__
         DataLoader.__iter__ = lambda loader: self._batches(loader)
         DataLoader.__len__ = lambda loader: self._length(loader)
@@ -68,6 +70,14 @@ class Feed:
     def _length(self, loader):
         validates = datasets.is_validation(loader.dataset)
         return self.job.val_iterations if validates else self.job.iterations
+
+    def _endless(self, loader):
+        while True:
+            batch = None
+            for batch in self._real_iter(loader):
+                yield batch
+            if batch is None:
+                raise RuntimeError('The data loader yields no batch')
 
     def _batches(self, loader):
         phase = 'val' if datasets.is_validation(loader.dataset) else 'train'
@@ -77,7 +87,8 @@ class Feed:
             cycle = itertools.cycle(b for b in self.worst[phase] for _ in range(repeats))
             source = (_fresh(batch.data) for batch in cycle)
         else:
-            source = (batch for _ in itertools.count() for batch in self._real_iter(loader))
+            source = self._endless(loader)
+            self._unfinished.append(source)
         for batch in itertools.islice(source, self._length(loader)):
             self.meter.enter(phase if self.handed_out else 'start')
             self.handed_out += phase == 'train'
@@ -162,6 +173,7 @@ def answer(request, rank):
     from mmfit.runtime.batches import largest_augments
 
     job = SimpleNamespace(**request, rank=rank)
+    job.options = ast.literal_eval(job.options)  # JSON would have lost its tuples
     runner = _runner(job.generation)
     runtime.resize(job.mib)
     runtime.set_capability(*job.capability)

@@ -14,6 +14,7 @@ import threading
 from collections import Counter
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 
 from .contents import ZEROS, Sketch, read, set_sketch, sketch_of, whole_of, write
@@ -27,7 +28,8 @@ too_large = Counter()  # ops whose real inputs were over `most_computed`
 failed = Counter()  # ops that the CPU refused, with its reason
 
 _UNWRAPPED = re.compile(r'(_foreach_.*_|_fused_(adam|sgd).*|_amp_.*|resize_|set_|record_stream)$')
-_COMPOSITES = ('copy_', 'convolution', 'convolution_backward')
+_PASSES_A_NUMBER_ON_THE_CARD = 'pow.Tensor_Tensor_out'  # which torch cannot hand to Python
+_COMPOSITES = ('aten::copy_', 'aten::convolution', 'aten::convolution_backward')
 _KINDS = {
     'layer': r'conv|(batch|layer|group|rms)_norm|attention|dropout|rnn|grid_sampler|_foreach_',
     'product': r'^_?(add|b|badd)?(b?mm|mv)(_activation)?_?$',
@@ -50,16 +52,27 @@ def install():
     if _libraries:
         return
     _libraries.append(torch.library.Library('aten', 'IMPL'))
+    if torch.__version__ < (2, 0):
+        torch.Tensor.__new__ = staticmethod(_new_tensor)
     has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
-    for qualified in torch._C._dispatch_get_all_op_names():
+    for qualified in {*torch._C._dispatch_get_registrations_for_dispatch_key('CUDA'), *_COMPOSITES}:
         namespace, _, overloaded = qualified.partition('::')
         name, _, overload = overloaded.partition('.')
         if namespace != 'aten' or _UNWRAPPED.match(name) or has_kernel(qualified, 'BackendSelect'):
             continue
-        if has_kernel(qualified, 'CUDA') or overloaded in _COMPOSITES:
-            op = getattr(getattr(torch.ops.aten, name), overload or 'default')
-            if not any(r.alias_info and not r.alias_info.is_write for r in op._schema.returns):
-                _libraries[0].impl(overloaded, _Kernel(qualified, name, op), 'BackendSelect')
+        if overloaded == _PASSES_A_NUMBER_ON_THE_CARD:
+            continue
+        op = getattr(getattr(torch.ops.aten, name), overload or 'default')
+        is_view = any(r.alias_info and not r.alias_info.is_write for r in op._schema.returns)
+        if not is_view:
+            _libraries[0].impl(overloaded, _Kernel(qualified, name, op), 'BackendSelect')
+
+
+def _new_tensor(cls, *args, **kwargs):
+    """On torch 1.13, `Tensor(array)` refuses a result that a Python kernel has seen."""
+    if cls is torch.Tensor and len(args) == 1 and isinstance(args[0], np.ndarray):
+        return torch.from_numpy(args[0]).float()
+    return torch._C._TensorBase.__new__(cls, *args, **kwargs)
 
 
 @contextmanager
@@ -92,11 +105,20 @@ def _tensors(items):
 
 
 def _in_backward():
-    return torch._C._current_graph_task_id() != -1
+    if hasattr(torch._C, '_current_graph_task_id'):
+        return torch._C._current_graph_task_id() != -1
+    # Torch 1.13 cannot say, but autograd runs the card's nodes in threads of its own.
+    return threading.current_thread() is not threading.main_thread()
 
 
 def _is_large_weight(tensor):
     return isinstance(tensor, torch.nn.Parameter) and tensor.numel() > _MOST_UPLOADED
+
+
+def _viewed(item, old, new):
+    if isinstance(item, tuple):
+        return tuple(_viewed(each, old, new) for each in item)
+    return item.view(new) if isinstance(item, torch.Tensor) and item.dtype == old else item
 
 
 def _for_host(item):
@@ -134,7 +156,13 @@ class _Kernel:
         with allocating_only():
             if self.kind == 'counts':
                 return self._count(args, kwargs)
-            result = self._run(key, args, kwargs)
+            if self.name.startswith('convolution') and args[0].dtype == torch.bfloat16:
+                # cuDNN's older API, the one that is simulated, has no bfloat16. Torch would fall
+                # back to im2col, with buffers that no real card sees.
+                as_half = _viewed(args, torch.bfloat16, torch.float16)
+                result = _viewed(self._run(key, as_half, kwargs), torch.float16, torch.bfloat16)
+            else:
+                result = self._run(key, args, kwargs)
             if isinstance(result, (bool, int, float)):
                 return self._on_cpu(args, kwargs)
             self._fill_in(_tensors([result]), args, kwargs)
