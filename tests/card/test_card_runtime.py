@@ -27,6 +27,7 @@ values.install()
 numbers = torch.arange(10, device='cuda')
 seen['masked'] = numbers[numbers % 3 == 0].tolist()
 seen['best'] = (2 ** numbers.half()).topk(2).values.tolist()
+seen['compiled'] = torch.full((1,), 0.5, device='cuda').erfinv().item()
 layer = torch.nn.Conv2d(3, 80, 1).cuda()
 torch.nn.init.constant_(layer.bias, -4.6)
 scores = layer(torch.zeros(1, 3, 200, 200, device='cuda')).sigmoid().flatten()
@@ -58,6 +59,7 @@ def test_each_card_holds_its_own_size_and_can_be_resized(seen):
 
 def test_small_results_are_real(seen):
     assert (seen['masked'], seen['best']) == ([0, 3, 6, 9], [512, 256])
+    assert seen['compiled'] == pytest.approx(0.476936)
 
 
 def test_a_layers_noise_follows_its_bias_and_reads_the_same_twice(seen):

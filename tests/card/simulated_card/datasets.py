@@ -75,7 +75,9 @@ def _photos(folder, sizes, length):
 
 
 def _classification(folder, job, sizes, length, names, chance):
-    lines = [f'{name} {chance.randrange(len(names))}\n' for name, *_ in _photos(folder, sizes, length)]
+    lines = [
+        f'{name} {chance.randrange(len(names))}\n' for name, *_ in _photos(folder, sizes, length)
+    ]
     (folder / 'list.txt').write_text(''.join(lines))
     files = {'ann_file': str(folder / 'list.txt'), 'data_prefix': str(folder)}
     return {'type': 'CustomDataset', 'classes': names, **files}

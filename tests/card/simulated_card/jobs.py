@@ -144,7 +144,8 @@ class Trainer:
             answers = [json.loads(f.read_text()) for f in files if f.suffix == '.json']
         # When one rank runs out, the other fails or waits in its next collective.
         if problem and not any(answer.get('out_of_memory') for answer in answers):
-            raise JobFailed(f'{problem}\n{log[-6000:]}')
+            ending = log.partition('\nExtension modules:')[0][-6000:]  # a crash lists them all
+            raise JobFailed(f'{problem}\n{ending}')
         return answers, log
 
 

@@ -3,6 +3,7 @@
 #include <cuda_runtime_api.h>
 #define __CUDA_RUNTIME_H__ /* cuDNN 8 includes that header, which needs nvcc's */
 #include <cudnn.h>
+#include <dlfcn.h>
 #include <pthread.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -260,6 +261,24 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
     *blocks = 4;
     return cudaSuccess;
 }
+
+/* Torch compiles a few kernels on first use. NVIDIA's compiler would crash on this driver. */
+
+void *dlopen(const char *name, int flags) {
+    void *(*real)(const char *, int) = dlsym(RTLD_NEXT, "dlopen");
+    if (name && !strncmp(name, "libnvrtc.so", 11)) name = "libcuda.so.1";
+    return real(name, flags); /* must stay a tail call: the search path is the caller's */
+}
+
+int nvrtcVersion(int *major, int *minor) {
+    *major = CUDART_VERSION / 1000;
+    *minor = CUDART_VERSION % 1000 / 10;
+    return 0;
+}
+
+int nvrtcCreateProgram(void *out) { return new_handle(out); }
+int nvrtcGetCUBINSize(void *program, size_t *bytes) { return !(*bytes = 1); }
+int nvrtcGetPTXSize(void *program, size_t *bytes) { return !(*bytes = 1); }
 
 /* cuBLAS and cuDNN always have an algorithm, and it wants no scratch memory. */
 

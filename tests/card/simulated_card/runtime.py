@@ -15,15 +15,16 @@ _SOURCE = Path(__file__).with_name('runtime.c')
 _LIBRARY = 'libcuda.so.1'  # torch also opens the driver by this name
 _MOST_DEVICES = 8
 
-_NEEDS_A_DEVICE = re.compile(r'_*cuda[A-Z]|cu[A-Z]|cublas|cudnn')
+_NEEDS_A_DEVICE = re.compile(r'_*cuda[A-Z]|cu[A-Z]|cublas|cudnn|nvrtc')
 # Bookkeeping that NVIDIA's libraries do on the host, and whose results torch reads back.
 _WORKS_WITHOUT = re.compile(
-    r'^__cuda(Register|Unregister|Push|Pop|InitModule)|^cuFile|GetError[NS]|Get\w*Version|Property'
+    r'^__cuda(Register|Unregister|Push|Pop|InitModule)|^cuFile|GetError[NS]|Version|Property'
     r'|Descriptor|MatmulDesc|MatrixLayout|MatmulPreference'
 )
 # Torch looks these up at run time, for the kernels that it compiles on first use.
 _LOOKED_UP = {
     *('cuInit', 'cuCtxSetCurrent', 'cuDevicePrimaryCtxRetain'),
+    *('nvrtcCompileProgram', 'nvrtcDestroyProgram', 'nvrtcGetCUBIN', 'nvrtcGetPTX'),
     *('cuModuleLoadData', 'cuModuleGetFunction', 'cuLaunchKernel'),
 }
 # The wheels' headers include this file of nvcc's, which they do not ship. Plain C needs little.
@@ -55,13 +56,14 @@ def card_environ(python, mib=24576, capability=(8, 6), devices=1, base=None):
         SIMULATED_CARD_CAPABILITY='{}{}'.format(*capability),
         SIMULATED_CARD_DEVICES=str(devices),
         TORCH_CUDNN_V8_API_DISABLED='1',  # the graph API would ask the real cuDNN for engines
+        USE_PYTORCH_KERNEL_CACHE='0',  # or empty kernels would be saved for real cards to load
         TORCH_CPP_LOG_LEVEL='ERROR',
     )
     return environ
 
 
 def resize(mib, device=None):
-    """In a process on the card: change its size. `mem_get_info` follows; `total_memory` is cached."""
+    """In a process on the card: change its size. Torch keeps its first `total_memory`."""
     for index in range(_MOST_DEVICES) if device is None else [range(_MOST_DEVICES)[device]]:
         ctypes.CDLL(None).simulated_card_resize(index, ctypes.c_size_t(mib))
 
@@ -125,7 +127,7 @@ def _compile(torch_folder, includes, folder):
     (folder / 'crt/host_defines.h').write_text(_HOST_DEFINES)
     command = ['gcc', '-O2', '-shared', '-fPIC', '-pthread', f'-Wl,-soname,{_LIBRARY}']
     command += [f'-I{each}' for each in (*includes, folder)]
-    _run([*command, _SOURCE, folder / 'idle.c', '-o', folder / _LIBRARY])
+    _run([*command, _SOURCE, folder / 'idle.c', '-ldl', '-o', folder / _LIBRARY])
     return folder / _LIBRARY
 
 

@@ -1,4 +1,4 @@
-"""Torch 1.13 links a private copy of CUDA's runtime into its allocator, where no preload reaches."""
+"""Torch 1.13 links its own copy of CUDA's runtime into its allocator, out of a preload's reach."""
 
 import ctypes
 import functools

@@ -239,7 +239,11 @@ class _Kernel:
         if self.kind == 'fills' and made > SMALL and not partial:
             return Sketch(float(_for_host(args[1])) if len(args) > 1 else 0, spread=0)
         if self.kind == 'draws' and made > SMALL and not partial:
-            return Sketch(through_sigmoid=self.name == 'uniform_')
+            if self.name == 'uniform_':
+                return Sketch(through_sigmoid=True)
+            mean, std = (*args[1:], *(0.0, 1.0)[len(args) - 1 :])
+            # Narrower than asked: trunc_normal_ redraws outliers, and a sketch repeats itself.
+            return Sketch(mean, std / 4)
         if self.kind == 'product' and (noise or work > SMALL):
             return _around(args[0] if 'add' in self.name else None)
         if self.name == 'copy_' and floats and not inputs[0].is_cuda and made > _MOST_UPLOADED:
