@@ -7,7 +7,8 @@ a test module. Their asserts are explained as a test's are. Subfolders need no `
 
 Markers. `worker` is on every test that starts a worker or imports torch, so `-m 'not worker'` is
 the quick suite. A test gets it by itself if it runs in a stack, or uses the fixtures `workers`,
-`stock_config`, `run_in_stack` or `real_python`. `real_stacks` tests run only with --real-stacks.
+`stock_config`, `run_in_stack`, `real_python` or one of the card's. `real_stacks` tests run only
+with --real-stacks, and `slow` ones only with --slow. CI passes both.
 A module that imports torch at its top says `pytestmark = pytest.mark.worker`, and the quick suite
 then leaves it unimported.
 
@@ -15,10 +16,11 @@ Stacks. `@pytest.mark.in_stack('mmengine', 'real-mmcv1')` runs a test once in ea
 
     mmengine, mmcv1            what a worker sees: that generation's pinned packages, with a
                                stand-in for mmcv's compiled ops
+    card-mmengine, card-mmcv1  the same packages on two simulated cards, where `.cuda()` works
     real-mmengine, real-mmcv1  the training environments with compiled mmcv (implies real_stacks)
     venv                       this Python, in another process
 
-A new stack, such as a worker's with LD_PRELOAD set, is one more line in support/stacks.py.
+A new stack is one more line in support/stacks.py.
 
 Each stack has one pytest process, started on first use, which runs the test with its fixtures and
 sends the report back. The stack's name is part of the test's id, so `-k real-mmcv1` selects it.
@@ -33,6 +35,11 @@ A module that imports mmcv, mmdet or the like at its top says, with literal name
 and is then imported only in those stacks; a mark on one of its tests narrows them. A module without
 that line may mix marked and plain tests, and imports the frameworks inside the marked ones. So must
 any conftest.py, which is imported both outside and inside.
+
+The simulated card (support/card/). In its stacks, the fixture `card` starts a test with an empty
+cache and fresh counters, and `card.resize(mib)` sets the size. From outside, `trainer.run(job)`
+trains a config through its real runner, on one rank or two, and `run_on_card(code)` runs a script.
+Without gcc or a CUDA build of torch these tests skip, or fail if MMFIT_NEEDS_CARD is set (CI).
 """
 
 import subprocess
@@ -46,15 +53,17 @@ from mmfit.stacks.provider import Provider
 from tests.support import stacks
 from tests.support.commands import JOB
 
-pytest_plugins = ['tests.support.in_stack']
+pytest_plugins = ['tests.support.in_stack', 'tests.support.card.fixtures']
 
-_WORKER_FIXTURES = {'workers', 'stock_config', 'run_in_stack', 'real_python'}
+_WORKER_FIXTURES = {'workers', 'stock_config', 'run_in_stack', 'real_python', 'card_python'}
+_ON_REQUEST = {'real_stacks': '--real-stacks', 'slow': '--slow'}
 
 
 def pytest_addoption(parser):
     parser.addoption(
         '--real-stacks', action='store_true', help='also run the tests that need compiled mmcv'
     )
+    parser.addoption('--slow', action='store_true', help='also run the tests marked slow')
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects
@@ -62,12 +71,11 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if item.get_closest_marker('in_stack') or _WORKER_FIXTURES & set(item.fixturenames):
             item.add_marker('worker')
-    if config.getoption('--real-stacks'):
-        return
-    left_out = [item for item in items if item.get_closest_marker('real_stacks')]
-    if left_out:
-        items[:] = [item for item in items if not item.get_closest_marker('real_stacks')]
-        config.hook.pytest_deselected(items=left_out)
+    for marker, option in _ON_REQUEST.items():
+        left_out = [item for item in items if item.get_closest_marker(marker)]
+        if left_out and not config.getoption(option):
+            items[:] = [item for item in items if not item.get_closest_marker(marker)]
+            config.hook.pytest_deselected(items=left_out)
 
 
 @pytest.fixture(scope='session')

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Run the tests, setting up on first use. Arguments go to pytest. With --real-stacks, also create
-# the training environments with compiled mmcv (this needs micromamba) and run their tests.
+# the training environments with compiled mmcv (this needs micromamba) and run their tests. With
+# --slow, also run the rest of the jobs on the simulated card.
 set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/environment.sh"
 
@@ -18,5 +19,6 @@ for argument in "$@"; do
     fi
 done
 cd "$root"
+"$venv/bin/python" -m tests.support.card
 export OMP_NUM_THREADS=${OMP_NUM_THREADS:-1}
 exec "$venv/bin/python" -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile "$@"

@@ -4,8 +4,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 import pytest
-from card_cases import stock_job
-from simulated_card.jobs import JobFailed
+
+from tests.support.card.cases import stock_job
+from tests.support.card.jobs import JobFailed
 
 GENERATIONS = ('mmengine', 'mmcv1')
 RESNET18_MIB = 11_689_512 * 4 / 2**20

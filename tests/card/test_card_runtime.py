@@ -4,11 +4,12 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from simulated_card.runtime import CardUnavailable, build, find_torch
+
+from tests.support.card.runtime import CardUnavailable, build, find_torch
 
 PROBE = """
 import json, torch
-from simulated_card import runtime, values
+from tests.support.card import runtime, values
 
 def fits(mib, device):
     try:

@@ -3,8 +3,9 @@
 from importlib.metadata import version
 
 import pytest
-from card_cases import DETECTORS, KINDS, stock_job
-from simulated_card.estimates import estimate_without_cudnn
+
+from tests.support.card.cases import DETECTORS, KINDS, stock_job
+from tests.support.card.estimates import estimate_without_cudnn
 
 DTYPES = {'mmengine': ('float32', 'float16', 'bfloat16'), 'mmcv1': ('float32', 'float16')}
 CASES = [(generation, k, d) for generation in DTYPES for k in KINDS for d in DTYPES[generation]]

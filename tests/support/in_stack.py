@@ -30,7 +30,8 @@ class StackProcess:
         option = config.option
         command += [str(Path(__file__).with_name('inner_pytest.py')), name, str(theirs.fileno())]
         command += [f'--rootdir={config.rootpath}', f'--config-file={config.inipath}']
-        command += [f'--basetemp={folder / "tmp"}', '-pno:cacheprovider', '--real-stacks']
+        command += [f'--basetemp={folder / "tmp"}', '-pno:cacheprovider']
+        command += ['--real-stacks', '--slow']
         command += [f'--tb={option.tbstyle}', f'--capture={option.capture}']
         command += [f'--verbosity={option.verbose}', *['--showlocals'] * option.showlocals]
         with theirs, self._log.open('w') as log:
@@ -142,6 +143,8 @@ class StackModule(pytest.File):
             if not record.exists():
                 try:
                     answer = _ask(self.config, stack_name, 'collect', str(self.path))
+                except pytest.skip.Exception:  # one item then reports why, when it is run
+                    answer = {'markers': {f'module[{stack_name}]': ['in_stack']}}
                 except StackFailed as failure:
                     raise self.CollectError(f'In the stack {stack_name}:\n{failure}') from None
                 record.write_text(json.dumps(answer['markers']))
@@ -226,6 +229,8 @@ def _run(item, stack_name):
         answer = _ask(config, stack_name, 'run', str(item.path), item.nodeid.partition('::')[2])
     except (StackFailed, pytest.fail.Exception) as failure:
         return [_report(item, 'call', 'failed', str(failure)), _report(item, 'teardown')]
+    except pytest.skip.Exception as skip:  # the stack cannot start on this machine
+        answer = {'skipped': (str(item.path), 1, str(skip))}
     if 'skipped' in answer:
         return [_report(item, 'setup', 'skipped', answer['skipped']), _report(item, 'teardown')]
     read = config.hook.pytest_report_from_serializable

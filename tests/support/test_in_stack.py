@@ -172,3 +172,15 @@ def test_the_quick_suite_starts_no_stack_and_imports_no_slow_module(run_suite, t
 def test_a_longer_marker_expression_still_finds_tests_in_stacks(run_suite):
     found = run_suite('-m', 'not worker or in_stack', modules=[IN_VENV + 'def test_in(): pass'])
     assert found == (pytest.ExitCode.OK, {'test_in[venv]': PASSED})
+
+
+@pytest.mark.parametrize('needed', ['', '1'], ids=['skips', 'fails-where-needed'])
+def test_a_missing_card_is_explained(run_suite, tmp_path, monkeypatch, needed):
+    marked = "import pytest\n{}pytest.mark.in_stack('card-mmcv1')\ndef test_it(): pass"
+    modules = [marked.format('@'), marked.format('pytestmark = '), 'def test(run_on_card): pass']
+    monkeypatch.setenv('PATH', str(tmp_path))
+    monkeypatch.setenv('MMFIT_NEEDS_CARD', needed)
+    status, outcomes = run_suite('--continue-on-collection-errors', modules=modules)
+    assert status == (pytest.ExitCode.TESTS_FAILED if needed else pytest.ExitCode.OK)
+    assert [tag == 'skipped' for tag, _ in outcomes.values()] == [not needed] * 3
+    assert all('gcc is not installed' in text for _, text in outcomes.values())

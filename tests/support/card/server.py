@@ -22,11 +22,11 @@ _GRACE_SECONDS = 3  # for the other rank, once one has failed
 def warm_up(request):
     import torch
 
-    importlib.import_module('simulated_card.static_runtime').redirect()
+    importlib.import_module('tests.support.card.static_runtime').redirect()
     # Asking the runtime, as mmengine and mmcv do on import, would make torch refuse CUDA in forks.
     with mock.patch.object(torch._C, '_cuda_getDeviceCount', lambda: 2):
         if request['task'] == 'train':
-            importlib.import_module('simulated_card.training').import_framework(request)
+            importlib.import_module('tests.support.card.training').import_framework(request)
     gc.freeze()
 
 
@@ -40,7 +40,7 @@ def run_rank(request, rank):
         gc.enable()
         faulthandler.enable()
         module = {'train': 'training', 'replay': 'history'}[request['task']]
-        answer = importlib.import_module(f'simulated_card.{module}').answer(request, rank)
+        answer = importlib.import_module(f'tests.support.card.{module}').answer(request, rank)
         stem.with_suffix('.json').write_text(json.dumps(answer))
         status = int(bool(answer.get('out_of_memory')))
     except BaseException:
@@ -76,7 +76,7 @@ def serve(request):
 
 
 def main():
-    sys.path[0] = str(Path(__file__).resolve().parent.parent)
+    sys.path[0] = str(Path(__file__).resolve().parents[3])
     replies = os.fdopen(os.dup(1), 'w')
     os.dup2(2, 1)
     warnings.simplefilter('ignore')

@@ -5,6 +5,7 @@ torch does on the host stays real: the caching allocator, autocast, the choice o
 buffers, the counters and the out-of-memory error. It cannot show cuDNN's workspace, the CUDA
 context or NCCL's buffers.
 
-Tests and benchmarks use `runtime` (the environment for a process on the card) and `jobs` (training
-runs in a warm process). The other modules run inside such a process.
+Tests and benchmarks use `runtime` (the environment for a process on the card), `jobs` (training
+runs in a warm process), `cases`, `estimates` and `fixtures`. The other modules run inside such a
+process.
 """

@@ -35,6 +35,8 @@ void simulated_card_set_capability(int major_minor) { capability = major_minor; 
 
 __attribute__((constructor)) static void plug_in(void) {
     card_count = from_environment("SIMULATED_CARD_DEVICES", 1);
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    if (visible && !*visible) card_count = 0; /* as in a worker that a job on the card starts */
     capability = from_environment("SIMULATED_CARD_CAPABILITY", 86);
     for (int device = 0; device < MOST_DEVICES; device++)
         simulated_card_resize(device, from_environment("SIMULATED_CARD_MIB", 24576));
@@ -84,6 +86,11 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *out, int device) {
     out->sharedMemPerMultiprocessor = 100 << 10;
     out->l2CacheSize = 6 * MIB;
     return cudaSuccess;
+}
+
+/* CUDA's headers rename that function from version to version. */
+void simulated_card_describe(struct cudaDeviceProp *out, int device) {
+    cudaGetDeviceProperties(out, device);
 }
 
 cudaError_t cudaDeviceGetAttribute(int *out, enum cudaDeviceAttr which, int device) {

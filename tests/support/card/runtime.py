@@ -14,6 +14,7 @@ from pathlib import Path
 _SOURCE = Path(__file__).with_name('runtime.c')
 _LIBRARY = 'libcuda.so.1'  # torch also opens the driver by this name
 _MOST_DEVICES = 8
+USUAL_MIB, USUAL_CAPABILITY = 24576, (8, 6)
 
 _NEEDS_A_DEVICE = re.compile(r'_*cuda[A-Z]|cu[A-Z]|cublas|cudnn|nvrtc')
 # Bookkeeping that NVIDIA's libraries do on the host, and whose results torch reads back.
@@ -42,7 +43,7 @@ class CardUnavailable(Exception):
     """This machine or this Python cannot run the simulated card. The message says why."""
 
 
-def card_environ(python, mib=24576, capability=(8, 6), devices=1, base=None):
+def card_environ(python, mib=USUAL_MIB, capability=USUAL_CAPABILITY, devices=1, base=None):
     """`base` (by default this process's environment), changed so that `python` sees the cards."""
     if not 1 <= devices <= _MOST_DEVICES:
         raise ValueError(f'devices must be from 1 to {_MOST_DEVICES}, not {devices}')

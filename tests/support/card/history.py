@@ -1,5 +1,7 @@
 """Record what a job asks of torch's allocator, and ask the same again on a card of another size."""
 
+import itertools
+
 import numpy as np
 import torch
 
@@ -73,8 +75,16 @@ def smallest_card(history, enough_mib):
     return high
 
 
+def enough(history, sizes):
+    """The smallest of `sizes` from which on all fit, or None."""
+    fitting = itertools.takewhile(lambda mib: fits(history, mib), sorted(sizes, reverse=True))
+    return min(fitting, default=None)
+
+
 def answer(request, rank):
     history = np.load(request['history'])
     if 'enough_mib' in request:
         return {'smallest': smallest_card(history, request['enough_mib'])}
+    if request.get('from_the_top'):
+        return {'enough': enough(history, request['sizes'])}
     return {'fits': [fits(history, mib) for mib in request['sizes']]}

@@ -9,6 +9,8 @@ import tempfile
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from mmfit.core.job import LoadedConfig
+
 from .runtime import card_environ
 
 _SERVER = Path(__file__).with_name('server.py')
@@ -100,7 +102,7 @@ class Trainer:
             most = {name: max(rank[name] for rank in ranks) for name in _LARGEST_OVER_RANKS}
             if job.find_smallest and not most['out_of_memory']:
                 question = {'history': request['history'], 'enough_mib': int(most['reserved_mib'])}
-                smallest = self._replay(layout, question)['smallest']
+                smallest = self._replay(question)['smallest']
         return Outcome(
             **most,
             smallest_mib=smallest,
@@ -113,12 +115,16 @@ class Trainer:
 
     def replay(self, history, sizes):
         """Whether a job's saved allocations fit, for each card size in MiB."""
-        if not self._servers:
-            raise RuntimeError('Run a job first: a replay borrows its process')
-        question = {'history': os.path.abspath(history), 'sizes': list(sizes)}
-        return self._replay(next(iter(self._servers)), question)['fits']
+        return self._replay({'history': os.path.abspath(history), 'sizes': list(sizes)})['fits']
 
-    def _replay(self, layout, question):
+    def enough(self, history, sizes):
+        """The smallest of `sizes` from which on all fit, or None. A larger card can fare worse."""
+        question = {'history': os.path.abspath(history), 'sizes': list(sizes)}
+        return self._replay({**question, 'from_the_top': True})['enough']
+
+    def _replay(self, question):
+        any_config = LoadedConfig({}, 'mmdet', 'mmengine')  # a replay needs only torch
+        layout = next(iter(self._servers), None) or self._workers.for_config(any_config).layout
         request = {**question, 'task': 'replay', 'ranks': 1, 'timeout': Job.timeout}
         (answer,), _ = self._ask(layout, request)
         return answer

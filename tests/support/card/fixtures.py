@@ -1,22 +1,19 @@
-"""Fixtures for the simulated card. Without one, tests skip, or fail if MMFIT_NEEDS_CARD is set."""
+"""The card's fixtures. Without a card, tests skip, or fail if MMFIT_NEEDS_CARD is set."""
 
-import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-from simulated_card.jobs import Trainer
-from simulated_card.runtime import CardUnavailable, card_environ
+
+from tests.support.stacks import ROOT, require_card
+
+from .jobs import Trainer
+from .runtime import card_environ
 
 
 @pytest.fixture(scope='session')
 def card_python():
-    try:
-        card_environ(sys.executable)
-    except CardUnavailable as reason:
-        stop = pytest.fail if os.environ.get('MMFIT_NEEDS_CARD') else pytest.skip
-        stop(f'No simulated card: {reason}')
+    require_card()
     return sys.executable
 
 
@@ -26,7 +23,7 @@ def run_on_card(card_python):
 
     def run(code, **card):
         environ = card_environ(card_python, **card)
-        options = {'cwd': Path(__file__).parent, 'capture_output': True, 'text': True}
+        options = {'cwd': ROOT, 'capture_output': True, 'text': True}
         done = subprocess.run([card_python, '-c', code], env=environ, **options)
         assert done.returncode == 0, done.stderr
         return done.stdout
@@ -38,3 +35,15 @@ def run_on_card(card_python):
 def trainer(card_python, workers):
     with Trainer(workers) as warm:
         yield warm
+
+
+@pytest.fixture
+def card(stack):
+    """In a card's stack: its two cards, with nothing cached and the counters reset."""
+    from .cards import Cards
+
+    assert stack.kind == 'card', 'This fixture is for card-mmengine and card-mmcv1'
+    cards = Cards()
+    cards.reset()
+    yield cards
+    cards.reset()

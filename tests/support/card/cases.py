@@ -1,6 +1,6 @@
 """A small stock config of each kind in each generation, as jobs for the card."""
 
-from simulated_card.jobs import Job
+from .jobs import Job
 
 _CONFIGS = {
     'mmengine': {
@@ -24,14 +24,14 @@ DETECTORS = KINDS[2:]
 
 def stock_job(stock_config, generation, kind, dtype='float32', options=None, **settings):
     package, name = _CONFIGS[generation][kind]
-    options = {**_precision(generation, package, dtype), **(options or {})}
+    options = {**precision(generation, package, dtype), **(options or {})}
     if kind in DETECTORS:  # a strip resizes to few pixels, and so to few anchors
         settings = {'image_size': (640, 160), 'objects': 8, **settings}
     settings = {'iterations': 2, 'val_iterations': 1, 'timeout': 120, **settings}
     return Job(stock_config(package, generation, name), options, **settings)
 
 
-def _precision(generation, package, dtype):
+def precision(generation, package, dtype):
     if dtype == 'float32':
         return {}
     if generation == 'mmengine':
