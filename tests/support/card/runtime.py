@@ -58,6 +58,7 @@ def card_environ(python, mib=USUAL_MIB, capability=USUAL_CAPABILITY, devices=1, 
         SIMULATED_CARD_DEVICES=str(devices),
         TORCH_CUDNN_V8_API_DISABLED='1',  # the graph API would ask the real cuDNN for engines
         USE_PYTORCH_KERNEL_CACHE='0',  # or empty kernels would be saved for real cards to load
+        TORCH_DISABLE_NATIVE_JIT='1',  # Triton, which runs a few ops, needs the real driver
         TORCH_CPP_LOG_LEVEL='ERROR',
     )
     return environ
