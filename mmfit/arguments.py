@@ -9,7 +9,7 @@ from typing import Any, Iterable
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import Card, Target, Workload
 from mmfit.core.results import FitOptions
-from mmfit.core.units import format_mib, parse_size
+from mmfit.core.units import format_mib, parse_cuda, parse_size
 from mmfit.estimation.cards import find_card, local_card
 
 # Far above real use: a slip of the finger is refused at once instead of traced for minutes.
@@ -50,16 +50,21 @@ def make_target(
         gpus=_count('--gpus', gpus, MOST_GPUS) or 1,
         torch=None if torch is None else _torch_version(torch),
         host_memory_mib=None if host_memory is None else _size('--host-memory', host_memory),
+        cuda=parse_cuda(torch) if isinstance(torch, str) else None,
     )
 
 
 def completed_target(given: Target, gpus: int | None, recorded: Target) -> Target:
     """What the user gave, and for the rest what a header or a log records."""
+    same_torch = given.torch in (None, recorded.torch) and given.cuda in (None, recorded.cuda)
+    same_platform = same_torch and given.card in (None, recorded.card)
     return Target(
         card=given.card or recorded.card,
         gpus=gpus or recorded.gpus,
         torch=given.torch or recorded.torch,
         host_memory_mib=given.host_memory_mib or recorded.host_memory_mib,
+        cuda=recorded.cuda if same_torch else given.cuda,
+        context_mib=recorded.context_mib if same_platform else None,
     )
 
 

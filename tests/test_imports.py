@@ -21,7 +21,8 @@ MAY_IMPORT = {
     **{part: FRONT[:index] for index, part in enumerate(FRONT)},
     **{part: (*FRONT, *INTERFACES[:index]) for index, part in enumerate(INTERFACES)},
     'tasks': ('core', 'torch'),  # inside the functions that only the worker and the hook call
-    'cli': (*FRONT, *INTERFACES, '__version__'),
+    'measuring': (*FRONT, 'hooks', 'runtime', 'torch'),  # the last three only once it runs
+    'cli': (*FRONT, *INTERFACES, 'measuring', '__version__'),
     'runtime': (*SHARED, 'torch'),
     'worker': ('core', 'tasks', 'packages', 'config', 'runtime', 'torch'),
     'hooks': (*FRONT, *INTERFACES, 'runtime', 'torch'),

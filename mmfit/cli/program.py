@@ -21,6 +21,7 @@ COMMANDS = {
     'fit': 'Write a child config that fits a card.',
     'check': 'Fail unless every config fits: the gate for CI.',
     'diagnose': 'Name the cause of a crash from its log.',
+    'measure': "Run the worst batch on this machine's GPU.",
     'gpus': 'List the cards that --gpu knows.',
     'setup': 'Install ahead of time what estimates need.',
 }

@@ -65,7 +65,8 @@ def header_fields(header: Header) -> dict[str, Any]:
         card = target.card
         fields.update(gpu=card.key, card=card.name, memory_mib=card.memory_mib)
         fields.update(capability=card.capability)
-    fields.update(torch=target.torch, host_memory_mib=target.host_memory_mib)
+    fields.update(torch=target.torch, cuda=target.cuda, context_mib=target.context_mib)
+    fields.update(host_memory_mib=target.host_memory_mib)
     fields.update(image_size=workload.image_size, objects=workload.objects)
     fields.update(imports=workload.imports)
     fields.update(recipe_batch=recipe.total_batch, recipe_gpus=recipe.gpus)
@@ -138,7 +139,14 @@ def _parse(fields: dict[str, Any]) -> Header:
     imports = tuple(map(str, fields.get('imports', ())))
     lr = float(fields['lr']) if 'lr' in fields else None
     return Header(
-        Target(card, _whole(fields, 'gpus'), pair('torch'), optional('host_memory_mib')),
+        Target(
+            card,
+            _whole(fields, 'gpus'),
+            pair('torch'),
+            optional('host_memory_mib'),
+            pair('cuda'),
+            optional('context_mib'),
+        ),
         Workload(pair('image_size'), optional('objects', least=0), imports),
         Recipe(
             _whole(fields, 'recipe_batch'),

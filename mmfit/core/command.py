@@ -23,7 +23,7 @@ def fit_command(
     flags: list[tuple[str, Any]] = [
         ('--gpu', card.key) if card and card.key else ('--memory', size),
         ('--gpus', target.gpus if target.gpus > 1 else None),
-        ('--torch', target.torch and '.'.join(map(str, target.torch))),
+        ('--torch', target.torch_build or None),
         ('--host-memory', target.host_memory_mib and f'{target.host_memory_mib}MiB'),
         ('--image-size', workload.image_size and 'x'.join(map(str, workload.image_size))),
         ('--objects', workload.objects),

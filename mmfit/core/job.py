@@ -54,6 +54,19 @@ class Target:
     gpus: int = 1
     torch: tuple[int, int] | None = None  # the training torch; None takes the stack's default
     host_memory_mib: int | None = None
+    cuda: tuple[int, int] | None = None  # that the training torch was built for, where known
+    context_mib: int | None = None  # as `mmfit measure` found it for this card and torch
+
+    @property
+    def loads_every_kernel(self) -> bool:
+        """Loading a kernel only when it is first used came with torch 1.13, and needs CUDA 11.7."""
+        return (self.torch or (1, 13)) < (1, 13) or (self.cuda or (11, 7)) < (11, 7)
+
+    @property
+    def torch_build(self) -> str:
+        """As `--torch` takes it: 1.13 or 1.13+cu116."""
+        build = '+cu{}{}'.format(*self.cuda) if self.cuda else ''
+        return '{}.{}'.format(*self.torch) + build if self.torch else ''
 
 
 @dataclass(frozen=True)

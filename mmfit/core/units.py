@@ -1,4 +1,4 @@
-"""Sizes as people type and read them. Everything inside mmfit is in MiB."""
+"""Sizes and versions as people type and read them. Every size inside mmfit is in MiB."""
 
 from __future__ import annotations
 
@@ -25,6 +25,14 @@ def parse_size(text: str) -> int:
     if mib < 1:
         raise MMFitError(f'{text!r} is less than 1 MiB.', 'Give an amount such as 11GiB.')
     return mib
+
+
+def parse_cuda(text: str | None) -> tuple[int, int] | None:
+    """The CUDA version in `torch.version.cuda`, 11.6, or at the end of a release, 1.13.1+cu116."""
+    match = re.search(r'\+cu(\d{1,2})(\d)\b', text or '') or re.match(
+        r'(9|1\d)\.(\d)\b', text or ''
+    )
+    return (int(match[1]), int(match[2])) if match else None
 
 
 def format_mib(mib: float) -> str:

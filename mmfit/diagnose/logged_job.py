@@ -10,6 +10,7 @@ from typing import Any, Iterator
 from mmfit.core.config_file import MOST_NESTING
 from mmfit.core.errors import MMFitError
 from mmfit.core.tree import Tree
+from mmfit.core.units import parse_cuda
 from mmfit.diagnose.stream import MOST_CONFIG_BYTES, decode
 
 _USE_THE_FILE = 'Pass the config file itself to `mmfit estimate` or `mmfit fit`.'
@@ -28,12 +29,14 @@ class Machine:
     gpus: int | None = None
     torch: tuple[int, int] | None = None
     cudnn_benchmark: bool | None = None
+    cuda: tuple[int, int] | None = None  # that torch was built for
 
 
 def read_machine(environment: bytes, tree: Tree | None) -> Machine:
     text = decode(environment)
     cards = re.findall(r'\bGPU (\d+(?:,\d+)*): (.+)', text)
     torch = re.search(r'\bPyTorch: (\d{1,3})\.(\d{1,3})', text)
+    cuda = re.search(r'\bCUDA Runtime (\S+)', text) or re.search(r'\bPyTorch: (\S+)', text)
     counted = re.search(r'GPU number: (\d{1,5})\b', text)
     distributed = re.search(r'Distributed training: (True|False)', text)
     benchmark = re.search(r'cudnn_benchmark(?:: | = )(True|False)', text)
@@ -52,6 +55,7 @@ def read_machine(environment: bytes, tree: Tree | None) -> Machine:
         gpus=gpus or None,
         torch=(int(torch[1]), int(torch[2])) if torch else None,
         cudnn_benchmark=benchmark[1] == 'True' if benchmark else None,
+        cuda=parse_cuda(cuda[1]) if cuda else None,
     )
 
 

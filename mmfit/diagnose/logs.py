@@ -26,7 +26,9 @@ def diagnose_log(scan: Scan, request: Request) -> Diagnosis:
         except MMFitError as error:
             obstacle = error
     machine = read_machine(scan.environment, tree)
-    logged = Target(_logged_card(scan, machine), machine.gpus or 1, machine.torch)
+    logged = Target(
+        _logged_card(scan, machine), machine.gpus or 1, machine.torch, cuda=machine.cuda
+    )
     diagnosis = replace(
         _with_courses(name_cause(scan, machine.torch), scan, machine, tree),
         card=logged.card.name if logged.card else machine.card_name,

@@ -82,13 +82,19 @@ def local_card() -> Card | None:
     if not gpus:
         return None
     gpu = min(gpus, key=lambda gpu: gpu.total_mib)
-    compact = _compact(gpu.name)
+    unlisted = Card(gpu.name, _usable_mib(gpu.total_mib), gpu.capability)
+    return listed_card(gpu.name, gpu.total_mib) or unlisted
+
+
+def listed_card(name: str, total_mib: int) -> Card | None:
+    """The catalogue's entry for a GPU with the driver's name for it."""
+    compact = _compact(name)
     for listing in listings():
         named = listing.answers_to(compact) or compact in listing.models
         # The driver gives some cards of different sizes the same name.
-        if named and listing.card.memory_mib <= gpu.total_mib <= listing.gb * 1024:
+        if named and listing.card.memory_mib <= total_mib <= listing.gb * 1024:
             return listing.card
-    return Card(gpu.name, _usable_mib(gpu.total_mib), gpu.capability)
+    return None
 
 
 def _listing(key: str, row: dict[str, Any]) -> Listing:

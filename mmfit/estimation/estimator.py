@@ -14,6 +14,8 @@ from mmfit.core.job import PHASE_NAMES, DataFacts, LoadedConfig, Phase, Target, 
 from mmfit.core.results import Estimate, HostEstimate, PhaseEstimate
 from mmfit.core.tree import lookup
 from mmfit.data import data_facts
+from mmfit.estimation.card_records import with_measured_context
+from mmfit.estimation.context import capability_of
 from mmfit.estimation.host_ram import estimate_host
 from mmfit.estimation.overheads import describe_margin
 from mmfit.estimation.phase import estimate_phase
@@ -21,8 +23,6 @@ from mmfit.estimation.schedule import Schedule, training_schedule, validation_sc
 from mmfit.estimation.trace import Trace
 from mmfit.estimation.trace_cache import TraceCache, trace_key
 from mmfit.stacks import Worker, Workers
-
-_ASSUMED_CAPABILITY = (8, 6)  # an RTX 30-series card, where only an amount of memory is given
 
 
 class Estimator:
@@ -40,7 +40,7 @@ class Estimator:
         self.workload = workload or Workload()
         self.traces_made = 0
         self._progress = progress or (lambda line: None)
-        self._capability = (target.card and target.card.capability) or _ASSUMED_CAPABILITY
+        self._capability = capability_of(target)
         self._disk = TraceCache(cache_dir() / 'traces')
         self._facts: dict[str, DataFacts] = {}
         self._traces: dict[str, list[Trace]] = {}
@@ -53,7 +53,7 @@ class Estimator:
             config=str(config.path or '<config>'),
             package=config.package,
             generation=config.generation,
-            target=replace(self.target, torch=self._torch(config)),
+            target=self.target_of(config),
             train=train,
             val=val,
             host=host,
@@ -91,7 +91,7 @@ class Estimator:
         return estimate_host(
             config,
             settings,
-            self.target,
+            self.target_of(config),
             self.data(config, 'train'),
             self.data(config, 'val') if validates else None,
             max(trace.sample_bytes for trace in train),
@@ -108,6 +108,14 @@ class Estimator:
 
     def worker(self, config: LoadedConfig) -> Worker:
         return self.workers.for_config(config, self.workload.imports)
+
+    def target_of(self, config: LoadedConfig) -> Target:
+        """The target, with the torch that trains this config and what was measured for the two."""
+        target = self.target
+        if target.torch is None:
+            worker = self.worker(config)
+            target = replace(target, torch=worker.training_torch, cuda=worker.training_cuda)
+        return with_measured_context(target)
 
     def _torch(self, config: LoadedConfig) -> tuple[int, int]:
         return self.target.torch or self.worker(config).training_torch
@@ -145,7 +153,7 @@ class Estimator:
         if key not in self._phases:
             platform = (self._capability, self._torch(config))
             estimates = [
-                estimate_phase(trace, schedule(trace, *platform), *platform, self.target.gpus)
+                estimate_phase(trace, schedule(trace, *platform), self.target_of(config))
                 for trace in traces
             ]
             self._phases[key] = max(estimates, key=lambda estimate: estimate.required_mib)
@@ -168,6 +176,17 @@ class Estimator:
         lines.append(f'The safety margin for training is {describe_margin(varying)}.')
         if not (self.target.card and self.target.card.capability):
             lines.append('Workspaces and the CUDA context are those of an Ampere card; see --gpu.')
+        target = self.target_of(config)
+        if target.context_mib:
+            lines.append(
+                f'The CUDA context, {target.context_mib} MiB, is what `mmfit measure` found for '
+                'this card and torch.'
+            )
+        elif target.torch == (1, 13) and target.cuda is None:
+            lines.append(
+                'Torch is built for CUDA 11.7. For an older build, whose context is larger, pass '
+                '--torch 1.13+cu116.'
+            )
         if settings.cudnn_benchmark:
             lines.append("cudnn_benchmark's passing spike is left out: it takes only free memory.")
         return lines

@@ -67,7 +67,7 @@ def estimate_host(
         lasting = [max(loaders, key=lambda each: each.copies + each.workers + each.batches)]
     queued = [each.batches for each in lasting]
     batches = sum(queued) if endless else max(queued)
-    eager = (target.torch or (1, 13)) < (1, 13)
+    eager = target.loads_every_kernel
     running = {
         'annotations': sum(each.dataset for each in loaders) + sum(it.copies for it in lasting),
         'workers': sum(each.workers for each in lasting),

@@ -6,9 +6,11 @@ import math
 from collections import Counter
 from dataclasses import replace
 
+from mmfit.core.job import Target
 from mmfit.core.results import PhaseEstimate, TensorUse
 from mmfit.core.units import MIB
 from mmfit.estimation import overheads
+from mmfit.estimation.context import outside_allocator
 from mmfit.estimation.replay import Peak, find_peak, smallest_capacity
 from mmfit.estimation.schedule import Schedule
 from mmfit.estimation.trace import Trace
@@ -19,9 +21,7 @@ _MODULE_DEPTH = 2  # backbone.layer1 says more than either backbone or one convo
 _CONTAINERS = frozenset({'stages', 'layers', 'blocks'})
 
 
-def estimate_phase(
-    trace: Trace, schedule: Schedule, capability: tuple[int, int], torch: tuple[int, int], gpus: int
-) -> PhaseEstimate:
+def estimate_phase(trace: Trace, schedule: Schedule, target: Target) -> PhaseEstimate:
     peak = find_peak(schedule)
     allocated = math.ceil(peak.allocated / MIB)
     breakdown = _breakdown(peak, schedule, allocated)
@@ -29,8 +29,7 @@ def estimate_phase(
     extra = {
         'fragmentation': max(math.ceil(smallest_capacity(schedule) / MIB) - allocated, 0),
         'last batch': round((trace.leftover_ratio - 1) * per_pixel),
-        'context': overheads.context_mib(capability, torch),
-        'nccl': overheads.nccl_mib(capability, gpus),
+        **outside_allocator(target),
         'margin': overheads.margin_mib(allocated, trace.varying),
     }
     tensors = _tensors(peak, schedule)

@@ -6,7 +6,7 @@ import multiprocessing
 import os
 import socket
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Sequence
 
@@ -14,9 +14,9 @@ import psutil
 import torch
 
 from mmfit.core.job import Card, Target
-from mmfit.core.units import MIB, format_mib
+from mmfit.core.units import MIB, format_mib, parse_cuda
+from mmfit.estimation.context import outside_allocator
 from mmfit.estimation.host_ram import GPUS_PER_MACHINE
-from mmfit.estimation.overheads import context_mib, nccl_mib
 from mmfit.hooks.options import HookOptions
 
 _NO_LIMIT = 2**60  # cgroup v1 writes "no limit" as the largest page-aligned number
@@ -116,12 +116,12 @@ class Budget:
         """A real card counts without what other processes hold on it."""
         card = self.card
         major, minor = map(int, torch.__version__.split('.')[:2])
-        if card and card.capability and self.capacity_mib is not None:
-            # Already taken out of the capacity, and counted again by every estimate.
-            own = context_mib(card.capability, (major, minor)) + nccl_mib(card.capability, gpus)
-            mib = min(card.memory_mib, self.capacity_mib + own)
-            card = Card(format_mib(mib), mib, card.capability)
-        return Target(card, gpus, (major, minor), self.host_mib)
+        target = Target(card, gpus, (major, minor), self.host_mib, parse_cuda(torch.version.cuda))
+        if card is None or self.capacity_mib is None:
+            return target
+        # Already taken out of the capacity, and counted again by every estimate.
+        mib = min(card.memory_mib, self.capacity_mib + sum(outside_allocator(target).values()))
+        return replace(target, card=Card(format_mib(mib), mib, card.capability))
 
 
 def tightest(budgets: Sequence[Budget]) -> Budget:

@@ -49,7 +49,9 @@ def fit_config(
         return replace(result, launch=_launch(config, config.path, gpus, config.overrides))
 
     needs = result.after.required_mib, result.before.required_mib
-    header = Header(estimator.target, estimator.workload, recipe, *needs, options)
+    # A measured context holds for one torch, and `check` needs both where there is no record.
+    target = result.after.target if result.after.target.context_mib else estimator.target
+    header = Header(target, estimator.workload, recipe, *needs, options)
     child = render_child(config, result.changes, output or Path('fitted.py'), header)
     result = replace(
         result,

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from mmfit.core.job import Card
 from mmfit.core.results import Estimate
-from mmfit.estimation import overheads
+from mmfit.estimation.card_records import with_measured_context
 from mmfit.estimation.cards import all_cards, common_cards
+from mmfit.estimation.context import outside_allocator
 
 
 def spare_mib(estimate: Estimate, card: Card) -> int:
     """What the job would leave free on `card`, with that card's own context and NCCL buffers."""
     target = estimate.target
-    needs = []
-    for phase in estimate.phases.values():
-        extra = dict(phase.overheads)
-        if card.capability and target.torch:
-            extra['context'] = overheads.context_mib(card.capability, target.torch)
-            extra['nccl'] = overheads.nccl_mib(card.capability, target.gpus)
-        needs.append(phase.allocated_mib + sum(extra.values()))
+    if card != target.card:
+        target = with_measured_context(replace(target, card=card, context_mib=None))
+    own = outside_allocator(target) if card.capability and target.torch else {}
+    needs = (
+        phase.allocated_mib + sum({**phase.overheads, **own}.values())
+        for phase in estimate.phases.values()
+    )
     return card.memory_mib - max(needs)
 
 

@@ -13,6 +13,7 @@ from typing import Any, Iterable
 
 from mmfit.core.errors import NoWorkerError
 from mmfit.core.job import Generation
+from mmfit.core.units import parse_cuda
 from mmfit.packages import FRAMEWORK_MODULES, PACKAGES
 from mmfit.stacks import pins, probe
 
@@ -48,6 +49,11 @@ class Environment:
     def torch(self) -> tuple[int, int] | None:
         numbers = self.version_of('torch')
         return (numbers[0], numbers[1]) if len(numbers) > 1 else None
+
+    @property
+    def cuda(self) -> tuple[int, int] | None:
+        """That its torch was built for."""
+        return parse_cuda(version_text(self.locate('torch'), 'cuda'))
 
     def _describe(self, names: Iterable[str]) -> dict[str, Any]:
         if self.is_home:
@@ -85,7 +91,7 @@ def is_installation(folder: Path) -> bool:
     return folder.name in ('site-packages', 'dist-packages')
 
 
-def version_text(package: Path | None) -> str:
+def version_text(package: Path | None, name: str = '__version__') -> str:
     """The version in a package's version.py, or ''."""
     if package is None:
         return ''
@@ -93,7 +99,7 @@ def version_text(package: Path | None) -> str:
         source = (package / 'version.py').read_text(encoding='utf-8', errors='replace')
     except OSError:
         return ''
-    match = re.search(r"""^__version__\b[^=]*=\s*['"]([^'"]+)""", source, re.MULTILINE)
+    match = re.search(rf"""^{name}\b[^=]*=\s*['"]([^'"]+)""", source, re.MULTILINE)
     return match.group(1) if match else ''
 
 

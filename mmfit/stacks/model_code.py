@@ -31,6 +31,7 @@ _NOT_THE_USERS = frozenset({*FRAMEWORK_MODULES, 'mmfit', 'torch', 'torchvision',
 class ModelCode:
     layout: Layout
     training_torch: tuple[int, int]
+    training_cuda: tuple[int, int] | None
     description: str  # such as 'mmdet 2.25.3 from /home/me/fork/mmdet'
 
 
@@ -107,7 +108,7 @@ def find_model_code(config: LoadedConfig, imports: Sequence[str], provider: Prov
     origin = str(own_copy) if own_copy else "mmfit's pinned packages"
     return ModelCode(
         layout,
-        _training_torch(own_copy, generation, provider.home, environment),
+        *_training_torch(own_copy, generation, provider.home, environment),
         f'{package} {version_text(places.get(package))}'.strip() + f' from {origin}',
     )
 
@@ -182,11 +183,11 @@ def _mentions_timm(tree: Tree) -> bool:
 
 def _training_torch(
     own_copy: Path | None, generation: Generation, home: Environment, environment: Environment
-) -> tuple[int, int]:
-    """That of the Python which runs the user's own copy. A fork runs where its mmcv is."""
+) -> tuple[tuple[int, int], tuple[int, int] | None]:
+    """Torch and CUDA of the Python that runs the user's own copy. A fork runs where its mmcv is."""
     if own_copy is not None:
         for candidate in (home, environment):
             if candidate.torch and generation_of(candidate.locate('mmcv')) == generation:
-                return candidate.torch
+                return candidate.torch, candidate.cuda
     assert environment.torch is not None
-    return _LEGACY_TRAINING_TORCH if generation == 'mmcv1' else environment.torch
+    return _LEGACY_TRAINING_TORCH if generation == 'mmcv1' else environment.torch, None

@@ -33,7 +33,7 @@ class Worker:
     def __init__(self, pool: Workers, code: model_code.ModelCode) -> None:
         self._pool = pool
         self.layout = code.layout
-        self.training_torch = code.training_torch
+        self.training_torch, self.training_cuda = code.training_torch, code.training_cuda
         self.model_code = code.description
 
     @cached_property

@@ -1,0 +1,36 @@
+"""What the driver and NCCL hold on a card, outside torch's allocator, in MiB.
+
+No trace shows these. They are allowances, unless `mmfit measure` has recorded the context.
+"""
+
+from __future__ import annotations
+
+from mmfit.core.job import Target
+
+ASSUMED_CAPABILITY = (8, 6)  # an RTX 30-series card, where only an amount of memory is given
+_DATA_CENTRE = ((8, 0), (9, 0), (10, 0))
+
+
+def capability_of(target: Target) -> tuple[int, int]:
+    return (target.card and target.card.capability) or ASSUMED_CAPABILITY
+
+
+def outside_allocator(target: Target) -> dict[str, int]:
+    return {'context': target.context_mib or context_allowance(target), 'nccl': _nccl(target)}
+
+
+def context_allowance(target: Target) -> int:
+    """The CUDA context with the kernels loaded into it, rounded up from public reports."""
+    capability = capability_of(target)
+    if target.loads_every_kernel:
+        return 800 if capability < (7, 0) else 1100 if capability < (8, 0) else 1700
+    if capability < (8, 0):
+        return 400
+    return 700 if capability in _DATA_CENTRE or capability >= (10, 0) else 500
+
+
+def _nccl(target: Target) -> int:
+    """Reports range from 500 to 1600, the high ones with many NVLink channels."""
+    if target.gpus == 1:
+        return 0
+    return 1200 if capability_of(target) in _DATA_CENTRE else 600
