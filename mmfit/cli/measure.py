@@ -75,7 +75,7 @@ def run_comparison(
 
 
 def peaks_document(found: Comparison) -> dict[str, Any]:
-    phases = {
+    phases: dict[str, Any] = {
         phase: {'estimated_mib': found.estimate.phases[phase].allocated_mib, 'measured_mib': mib}
         for phase, mib in found.allocated_mib.items()
     }

@@ -66,8 +66,8 @@ class Trials:
         return () if isinstance(offer, Unavailable) else offer
 
     def refusal(self, plan: Plan, lever: str) -> Unavailable | None:
-        """Why `lever` has no options, if it has been asked."""
-        offer = self._offers.get((lever, self._context(plan, lever)))
+        """Why `lever` has no options, if the user rules it out or it has been asked."""
+        offer = self._ruled_out(lever) or self._offers.get((lever, self._context(plan, lever)))
         return offer if isinstance(offer, Unavailable) else None
 
     def taken(self, plan: Plan) -> dict[str, Option]:
@@ -128,14 +128,18 @@ class Trials:
             return plan.without(*order[order.index(lever) :])
         return plan.without(*plan.levers.difference(depends_on)).at(self.batches.sizes[0])
 
-    def _ask(self, lever: str, context: Plan) -> Sequence[Option] | Unavailable:
+    def _ruled_out(self, lever: str) -> Unavailable | None:
         if lever in self.wishes.forbidden:
             return Unavailable(f'Forbidden by --without {lever}.')
         if GRADED[lever].changes_results and self.wishes.keep_recipe:
             return Unavailable('It changes results, which --keep-recipe forbids.')
+        return None
+
+    def _ask(self, lever: str, context: Plan) -> Sequence[Option] | Unavailable:
         config, forced = self._apply(context).config, lever in self.wishes.forced
+        situation = replace(self.original, config=config, forced=forced)
         try:
-            return GRADED[lever].offer(replace(self.original, config=config, forced=forced))
+            return self._ruled_out(lever) or GRADED[lever].offer(situation)
         except Unavailable as reason:
             return reason
 

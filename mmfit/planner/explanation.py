@@ -116,8 +116,6 @@ def _refusal(trials: Trials, plan: Plan, lever: str) -> str:
 
 
 def _why_unused(trials: Trials, plan: Plan, lever: str, after: Estimate) -> str:
-    if lever in trials.wishes.forbidden:
-        return f'Forbidden by --without {lever}.'
     if _refusal(trials, plan, lever):
         return _refusal(trials, plan, lever)
     ban = next((ban for ban in trials.bans if ban.lever == lever), None)

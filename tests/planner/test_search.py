@@ -115,6 +115,12 @@ def test_when_nothing_fits_the_closest_plan_is_found_quickly():
     assert '--keep-recipe' in why_not(result, 'freeze') and len(estimator.traced) == 2
 
 
+@pytest.mark.parametrize('limit', [1400, 3000, 8000])
+def test_a_lever_that_keep_recipe_forbids_is_never_called_too_weak(limit):
+    result = fit(job(8), Arithmetic(limit), keep_recipe=True)
+    assert all('--keep-recipe' in why_not(result, lever) for lever in ('freeze', 'train-size'))
+
+
 def test_validation_gives_up_its_batch_before_its_resolution():
     config = job(1, val_batch=32)
     smaller = fit(config, Arithmetic(4000, per_val_sample=500))
