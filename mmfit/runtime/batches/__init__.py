@@ -12,5 +12,6 @@ How mmcv 1.x and mmengine differ in building, feeding and collating is in `frame
 
 from mmfit.runtime.batches.assembly import WorstBatch, worst_batches
 from mmfit.runtime.batches.augments import largest_augments
+from mmfit.runtime.batches.datasets import forget_datasets
 
-__all__ = ['WorstBatch', 'largest_augments', 'worst_batches']
+__all__ = ['WorstBatch', 'forget_datasets', 'largest_augments', 'worst_batches']

@@ -151,6 +151,11 @@ def synthetic_dataset(
     return found
 
 
+def forget_datasets() -> None:
+    """Free the remembered samples, in a process that will not ask again."""
+    _remembered.clear()
+
+
 def _file_sizes(facts: DataFacts, filling: float, shrink: bool) -> list[Size]:
     """The dataset's extremes, and the shapes between them that fill the pipeline's scale best."""
     sizes = [(int(width), int(height)) for width, height in facts.image_sizes]

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any, Iterator
-from unittest import mock
 
 import cv2
 import numpy as np
 import torch
 
 from mmfit.core.tree import Tree
+from mmfit.runtime.patching import patched
 from mmfit.tasks.base import Size
 from mmfit.tasks.samples import images
 
@@ -87,7 +87,7 @@ def synthetic_files(channels: int, textured: bool) -> Iterator[Files]:
                 return files.decode(content, flag)
             return real_decode(content, flag, *args, **kwargs)
 
-        with mock.patch.object(mmcv, 'imfrombytes', decode):
+        with patched(mmcv, {'imfrombytes': decode}):
             yield files
 
 
@@ -114,5 +114,5 @@ def blank_resampling() -> Iterator[None]:
 
     real_resize = cv2.resize
     stand_ins: Tree = dict(resize=resize, warpAffine=warp, warpPerspective=warp, copyMakeBorder=pad)
-    with mock.patch.multiple(cv2, **stand_ins), mock.patch.object(mmcv, 'imnormalize', normalize):
+    with patched(cv2, stand_ins), patched(mmcv, {'imnormalize': normalize}):
         yield

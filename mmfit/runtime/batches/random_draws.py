@@ -7,10 +7,11 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, Callable, Iterator, Sequence
-from unittest import mock
 
 import numpy as np
 import torch
+
+from mmfit.runtime.patching import patched
 
 # Past this many draws a transform is retrying until it likes the result, and a draw that never
 # changes would keep it going for ever.
@@ -140,8 +141,7 @@ def steered_random(modules: Sequence[ModuleType]) -> Iterator[SteeredRandom]:
             for module in modules:  # `from random import randint` keeps the real function
                 for name, value in list(vars(module).items()):
                     if id(value) in by_real:
-                        undo.enter_context(mock.patch.object(module, name, by_real[id(value)]))
-            for name, stand_in in stand_ins.items():
-                undo.enter_context(mock.patch.object(generator, name, stand_in))
+                        undo.enter_context(patched(module, {name: by_real[id(value)]}))
+            undo.enter_context(patched(generator, stand_ins))
         steered.load(FREE)
         yield steered
