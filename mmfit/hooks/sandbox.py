@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 import random
 import types
+from collections import deque
 from contextlib import contextmanager
 from typing import Any, Callable, Iterator
 
@@ -18,21 +20,24 @@ from mmfit.hooks.faults import StateLostError
 # so that a stray reference does not pull in the whole process.
 _OBJECT_DEPTH = 4
 _NOT_STATE = (type, types.ModuleType, types.FunctionType, types.MethodType, logging.Logger)
+_CACHED_FUNCTION = type(functools.lru_cache(None)(id))
 
 
 @contextmanager
 def kept_rng() -> Iterator[None]:
     python, numpy, cpu = random.getstate(), np.random.get_state(), torch.get_rng_state()
-    # Asking an untouched GPU for its state would create a context on it.
-    cuda = torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None
+    # Of every card: the model need not be on the current one, and `torch.manual_seed` seeds all.
+    # These states live on the host, so once CUDA is initialised, reading them makes no context.
+    cards = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
+    states = [generator.get_state() for generator in cards]
     try:
         yield
     finally:
         random.setstate(python)
         np.random.set_state(numpy)
         torch.set_rng_state(cpu)
-        if cuda is not None:
-            torch.cuda.set_rng_state(cuda)
+        for generator, state in zip(cards, states):
+            generator.set_state(state)
 
 
 @contextmanager
@@ -87,19 +92,35 @@ class _Snapshot:
             if type(value) is nn.Parameter:
                 self._parameters.append(value)
             return [(value.grad, depth)] if value.is_leaf else []
-        if isinstance(value, (dict, list, set)):
+        if isinstance(value, (dict, list, set, deque)):
             self._containers.append((value, _items(value)))
             return [(item, depth) for item in _items(value)]
         if isinstance(value, tuple):
             return [(item, depth) for item in value]
-        undo = _array_or_generator_undo(value)
+        undo = _contents_undo(value)
         if undo is not None:
             self._undo.append(undo)
         elif isinstance(value, nn.Module):
-            return [(vars(value), depth)]
+            return [(vars(value), depth), *((each, depth) for each in _class_state(type(value)))]
         elif depth < _OBJECT_DEPTH and not isinstance(value, _NOT_STATE):
             return [(getattr(value, '__dict__', None), depth + 1)]
         return []
+
+
+def _class_state(kind: type) -> list[Any]:
+    """The caches that a module's classes keep for all their instances."""
+    own = (each for each in kind.__mro__ if each.__module__.partition('.')[0] != 'torch')
+    members = (pair for each in own for pair in vars(each).items())
+    return [
+        getattr(member, '__func__', member)  # of a static method
+        for name, member in members
+        if not name.startswith('__')
+        and (isinstance(member, (dict, list, set, deque, staticmethod)) or _is_cached(member))
+    ]
+
+
+def _is_cached(function: Any) -> bool:
+    return isinstance(function, _CACHED_FUNCTION)
 
 
 def _items(container: Any) -> list[Any]:
@@ -118,7 +139,7 @@ def _refill(container: Any, items: list[Any]) -> None:
     if isinstance(container, dict):
         for key, item in zip(items[::2], items[1::2]):
             container[key] = item
-    elif isinstance(container, list):
+    elif isinstance(container, (list, deque)):
         container.extend(items)
     else:
         container.update(items)
@@ -144,8 +165,11 @@ def _same(one: torch.Tensor, other: torch.Tensor) -> bool:
     return torch.equal(one, other) or bool(((one == other) | (one.isnan() & other.isnan())).all())
 
 
-def _array_or_generator_undo(value: Any) -> Callable[[], Any] | None:
+def _contents_undo(value: Any) -> Callable[[], Any] | None:
+    """For arrays, generators and cached functions, whose state no `__dict__` shows."""
     saved: Any
+    if _is_cached(value):
+        return None if value.cache_info().currsize else value.cache_clear
     if isinstance(value, np.ndarray) and value.flags.writeable:
         saved = value.copy()
         return lambda: np.copyto(value, saved)

@@ -1,7 +1,10 @@
 """The sandbox undoes everything that trial steps do."""
 
 import copy
+import functools
 import random
+import weakref
+from collections import deque
 
 import numpy as np
 import pytest
@@ -85,3 +88,29 @@ def test_hooks_on_the_real_parameters_never_fire():
         model(torch.ones(1, 2)).sum().backward()
     assert (fired, weight.grad) == ([], None)
     assert model.weight is weight
+
+
+class Caching(nn.Module):
+    grids = {}
+
+    def __init__(self):
+        super().__init__()
+        self.recent = deque(maxlen=2)
+
+    @staticmethod
+    @functools.lru_cache(None)
+    def mask(size):
+        return torch.ones(size)
+
+    def forward(self, size):
+        self.grids[size] = torch.ones(size)
+        self.recent.append(torch.ones(size))
+        return self.grids[size], self.recent[-1], self.mask(size)
+
+
+def test_a_heads_caches_keep_nothing():
+    model = Caching()
+    with sandbox(model):
+        cached = [weakref.ref(tensor) for tensor in model(3)]
+        assert all(tensor() is not None for tensor in cached)
+    assert [tensor() for tensor in cached] == [None] * 3
