@@ -12,6 +12,11 @@ GPU = (
     r'unable to find a valid cuDNN algorithm',
     r'Allocation on device \d+ would exceed',
 )
+# cuDNN and cuBLAS say these when they lack memory, and also when they are wrongly installed.
+GPU_IF_FULL = (
+    r'unable to find an engine to execute',
+    r'CU(BLAS|DNN)_STATUS_NOT_INITIALIZED',
+)
 SHARED = (
     r'bus error encountered in worker',
     r'killed by signal: bus error',

@@ -4,18 +4,25 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from contextlib import suppress
 from logging import Logger
-from typing import Any, Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Iterator, Mapping, Sequence
 
 from mmfit.core.errors import MMFitError
-from mmfit.core.out_of_memory import GPU, HOST, SHARED
+from mmfit.core.out_of_memory import GPU, GPU_IF_FULL, HOST, SHARED
 from mmfit.tasks.samples import is_container
+
+if TYPE_CHECKING:
+    from mmfit.hooks.memory import CudaMemory
 
 _SIGNS = {
     'shared': SHARED,
     'host': (*HOST, 'worker .* killed by signal: Killed'),
     'gpu': (*GPU, 'out of memory'),  # last: the driver and Triton say no more than that
 }
+# With less than this share of the card left at the peak, an error of GPU_IF_FULL is about memory.
+# A trial's batch is the largest there is, so it takes less to believe that of a trial.
+_FULL_IN_TRIAL, _FULL_IN_RUN = 0.5, 0.25
 _MOST_LISTED = 16
 
 
@@ -36,7 +43,7 @@ def attempt(log: Logger, doing: str, action: Callable[[], Any], otherwise: Any =
         return otherwise
 
 
-def exhausted(error: BaseException) -> str | None:
+def exhausted(error: BaseException, in_trial_on: CudaMemory | None = None) -> str | None:
     """Which memory ran out, 'gpu', 'host' or 'shared', or None for any other error."""
     if isinstance(error, MemoryError):
         return 'host'
@@ -45,7 +52,28 @@ def exhausted(error: BaseException) -> str | None:
     # A loader says that a worker "exited unexpectedly", and keeps the signal in the cause.
     text = f'{error}\n{error.__cause__}'
     found = (kind for kind, signs in _SIGNS.items() if re.search('|'.join(signs), text, re.I))
-    return next(found, None)
+    kind = next(found, None)
+    if kind is None and re.search('|'.join(GPU_IF_FULL), text, re.I):
+        with suppress(Exception):  # CUDA may be past answering, and `error` must not be replaced
+            share = _FULL_IN_TRIAL if in_trial_on else _FULL_IN_RUN
+            return 'gpu' if _share_left(in_trial_on or _busiest_gpu()) < share else None
+    return kind
+
+
+def _share_left(memory: CudaMemory) -> float:
+    _, peak = memory.read()
+    return (memory.capacity() - peak) / memory.card().memory_mib
+
+
+def _busiest_gpu() -> CudaMemory:
+    """Raises where this process uses none. Reading a counter makes no context."""
+    import torch
+
+    from mmfit.hooks.memory import CudaMemory
+
+    cards = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+    used = filter(torch.cuda.memory_reserved, cards)
+    return CudaMemory(torch.device('cuda', max(used, key=torch.cuda.memory_reserved)))
 
 
 def describe_batch(batch: Any) -> list[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-import gc
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Callable
 
@@ -14,11 +14,13 @@ from mmfit.core.job import PHASE_NAMES, Phase, Workload
 from mmfit.data import data_facts
 from mmfit.hooks import ranks
 from mmfit.hooks.faults import exhausted
+from mmfit.hooks.leftovers import Leftovers
 from mmfit.hooks.memory import CudaMemory
 from mmfit.hooks.sandbox import kept_rng, sandbox
+from mmfit.runtime import safe_values
 from mmfit.runtime.batches import largest_augments, worst_batches
 from mmfit.runtime.steps import Steps
-from mmfit.runtime.trained_model import drop_score_thresholds, saturate_sampling
+from mmfit.runtime.trained_model import confident_scores, saturate_sampling
 
 
 @dataclass(frozen=True)
@@ -39,69 +41,88 @@ def measure(
 
     `progress` is told of each stage before it starts, and may raise to end the trial.
     """
-    progress = progress or (lambda line: None)
-    config, settings = steps.config, steps.settings
-    sizes: dict[Phase, int] = {'train': settings.train_batch}
-    if validates and settings.val_batch:
-        sizes['val'] = settings.val_batch
-    batches, found = {}, {}
-    with kept_rng(), ranks.alone():
-        for phase, size in sizes.items():
-            cfg = to_native(config.tree, config.generation)
-            facts = data_facts(config, phase, workload, progress)
-            progress(f'Finding the worst {PHASE_NAMES[phase]} batch')
-            worst = worst_batches(cfg, config.package, config.generation, phase, facts, size)
-            batches[phase] = [batch.data for batch in worst]
-    try:
-        with sandbox(*steps.state()), ranks.alone(), largest_augments(steps.model):
-            steps.set_late_clock()
-            saturate_sampling(steps.model)
-            drop_score_thresholds(steps.model)
+    with Leftovers(steps.model, memory) as leftovers:
+        trial = _Trial(steps, memory, leftovers, withhold_mib, progress or (lambda line: None))
+        return trial.run(trial.find_batches(workload, validates))
+
+
+@dataclass(frozen=True)
+class _Trial:
+    steps: Steps
+    memory: CudaMemory
+    leftovers: Leftovers
+    withhold_mib: int
+    progress: Callable[[str], None]
+
+    def find_batches(self, workload: Workload, validates: bool) -> dict[Phase, list[Any]]:
+        config, settings = self.steps.config, self.steps.settings
+        sizes: dict[Phase, int] = {'train': settings.train_batch}
+        if validates and settings.val_batch:
+            sizes['val'] = settings.val_batch
+        batches = {}
+        with kept_rng(), ranks.alone():
+            for phase, size in sizes.items():
+                cfg = to_native(config.tree, config.generation)
+                facts = data_facts(config, phase, workload, self.progress)
+                self.progress(f'Finding the worst {PHASE_NAMES[phase]} batch')
+                worst = worst_batches(cfg, config.package, config.generation, phase, facts, size)
+                batches[phase] = [batch.data for batch in worst]
+        return batches
+
+    def run(self, batches: dict[Phase, list[Any]]) -> dict[Phase, Measurement]:
+        model = self.steps.model
+        with ExitStack() as undo:
+            undo.enter_context(sandbox(*self.steps.state()))
+            undo.enter_context(ranks.alone())
+            undo.enter_context(largest_augments(model))
+            undo.enter_context(safe_values.clamped_probabilities())
+            if safe_values.awaits_init_weights(model):
+                safe_values.fill_weights(model)
+            self.steps.set_late_clock()
+            saturate_sampling(model)
             # Validation follows training in the same sandbox, so it meets the optimizer's state.
-            for phase in batches:
-                peaks = [
-                    _peak(steps, phase, data, memory, withhold_mib, progress)
-                    for data in batches[phase]
-                ]
-                found[phase] = max(peaks, key=lambda one: (one.out_of_memory, one.allocated_mib))
-    finally:
-        gc.collect()
-        memory.start_afresh()  # mmcv's logger never resets the peak, so ours would stay in its log
-    return found
+            ballast: list[Any] = []
+            return {phase: self._highest(phase, some, ballast) for phase, some in batches.items()}
 
+    def _highest(self, phase: Phase, batches: list[Any], ballast: list[Any]) -> Measurement:
+        peaks = []
+        for data in batches:
+            peaks.append(self._peak(phase, data, ballast))
+            if peaks[-1].out_of_memory:
+                # The optimizer's state may be half made, and a broken-off step's gradients would
+                # count against validation.
+                for parameter in self.steps.model.parameters():
+                    parameter.grad = None
+                return peaks[-1]
+        return max(peaks, key=lambda peak: peak.allocated_mib)
 
-def _peak(
-    steps: Steps,
-    phase: Phase,
-    data: Any,
-    memory: CudaMemory,
-    withhold: int,
-    progress: Callable[[str], None],
-) -> Measurement:
-    gc.collect()
-    memory.start_afresh()
-    withheld, ran_out = None, False
-    try:
-        withheld = memory.occupy(withhold)
-        # The first step makes the optimizer's state, and lets cuDNN try its algorithms.
-        _step(steps, phase, data, progress)
-        memory.start_afresh()
-        _step(steps, phase, data, progress)
-    except RuntimeError as error:
-        if exhausted(error) != 'gpu':
-            raise
-        ran_out = True
-    _, peak = memory.read()
-    return Measurement(round(peak - (0 if withheld is None else withhold)), ran_out)
+    def _peak(self, phase: Phase, data: Any, ballast: list[Any]) -> Measurement:
+        self.leftovers.collect()
+        self.memory.start_afresh()
+        ran_out = False
+        try:
+            if not ballast:  # once: after a step, the free memory is no longer in one piece
+                ballast.append(self.memory.occupy(self.withhold_mib))
+            # The first step makes the optimizer's state, and lets cuDNN try its algorithms.
+            self._step(phase, data)
+            self.memory.start_afresh()
+            self._step(phase, data)
+        except RuntimeError as error:
+            if exhausted(error, in_trial_on=self.memory) != 'gpu':
+                raise
+            ran_out = True
+        _, peak = self.memory.read()
+        return Measurement(round(peak - (self.withhold_mib if ballast else 0)), ran_out)
 
-
-def _step(steps: Steps, phase: Phase, data: Any, progress: Callable[[str], None]) -> None:
-    progress(f'Taking a {PHASE_NAMES[phase]} step')
-    if phase == 'train':
-        steps.model.train()
-        for _ in range(steps.prepare_trial()):
-            steps.train(copy.deepcopy(data))
-    else:
-        steps.model.eval()
-        with torch.no_grad():
-            steps.validate(copy.deepcopy(data))
+    def _step(self, phase: Phase, data: Any) -> None:
+        self.progress(f'Taking a {PHASE_NAMES[phase]} step')
+        steps = self.steps
+        if phase == 'train':
+            steps.model.train()
+            for _ in range(steps.prepare_trial()):
+                steps.train(copy.deepcopy(data))
+            safe_values.zero_nans(steps.model)
+        else:
+            steps.model.eval()
+            with torch.no_grad(), confident_scores(steps.config.tree):
+                steps.validate(copy.deepcopy(data))

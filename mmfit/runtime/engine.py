@@ -67,7 +67,8 @@ class EngineSteps(Steps):
             wrapper._accumulative_counts, wrapper._inner_count, wrapper._max_counts = batches, 0, -1
             if hasattr(wrapper, 'loss_scaler'):
                 # The usual first scale overflows, and a skipped update allocates no state.
-                wrapper.loss_scaler = type(wrapper.loss_scaler)(init_scale=1.0)
+                scaler = wrapper.loss_scaler
+                wrapper.loss_scaler = type(scaler)(init_scale=1.0, enabled=scaler.is_enabled())
         return batches
 
     def train(self, data: Any) -> None:

@@ -7,14 +7,21 @@ cheaper assigner or loss, so its first steps would read low.
 from __future__ import annotations
 
 import inspect
-from typing import Any, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, Callable, Iterator
 
+import torch
 from torch import nn
 
 from mmfit.core.tree import Tree, walk
+from mmfit.runtime.patching import patched
 
 LATE_CLOCK = {'epoch': 1000, 'iter': 1_000_000, 'max_epochs': 2000, 'max_iters': 2_000_000}
+# Scores that pass a test-time threshold. An untrained head passes none or millions; a trained one
+# on a crowded image passes enough to fill NMS, whose usual input limit is 1000.
+CONFIDENT_CANDIDATES = 2000
 _SCORE_KEYS = ('score_thr', 'filter_thr', 'object_mask_thr')
+_COMPARISONS = ((torch.Tensor, ('__gt__', '__ge__', 'gt', 'ge')), (torch, ('gt', 'ge')))
 
 
 def saturate_sampling(model: nn.Module) -> None:
@@ -33,21 +40,43 @@ def has_mask_per_positive(model: nn.Module, tree: Tree) -> bool:
     return loads_masks and not any(name.endswith('bbox_sampler') for name in names)
 
 
-def drop_score_thresholds(model: nn.Module) -> None:
-    """Let every box through a real validation step."""
-    for module in model.modules():
-        for _, node in walk(getattr(module, 'test_cfg', None)):
-            # SOLO, known by its `filter_thr`, makes a mask for every score that passes, and only
-            # then caps their number. No card would hold one for each cell and class.
-            if node.get('score_thr') and 'filter_thr' not in node:
-                node['score_thr'] = 0.0
-
-
 def score_thresholds(tree: Tree) -> frozenset[float]:
-    """A hollow validation step has no scores, and decides itself how many pass these."""
+    """Those at which `confident_positions` decides. Every score passes 0, trained or not."""
     nodes = [node for _, node in walk([tree.get('model'), tree.get('test_cfg')])]
     found = (node.get(key) for node in nodes for key in _SCORE_KEYS)
     return frozenset(value for value in found if isinstance(value, float) and value > 0)
+
+
+def confident_positions(scores: int) -> slice:
+    """Which of so many scores pass a test-time threshold, in the estimate and in a trial."""
+    return slice(None, None, max(scores // CONFIDENT_CANDIDATES, 1))
+
+
+@contextmanager
+def confident_scores(tree: Tree) -> Iterator[None]:
+    """In a real validation step, let `confident_positions` pass, whatever the scores are."""
+    thresholds = score_thresholds(tree)
+
+    def deciding(compare: Callable[..., Any]) -> Callable[..., Any]:
+        def decide(*args: Any, **kwargs: Any) -> Any:
+            if kwargs or len(args) != 2 or not is_score_test(*args):
+                return compare(*args, **kwargs)
+            scores = args[0]
+            passed = scores.new_zeros(scores.numel(), dtype=torch.bool)
+            passed[confident_positions(scores.numel())].fill_(True)
+            return passed.view(scores.shape)
+
+        return decide
+
+    def is_score_test(scores: torch.Tensor, threshold: Any) -> bool:
+        is_known = isinstance(threshold, float) and threshold in thresholds
+        return is_known and scores.is_floating_point()
+
+    with ExitStack() as undo:
+        for owner, names in _COMPARISONS if thresholds else ():
+            stand_ins = {name: deciding(getattr(owner, name)) for name in names}
+            undo.enter_context(patched(owner, stand_ins))
+        yield
 
 
 def _samplers_and_assigners(model: nn.Module) -> Iterator[tuple[str, Any]]:

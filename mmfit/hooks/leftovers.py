@@ -1,0 +1,62 @@
+"""Free what trial steps leave behind outside the model, on the host and on the GPU."""
+
+from __future__ import annotations
+
+import gc
+import traceback
+from contextlib import ExitStack, suppress
+from types import TracebackType
+from typing import Any
+
+import torch
+
+from mmfit.hooks.memory import CudaMemory
+from mmfit.runtime.batches import forget_datasets
+
+
+class Leftovers:
+    """Encloses a trial. However it ends, the GPU then holds what it held before."""
+
+    def __init__(self, model: torch.nn.Module, memory: CudaMemory) -> None:
+        self._memory = memory
+        self._gpu = next((each.device for each in model.parameters() if each.is_cuda), None)
+        self._exit = ExitStack()
+        # Autograd runs the newest node first, so this one comes after all of the trial's.
+        self._leaf = torch.empty(0, device=self._gpu, requires_grad=True)
+        self._oldest_node = self._leaf.view(0)
+
+    def __enter__(self) -> Leftovers:
+        if self._gpu is not None:
+            # mmcv 1.x's --gpu-id leaves card 0 the current one, where a call would make a context.
+            self._exit.enter_context(torch.cuda.device(self._gpu))
+        return self
+
+    def __exit__(self, kind: Any, error: BaseException | None, trace: Any) -> None:
+        forget_datasets()
+        if error is not None:
+            _drop_frames(error, trace)
+        # After an error CUDA may be past answering, and the error itself says more.
+        with suppress(*([RuntimeError] if error else [])), self._exit:
+            self.collect()
+            if self._gpu is not None and hasattr(torch._C, '_cuda_clearCublasWorkspaces'):
+                # One that was cut from a segment of activations keeps all of it reserved.
+                torch._C._cuda_clearCublasWorkspaces()
+            self._memory.start_afresh()  # mmcv's logger never resets the peak, and would log ours
+
+    def collect(self) -> None:
+        """Free the tensors of the steps so far."""
+        # A backward pass raises while autograd's thread still has gradients in its queue.
+        node = self._oldest_node
+        torch.autograd.grad(node, self._leaf, node.detach(), retain_graph=True)
+        gc.collect()
+
+
+class TrialTraceback(Exception):
+    """Where in a trial an error arose, as text."""
+
+
+def _drop_frames(error: BaseException, trace: TracebackType) -> None:
+    """They hold a step's tensors as long as anyone holds the error, even after `frame.clear()`."""
+    text = ''.join(traceback.format_exception(type(error), error, trace))
+    trace.tb_next = error.__context__ = None
+    error.__cause__ = TrialTraceback(f'\n{text}')
