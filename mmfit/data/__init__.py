@@ -5,5 +5,6 @@ where it is a standard one, and otherwise assumed. The result says which.
 """
 
 from mmfit.data.facts import data_facts
+from mmfit.data.survey_cache import spot_checking
 
-__all__ = ['data_facts']
+__all__ = ['data_facts', 'spot_checking']

@@ -7,7 +7,8 @@ import json
 import os
 import re
 from collections import Counter
-from itertools import compress, tee
+from functools import partial
+from itertools import compress, islice, tee
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, BinaryIO, Iterable, Iterator, Tuple
@@ -16,6 +17,7 @@ from mmfit.core.errors import MMFitError
 from mmfit.core.text import decode_file
 from mmfit.core.tree import lookup
 from mmfit.data.survey import Progress, Size, Survey, as_size, progress_line, worst_sizes
+from mmfit.data.watch import Watch
 
 Event = Tuple[str, str, Any]
 
@@ -28,6 +30,7 @@ _LISTED_OBJECTS = tuple(f'{objects}.item' for objects in _OBJECT_LISTS)
 _WANTED = frozenset((*_IMAGES, *_WIDTHS, *_HEIGHTS, _OWNER, *_OBJECT_LISTS, *_LISTED_OBJECTS))
 _NUMBER_LIST = re.compile(rb'\[[-\d.,\s]+\]')
 _WANTED_KEYS = frozenset(key for prefix in _WANTED for key in prefix.split('.'))
+_LINES_IN_A_PART = 2000
 
 
 def survey_json(file: str, progress: Progress) -> Survey:
@@ -45,26 +48,40 @@ def survey_json(file: str, progress: Progress) -> Survey:
         return _tally(_only_wanted(_events(_load_leniently(file))), size)
 
 
-def survey_json_lines(file: str, progress: Progress) -> Survey:
+def survey_json_lines(file: str, watch: Watch, progress: Progress) -> Survey:
     """One image a line: ODVG for grounding, and CrowdHuman's odgt."""
+    sizes: set[Size] = set()
+    counts: list[int] = []
+    total, start, first_line = os.path.getsize(file), 0, 1
+    while start is not None:
+        progress(progress_line(file, start, total))
+        read = partial(_read_json_lines, file, start, first_line)
+        part = watch.read_part(file, str(start), read)
+        sizes.update((width, height) for width, height in part['sizes'])
+        counts += part['counts']
+        start, first_line = part['next'], first_line + _LINES_IN_A_PART
+    most = max(counts, default=0) or None
+    return Survey(worst_sizes(sizes), most, len(counts), sum(counts), total)
+
+
+def _read_json_lines(file: str, start: int, first_line: int) -> dict[str, Any]:
+    """One part of the file, from the byte `start`, and the byte at which the next begins."""
     sizes, counts = set(), []
-    total = os.path.getsize(file)
     with open(file, 'rb') as stream:
-        for number, line in enumerate(stream):
-            if number % 2000 == 0:
-                progress(progress_line(file, stream.tell(), total))
+        stream.seek(start)
+        for number, line in enumerate(islice(stream, _LINES_IN_A_PART), first_line):
             if not line.strip():
                 continue
             try:
                 record = json.loads(line)
             except ValueError as error:
-                raise _not_json(f'Line {number + 1} of {file}', error) from None
+                raise _not_json(f'Line {number} of {file}', error) from None
             sizes.add(as_size(lookup(record, 'width'), lookup(record, 'height')))
             places = (('detection', 'instances'), ('grounding', 'regions'), ('gtboxes',))
             lists = (lookup(record, *place) for place in places)
             counts.append(sum(len(objects) for objects in lists if isinstance(objects, list)))
-    most = max(counts, default=0) or None
-    return Survey(worst_sizes(filter(None, sizes)), most, len(counts), sum(counts), total)
+        following = stream.tell() if stream.peek(1) else None
+    return {'sizes': list(filter(None, sizes)), 'counts': counts, 'next': following}
 
 
 def _only_wanted(events: Iterator[Event]) -> Iterator[Event]:

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import os
 import warnings
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Sequence
 
 from mmfit.core.text import decode_file
-from mmfit.data.survey import Progress, Size, Survey, progress_line, worst_sizes
-from mmfit.data.survey_cache import Watch
+from mmfit.data.survey import Progress, Size, Survey, worst_sizes
+from mmfit.data.watch import Watch
 
 EXTENSIONS = ('.jpg', '.png', '.jpeg', '.tif', '.tiff', '.bmp', '.webp', '.ppm', '.pgm')
 # Where every file is cropped to one size, the files' sizes only bear on host RAM.
 SAMPLE_OF_FIXED_SIZE = 5000
-_CHUNK = 256
 _EXIF_ORIENTATION = 0x0112
 _QUARTER_TURNS = (5, 6, 7, 8)
 
@@ -24,17 +23,24 @@ def list_folder(folder: str, suffix: str, watch: Watch, progress: Progress) -> l
     found: list[str] = []
     seen = set()
     endings = suffix.lower() or EXTENSIONS
-    for parent, children, names in os.walk(folder, followlinks=True):
+    pending = [folder]
+    while pending:
+        parent = pending.pop()
         real = os.path.realpath(parent)
         if real in seen:
-            children.clear()
             continue
         seen.add(real)
-        watch.add(parent)
-        children.sort()
-        found += (os.path.join(parent, n) for n in sorted(names) if n.lower().endswith(endings))
+        children, names = watch.read_part(parent, 'listing', partial(_entries, parent))
+        pending += (os.path.join(parent, child) for child in reversed(children))
+        found += (os.path.join(parent, name) for name in names if name.lower().endswith(endings))
         progress(f'Listing {folder}: {len(found):,} images')
     return found
+
+
+def _entries(folder: str) -> list[list[str]]:
+    """Its folders and its files, or none of either if it cannot be read."""
+    _, children, names = next(os.walk(folder), (folder, [], []))
+    return [sorted(children), sorted(names)]
 
 
 def read_lines(file: str) -> list[str]:
@@ -64,9 +70,7 @@ def match_names(lines: Sequence[str], folder: str, files: Sequence[str]) -> list
 def survey_files(files: Sequence[str], sample: bool, watch: Watch, progress: Progress) -> Survey:
     step = -(-len(files) // SAMPLE_OF_FIXED_SIZE) if sample and files else 1
     chosen = files[::step]
-    for file in chosen:
-        watch.add(file)
-    sizes = read_sizes(chosen, progress)
+    sizes = read_sizes(chosen, watch, progress)
     caveats = []
     if step > 1:
         caveats.append(f'{len(chosen):,} files sampled, as the pipeline resizes them all')
@@ -76,26 +80,21 @@ def survey_files(files: Sequence[str], sample: bool, watch: Watch, progress: Pro
     return Survey(worst_sizes(filter(None, sizes)), images=len(files), caveat='; '.join(caveats))
 
 
-def read_sizes(files: Sequence[str], progress: Progress) -> list[Size | None]:
+def read_sizes(files: Sequence[str], watch: Watch, progress: Progress) -> list[Size | None]:
     from PIL import Image
 
-    sizes: list[Size | None] = []
-    chunks = [files[start : start + _CHUNK] for start in range(0, len(files), _CHUNK)]
     # Nothing is decoded, and the huge files that Pillow refuses are the ones to find.
     limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
     try:
-        # Threads hide the latency of network file systems.
-        with warnings.catch_warnings(), ThreadPoolExecutor(8) as pool:
+        with warnings.catch_warnings():
             warnings.simplefilter('ignore')
-            for part in pool.map(lambda chunk: list(map(_header_size, chunk)), chunks):
-                sizes += part
-                progress(progress_line('image headers', len(sizes), len(files)))
+            sizes = watch.read_each(files, _header_size, 'image headers', progress)
     finally:
         Image.MAX_IMAGE_PIXELS = limit
-    return sizes
+    return [size and (size[0], size[1]) for size in sizes]
 
 
-def _header_size(file: str) -> Size | None:
+def _header_size(file: str) -> list[int] | None:
     from PIL import Image
 
     try:
@@ -105,4 +104,4 @@ def _header_size(file: str) -> Size | None:
             turned = 'exif' in image.info and image.getexif().get(_EXIF_ORIENTATION)
     except (OSError, ValueError, SyntaxError):
         return None
-    return (height, width) if turned in _QUARTER_TURNS else (width, height)
+    return [height, width] if turned in _QUARTER_TURNS else [width, height]

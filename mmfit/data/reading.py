@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from mmfit.core.errors import MMFitError
@@ -11,8 +12,9 @@ from mmfit.data.coco import survey_json, survey_json_lines
 from mmfit.data.images import list_folder, match_names, read_lines, survey_files
 from mmfit.data.locations import Location
 from mmfit.data.survey import Progress, Survey
-from mmfit.data.survey_cache import Watch, cached_survey
+from mmfit.data.survey_cache import cached_survey
 from mmfit.data.voc import survey_voc
+from mmfit.data.watch import Watch
 
 
 def read_source(source: Location, root: Path, detection: bool, progress: Progress) -> Survey:
@@ -20,9 +22,9 @@ def read_source(source: Location, root: Path, detection: bool, progress: Progres
         return str(root / os.path.expanduser(path)) if path else ''
 
     placed = replace(source, annotations=place(source.annotations), images=place(source.images))
+    read = partial(_read, placed, detection, progress=progress)
     try:
-        key = repr((placed, detection))
-        return cached_survey(key, lambda watch: _read(placed, detection, watch, progress))
+        return cached_survey(repr((placed, detection)), placed.name, read, progress)
     except OSError as error:
         raise MMFitError(
             f'Cannot read {error.filename or placed.name}: {error.strerror}.',
@@ -36,7 +38,7 @@ def _read(source: Location, detection: bool, watch: Watch, progress: Progress) -
     watch.add(file)
     survey, lines = Survey(), None
     if kind in ('.jsonl', '.odgt') or (kind == '.json' and source.type.startswith('ODVG')):
-        survey = survey_json_lines(file, progress)
+        survey = survey_json_lines(file, watch, progress)
     elif kind == '.json':
         survey = survey_json(file, progress)
     elif kind in ('.txt', '.lst', '.list', '') and os.path.isfile(file):
