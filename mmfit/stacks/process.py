@@ -12,7 +12,7 @@ import tempfile
 import threading
 import time
 import weakref
-from typing import IO, Any
+from typing import IO, Any, Callable
 
 from mmfit.core import errors, protocol
 from mmfit.core.errors import MMFitError
@@ -60,10 +60,11 @@ class WorkerProcess:
     def running(self) -> bool:
         return self.close.alive and self.child.poll() is None
 
-    def ask(self, question: str, arguments: dict[str, Any]) -> Any:
+    def ask(self, question: str, arguments: dict[str, Any], waiting: Callable[[str], None]) -> Any:
+        """`waiting` is called with the task until the answer comes, and may raise to end it."""
         request = protocol.pack({'question': question, 'arguments': arguments, 'cwd': os.getcwd()})
         try:
-            reply = self._exchange(request, question)
+            reply = self._exchange(request, question, waiting)
         except BaseException:
             self.close()  # or a late answer would be taken for the next question's
             raise
@@ -73,7 +74,9 @@ class WorkerProcess:
             raise kind(error['cause'], error['remedy']) from WorkerTraceback(error['traceback'])
         return reply['answer']
 
-    def _exchange(self, request: bytes, question: str) -> dict[str, Any]:
+    def _exchange(
+        self, request: bytes, question: str, waiting: Callable[[str], None]
+    ) -> dict[str, Any]:
         task = _TASKS.get(question, 'running the model')
         watchdog = Watchdog(self.child.pid, question)
         self._log.truncate(0)
@@ -89,6 +92,7 @@ class WorkerProcess:
             # What the user's code forked can hold the pipe open after the worker has died.
             if line is not None or self.child.poll() is not None:
                 raise self._crash(task)
+            waiting(task)
             verdict = watchdog.verdict()
             if verdict:
                 raise self._hang(task, verdict)

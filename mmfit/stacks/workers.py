@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 import threading
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Callable, Mapping, Sequence
+from typing import Any, Callable, Iterator, Mapping, Sequence
 
 from mmfit.config.detect import detect
 from mmfit.config.native import to_tree
@@ -64,6 +65,7 @@ class Workers:
         self._workers: dict[model_code.ModelCode, Worker] = {}
         self._processes: dict[Layout, WorkerProcess] = {}  # the longest unused first
         self._lock = threading.Lock()
+        self._interrupt: Callable[[str], None] = lambda task: None
 
     def __enter__(self) -> Workers:
         return self
@@ -74,6 +76,18 @@ class Workers:
     def close(self) -> None:
         for process in self._processes.values():
             process.close()
+
+    @contextmanager
+    def interruptible(self, interrupt: Callable[[str], None]) -> Iterator[None]:
+        """Inside, `interrupt` is called often with the task at hand, and may raise to give it up.
+
+        A worker that is busy with the task is then ended.
+        """
+        usual, self._interrupt = self._interrupt, interrupt
+        try:
+            yield
+        finally:
+            self._interrupt = usual
 
     def load(
         self, path: str | os.PathLike[str], cfg_options: Sequence[str] | Mapping[str, Any] = ()
@@ -132,10 +146,12 @@ class Workers:
         return answer['tree']
 
     def for_config(self, config: LoadedConfig, imports: Sequence[str] = ()) -> Worker:
+        self._interrupt('estimating')
         code = model_code.find_model_code(config, imports, self._provider)
         return self._workers.setdefault(code, Worker(self, code))
 
     def _ask(self, layout: Layout, question: str, arguments: dict[str, Any]) -> Any:
+        self._interrupt('asking the worker')
         with self._lock:
             process = self._processes.pop(layout, None)
             others = [each for each in self._processes.values() if each.running]
@@ -145,7 +161,7 @@ class Workers:
                 process.close()
             process = process if process and process.running else WorkerProcess(layout)
             self._processes[layout] = process
-            return process.ask(question, arguments)
+            return process.ask(question, arguments, self._interrupt)
 
     def _ask_loader(self, question: str, file: Path, **arguments: Any) -> Any:
         """Only reading a config shows which packages it needs, so the loader may ask back."""

@@ -105,6 +105,7 @@ def test_a_worker_that_died_is_replaced(pool, config):
     path = config('pid = os.getpid()')
     first = pool.load(path).tree['pid']
     psutil.Process(first).kill()
+    os.waitid(os.P_PID, first, os.WEXITED | os.WNOWAIT)  # a zombie's threads may still be ending
     assert have_ended([first])
     assert pool.load(path).tree['pid'] != first
 
