@@ -6,8 +6,10 @@ import functools
 import itertools
 import logging
 import sys
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, Callable, ContextManager
 
 from mmfit.config import dialect_for
 from mmfit.config.header import read_header
@@ -15,12 +17,15 @@ from mmfit.config.recipe.finding import find_recipe
 from mmfit.config.step_keys import unmodelled_features
 from mmfit.core.difference import edits_between
 from mmfit.core.errors import MMFitError
-from mmfit.core.job import PHASE_NAMES, Card, LoadedConfig, Phase, Workload
+from mmfit.core.job import PHASE_NAMES, Card, LoadedConfig, Phase, Target, Workload
 from mmfit.core.results import Estimate, FitOptions, FitResult, PhaseEstimate
 from mmfit.core.tree import type_name, walk
 from mmfit.core.units import format_mib
+from mmfit.data import spot_checking
 from mmfit.estimation.estimator import Estimator
+from mmfit.estimation.host_ram import least_host_mib
 from mmfit.hooks import ranks
+from mmfit.hooks.deadline import Deadline, OutOfTime
 from mmfit.hooks.faults import StateLostError, attempt
 from mmfit.hooks.memory import Budget, CudaMemory
 from mmfit.hooks.options import RESULT_CHANGING, HookOptions
@@ -39,6 +44,8 @@ from mmfit.stacks import Workers
 _SET_BY_SCRIPTS = frozenset({'launcher', 'gpu_ids', 'device', 'seed', 'auto_resume'})
 _OF_ONE_LAUNCH = frozenset({'work_dir', 'resume', 'load_from'})
 _KNOWN_PACKAGES = frozenset({'__main__', 'torch', *FRAMEWORK_MODULES})
+# Of the time, kept from the estimate: a worker that hangs must not take it all.
+_TRIAL_SHARE = 1 / 3
 
 
 @dataclass
@@ -48,10 +55,15 @@ class Check:
     budget: Budget
     memory: CudaMemory | None
     log: logging.Logger
+    deadline: Deadline
 
     def verdict(self, not_live: frozenset[str] | None) -> Verdict:
         """`not_live` holds the levers that the run cannot take now; None asks for no live plan."""
-        with kept_rng(), Workers(install=False) as self._workers:
+        with ExitStack() as stack:
+            stack.enter_context(kept_rng())
+            stack.enter_context(spot_checking(self._warn))
+            self._workers = stack.enter_context(Workers(install=False))
+            stack.enter_context(self._workers.interruptible(self.deadline.check))
             self._config = self._running_config()
             self._workload = self._with_fork_modules(self.options.workload)
             self._target = self.budget.target(ranks.world_size())
@@ -60,12 +72,27 @@ class Check:
             except StateLostError as error:
                 return Verdict(error.cause, error.remedy, broken=True)
 
+    def _warn(self, warning: str) -> None:
+        self.log.warning(f'mmfit: {warning}')
+
+    def _attempt(self, doing: str, action: Callable[[], Any], otherwise: Any = None) -> Any:
+        try:
+            return attempt(self.log, doing, action, otherwise)
+        except OutOfTime as cut_short:
+            self._warn(
+                f'time_limit={self.deadline.seconds:g} left too little time to {doing} '
+                f'({cut_short}). What was read and traced is kept for the next run.'
+            )
+            return otherwise
+
     def _judge(self, not_live: frozenset[str] | None) -> Verdict:
         self.log.info('mmfit: checking that this run fits.')
         attempt(self.log, "read the config's header", self._compare_gpu_count)
-        estimate = attempt(self.log, 'estimate this run', self._estimate)
-        trial = attempt(self.log, 'run the worst batch', self._trial, {})
+        estimate = self._attempt('estimate this run', self._estimate)
+        trial = self._attempt('run the worst batch', self._trial, {})
         verdict = self._describe(estimate)
+        if estimate and not self._is_short_of_host_ram(estimate):
+            self._set_host_limit_aside(estimate, verdict)
         reasons = self._reasons(estimate, trial)
         if not reasons:
             self._report_fit(estimate, trial)
@@ -78,13 +105,14 @@ class Check:
             if result is not None:
                 return self._with_plan(verdict, result)
         doubt = self._doubt(estimate, trial)
-        if doubt or not plans:
+        if doubt or not plans or self.deadline.seconds_left <= 0:
             remedy = f'{doubt} {self._by_hand(verdict, short)}'.lstrip()
             return replace(verdict, doubtful=bool(doubt), remedy=remedy)
         options = FitOptions(forbidden=self.options.forbidden)
         result = self._fit(self._config, verdict, short, options)
         if result is None:
-            return replace(verdict, remedy=self._by_hand(verdict, short, tried=True))
+            tried = self.deadline.seconds_left > 0
+            return replace(verdict, remedy=self._by_hand(verdict, short, tried))
         return replace(verdict, remedy=_offer(result, live_failed=not_live is not None))
 
     def _running_config(self) -> LoadedConfig:
@@ -93,8 +121,9 @@ class Check:
         if self.run.source is None:
             return running
         try:
-            written = self._workers.load(self.run.source)
-        except MMFitError:
+            with self._sparing_the_trial():
+                written = self._workers.load(self.run.source)
+        except (MMFitError, OutOfTime):
             return running  # the file has gone, or only loads in this process
         edits = edits_between(written.tree, running.tree)
         overrides = tuple(edit for edit in edits if edit.path[0] not in _SET_BY_SCRIPTS)
@@ -125,11 +154,21 @@ class Check:
                 f'recipe. Fit it again with --gpus {self._target.gpus}.'
             )
 
+    def _estimator(self, target: Target) -> Estimator:
+        return Estimator(self._workers, target, self._workload, self.deadline.check)
+
     def _estimate(self) -> Estimate:
-        estimate = Estimator(self._workers, self._target, self._workload).estimate(self._config)
+        estimator = self._estimator(self._target)
+        estimator.data(self._config, 'train')  # the trial needs it too, so it may take all the time
+        with self._sparing_the_trial():
+            estimate = estimator.estimate(self._config)
         for warning in estimate.warnings:
-            self.log.warning(f'mmfit: {warning}')
+            self._warn(warning)
         return estimate if self.run.validates else replace(estimate, val=None)
+
+    def _sparing_the_trial(self) -> ContextManager[None]:
+        measures = self.budget.capacity_mib and self.run.measurable
+        return self.deadline.reserving(_TRIAL_SHARE if measures else 0)
 
     def _trial(self) -> dict[Phase, Measurement]:
         run, config = self.run, self._config
@@ -139,7 +178,14 @@ class Check:
         steps = steps_for(config.generation)(run.model, config, settings, run.optimizer)
         surplus = max(self.memory.capacity() - self.budget.capacity_mib, 0)  # to the tightest rank
         withhold = surplus + run.still_to_come_mib
-        return measure(steps, self._workload, self.memory, run.validates, withhold)
+        return measure(
+            steps,
+            self._workload,
+            self.memory,
+            run.validates,
+            withhold,
+            progress=self.deadline.check,
+        )
 
     def _describe(self, estimate: Estimate | None) -> Verdict:
         phases = _phases(estimate)
@@ -153,6 +199,25 @@ class Check:
             workload=self._workload,
             gpus=self._target.gpus,
         )
+
+    def _is_short_of_host_ram(self, estimate: Estimate) -> bool:
+        """Beyond doubt. Under --no-validate the estimate holds a loader that is never built."""
+        limit = self._target.host_memory_mib
+        if not self.run.validates and dialect_for(self._config).settings().val_batch:
+            return False
+        return limit is not None and least_host_mib(estimate.host) > limit
+
+    def _set_host_limit_aside(self, estimate: Estimate, verdict: Verdict) -> None:
+        """A shortage that is in doubt neither stops the run nor shapes a plan."""
+        limit = self._target.host_memory_mib
+        self._target = replace(self._target, host_memory_mib=None)
+        if limit and estimate.host.required_mib > limit:
+            need, room = _format_distinctly(estimate.host.required_mib, limit)
+            self._warn(
+                f'host RAM may run short: the estimate is {need}, and the limit is {room}. '
+                'The gap is within what the estimate allows for unmeasured parts and its own '
+                f'error. To leave more room: {verdict.command(host_mib=limit)}'
+            )
 
     def _reasons(self, estimate: Estimate | None, trial: dict[Phase, Measurement]) -> list[str]:
         """A measurement outranks the estimate."""
@@ -168,14 +233,14 @@ class Check:
             if card and phase not in trial and each.required_mib > card.memory_mib:
                 need, room = _format_distinctly(each.required_mib, card.memory_mib)
                 reasons.append(f'{PHASE_NAMES[phase]} needs {need}, and {where} {room}')
-        if estimate and host_mib and estimate.host.required_mib > host_mib:
+        if estimate and host_mib and self._is_short_of_host_ram(estimate):
             need, room = _format_distinctly(estimate.host.required_mib, host_mib)
             reasons.append(f'it needs {need} of host RAM, and the limit is {room}')
         return reasons
 
     def _doubt(self, estimate: Estimate | None, trial: dict[Phase, Measurement]) -> str:
         """Why a shortage of GPU memory is too uncertain to stop the run for, or ''."""
-        if estimate and 'host' in estimate.overflows:
+        if estimate and self._is_short_of_host_ram(estimate):
             return ''
         if unmodelled_features(self._config):
             return 'Training goes on, since it uses features that the check does not follow.'
@@ -233,10 +298,10 @@ class Check:
         card = self._target.card
         if mib != card.memory_mib:
             card = Card(format_mib(mib), mib, card.capability)
-        estimator = Estimator(self._workers, replace(self._target, card=card), self._workload)
+        estimator = self._estimator(replace(self._target, card=card))
         options = replace(options, forced=forced, forbidden=forbidden)
         fit = functools.partial(fit_config, config, estimator, options)
-        result = attempt(self.log, 'fit the config', lambda: fit(output=self._free_path()))
+        result = self._attempt('fit the config', lambda: fit(output=self._free_path()))
         return result if result and result.fits and result.changes and result.output else None
 
     def _free_path(self) -> Path:

@@ -26,6 +26,7 @@ class MMFitHook(Hook):
         host_memory: The machine's RAM limit, in place of the cgroup's.
         allow: Levers that change results, which 'fit' may use all the same.
         without: Levers never to use.
+        time_limit: The seconds that the check may take, after which training starts.
         image_size, objects, imports: As the options of `mmfit fit`.
         config: Only for mmcv 1.x runners, which do not hold their config.
     """
@@ -76,7 +77,8 @@ class MMFitHook(Hook):
         self, runner: Any, batch_idx: int, data_batch: Any = None, outputs: Any = None
     ) -> None:
         self._batch = None
-        _publish(runner, 'train', self._monitor_of(runner).end_iteration(data_batch))
+        last = _is_last_step(runner, batch_idx)
+        _publish(runner, 'train', self._monitor_of(runner).end_iteration(data_batch, last))
 
     def before_val(self, runner: Any) -> None:
         self._phase = 'val'
@@ -104,6 +106,13 @@ class MMFitHook(Hook):
 
             self._monitor = Monitor(self._options, runner.model, runner.logger)
         return self._monitor
+
+
+def _is_last_step(runner: Any, batch_idx: int) -> bool:
+    if not hasattr(runner.train_loop, 'run_epoch'):
+        return runner.iter + 1 >= runner.max_iters
+    # Not by `iter`, which is out of step after resuming with another batch size.
+    return runner.epoch + 1 >= runner.max_epochs and batch_idx + 1 >= len(runner.train_dataloader)
 
 
 def _publish(runner: Any, phase: Phase, scalars: dict[str, int]) -> None:

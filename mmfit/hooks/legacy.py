@@ -34,6 +34,7 @@ class MMFitHook(Hook):
         gpu, memory: Check the estimate against this card or size instead of measuring.
         host_memory: The machine's RAM limit, in place of the cgroup's.
         without: Levers never to use.
+        time_limit: The seconds that the check may take, after which training starts.
         image_size, objects, imports: As the options of `mmfit fit`.
     """
 
@@ -64,7 +65,8 @@ class MMFitHook(Hook):
         self._monitor.begin()
 
     def after_train_iter(self, runner: Any) -> None:
-        self._scalars.update(self._monitor.end_iteration(getattr(runner, 'data_batch', None)))
+        batch = getattr(runner, 'data_batch', None)
+        self._scalars.update(self._monitor.end_iteration(batch, _is_last_step(runner)))
         # Not through update(), which would have the loggers average a running peak.
         runner.log_buffer.output.update(self._scalars)
 
@@ -113,6 +115,14 @@ class MMFitHook(Hook):
             validates=bool(_evaluators(runner)),
             resumes=runner.iter > 0,
         )
+
+
+def _is_last_step(runner: Any) -> bool:
+    if runner.max_epochs is None:
+        return runner.iter + 1 >= runner.max_iters
+    # Not by `iter`, which is out of step after resuming with another batch size.
+    in_last_epoch = runner.epoch + 1 >= runner.max_epochs
+    return in_last_epoch and runner.inner_iter + 1 >= len(runner.data_loader)
 
 
 def _evaluators(runner: Any) -> list[Any]:

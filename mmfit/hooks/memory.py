@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import multiprocessing
 import os
 import socket
@@ -13,6 +14,7 @@ from typing import Sequence
 import psutil
 import torch
 
+from mmfit.core.errors import MMFitError
 from mmfit.core.job import Card, Target
 from mmfit.core.units import MIB, format_mib, parse_cuda
 from mmfit.estimation.context import outside_allocator
@@ -20,6 +22,7 @@ from mmfit.estimation.host_ram import GPUS_PER_MACHINE
 from mmfit.hooks.options import HookOptions
 
 _NO_LIMIT = 2**60  # cgroup v1 writes "no limit" as the largest page-aligned number
+_DRIVER = 'nvcuda.dll' if os.name == 'nt' else 'libcuda.so.1'
 
 
 class CudaMemory:
@@ -33,8 +36,18 @@ class CudaMemory:
 
     def capacity(self) -> int:
         """What this process's tensors could fill: its allocator's segments and the free rest."""
-        free, _ = torch.cuda.mem_get_info(self._device)
-        return (free + torch.cuda.memory_reserved(self._device)) // MIB
+        return (self._free_bytes() + torch.cuda.memory_reserved(self._device)) // MIB
+
+    def _free_bytes(self) -> int:
+        if hasattr(torch.cuda, 'mem_get_info'):  # since torch 1.10
+            return torch.cuda.mem_get_info(self._device)[0]
+        free, total = ctypes.c_size_t(), ctypes.c_size_t()
+        with torch.cuda.device(self._device):
+            torch.cuda.synchronize()  # the driver answers for the context that was used last
+            status = ctypes.CDLL(_DRIVER).cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total))
+        if status:
+            raise MMFitError(f'the CUDA driver gave error {status} in place of the free memory.')
+        return free.value
 
     def read(self) -> tuple[float, float]:
         """Allocated now, and the most since anyone last reset the peak."""

@@ -12,6 +12,7 @@ import torch
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import PHASE_NAMES, Phase
 from mmfit.hooks import ranks
+from mmfit.hooks.deadline import Deadline
 from mmfit.hooks.faults import attempt, describe_batch, exhausted
 from mmfit.hooks.memory import Budget, cgroup_limit, memory_of, tightest
 from mmfit.hooks.options import HookOptions
@@ -22,7 +23,9 @@ from mmfit.hooks.watcher import ROUND, RankSummary, Watcher
 class Monitor:
     """One rank's side of one run.
 
-    Every rank makes the same `gather` calls in the same order, whatever has failed on it.
+    Every rank makes the same `gather` calls in the same order, whatever has failed on it. None
+    follows the last training step: from there on, a plain run's other ranks need not wait while
+    rank 0 saves and evaluates, which can outlast the process group's timeout.
     """
 
     def __init__(self, options: HookOptions, model: torch.nn.Module, log: logging.Logger) -> None:
@@ -35,7 +38,9 @@ class Monitor:
             self.memory, self._where, self._command, skip_first=torch.backends.cudnn.benchmark
         )
         self._summary = RankSummary()
+        self._deadline = Deadline(options.time_limit)
         self._iterations = 0
+        self._trains_on = False
         self._reported: int | None = None
 
     def check(self, describe: Callable[[], Run], not_live: frozenset[str] | None = None) -> Verdict:
@@ -48,13 +53,15 @@ class Monitor:
             from mmfit.hooks.check import Check  # here, so that a failed import ends no run
 
             arguments = describe(), self._options, tightest(budgets), self.memory, self._log
-            return Check(*arguments).verdict(not_live)
+            return Check(*arguments, self._deadline).verdict(not_live)
 
-        verdict = attempt(self._log, 'check this run', check) if rank == 0 else None
+        with self._deadline.running():
+            verdict = attempt(self._log, 'check this run', check) if rank == 0 else None
         verdict, on_misfit = ranks.gather((verdict, self._options.on_misfit))[0]
         if verdict is None:
             return Verdict()
-        self.verdict = verdict
+        if verdict.predicted or not self.verdict.predicted:  # a second check may have no time
+            self.verdict = verdict
         if verdict.misfit and (on_misfit == 'warn' or verdict.doubtful) and not verdict.broken:
             self._log.warning(f'{verdict.misfit}\n{verdict.remedy}')
         elif verdict.misfit and verdict.plan is None:
@@ -87,16 +94,20 @@ class Monitor:
     def end(self, phase: Phase, batch: Any = None) -> None:
         self._watch(Watcher.end, phase, batch)
 
-    def end_iteration(self, batch: Any) -> dict[str, int]:
+    def end_iteration(self, batch: Any, last: bool) -> dict[str, int]:
         """The scalars to publish, if any are due."""
         self.end('train', batch)
         self._iterations += 1
+        self._trains_on = not last
         whole_round = self._iterations % ROUND == 0
         early = self._iterations in (1, 2, 4, 8, 16)
         return self.exchange('train', whole_round) if whole_round or early else {}
 
     def exchange(self, phase: Phase, whole_round: bool = False) -> dict[str, int]:
-        reports = ranks.gather(self._watch(Watcher.report, whole_round))
+        own = self._watch(Watcher.report, whole_round)
+        reports = [own if rank == ranks.rank() else None for rank in range(ranks.world_size())]
+        if self._trains_on:  # so the next step would make the ranks wait for each other anyway
+            reports = ranks.gather(own)
 
         def tell() -> dict[str, int]:
             for warning in self._summary.add(reports, whole_round):
@@ -106,6 +117,7 @@ class Monitor:
         return attempt(self._log, 'compare the ranks', tell, {})
 
     def finish(self) -> None:
+        self._trains_on = False  # also where a hook has stopped the run early
         self.exchange('train')
         attempt(self._log, 'sum up', self._sum_up)
 
@@ -174,4 +186,5 @@ class Monitor:
             expected = 'not predicted' if predicted is None else f'predicted {predicted} MiB'
             bound = 'at most ' if peak and not peak.exact else ''
             measured = f'measured {bound}{peak.mib:.0f} MiB' if peak else 'not measured'
-            self._log.info(f'mmfit: {PHASE_NAMES[phase]} peak {expected}, {measured}.')
+            where = self._where if len(peaks) == 1 else ''
+            self._log.info(f'mmfit: {PHASE_NAMES[phase]} peak {expected}, {measured}{where}.')

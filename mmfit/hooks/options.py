@@ -13,6 +13,7 @@ from mmfit.core.errors import MMFitError
 from mmfit.core.job import Card, Workload
 from mmfit.levers.catalogue import GRADED, named
 
+TIME_LIMIT = 300  # seconds: half of what NCCL lets the other ranks wait
 ON_MISFIT = ('raise', 'warn', 'fit')
 RESULT_CHANGING = named(lambda lever: lever.changes_results)
 _TEXT, _NAMES = (str,), (str, list, tuple, set, frozenset)
@@ -26,6 +27,7 @@ _ARGUMENTS: dict[str, tuple[tuple[type, ...], str]] = {
     'image_size': ((str, list, tuple), "'4000x3000'"),
     'objects': ((int,), '300'),
     'imports': (_NAMES, "['projects']"),
+    'time_limit': ((int, float), str(TIME_LIMIT)),
     'config': ((str, os.PathLike), "'configs/mine.py'"),
 }
 
@@ -39,6 +41,7 @@ class HookOptions:
     forbidden: frozenset[str] = frozenset()
     workload: Workload = Workload()
     config: Any = None  # a path or a Config
+    time_limit: float = TIME_LIMIT
 
 
 def parse_options(**arguments: Any) -> HookOptions:
@@ -78,6 +81,12 @@ def _parse(given: Mapping[str, Any]) -> HookOptions:
             f'config={os.fspath(config)!r} is not a file.',
             'Give the path of the config that this run trains, or leave the argument out.',
         )
+    time_limit = given.get('time_limit', TIME_LIMIT)
+    if isinstance(time_limit, bool) or not time_limit > 0:
+        raise MMFitError(
+            f'time_limit cannot be {time_limit!r}.',
+            f'Give the seconds that the check may take, as in time_limit={TIME_LIMIT}.',
+        )
     return HookOptions(
         on_misfit=on_misfit,
         card=target.card,
@@ -88,6 +97,7 @@ def _parse(given: Mapping[str, Any]) -> HookOptions:
             given.get('image_size'), given.get('objects'), given.get('imports', ())
         ),
         config=config,
+        time_limit=time_limit,
     )
 
 

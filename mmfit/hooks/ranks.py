@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 from contextlib import nullcontext
 from typing import Any, Callable, ContextManager, TypeVar
 from unittest import mock
@@ -23,9 +24,27 @@ def rank() -> int:
 def gather(value: T) -> list[T]:
     """Every rank's value. All ranks must get here, so never call it from code that may fail."""
     values = [value] * world_size()
-    if len(values) > 1:
-        dist.all_gather_object(values, value)
+    if len(values) == 1:
+        return values
+    # torch 1.6 lacks all_gather_object, and 1.7 takes the global rank for the device's index.
+    if tuple(map(int, torch.__version__.split('.')[:2])) < (1, 8):
+        return [pickle.loads(each) for each in _gather_bytes(pickle.dumps(value))]
+    dist.all_gather_object(values, value)
     return values
+
+
+def _gather_bytes(own: bytes) -> list[bytes]:
+    device = torch.cuda.current_device() if dist.get_backend() == 'nccl' else 'cpu'
+
+    def exchange(numbers: list[int], dtype: torch.dtype) -> list[list[int]]:
+        sent = torch.tensor(numbers, dtype=dtype, device=device)
+        received = [torch.empty_like(sent) for _ in range(world_size())]
+        dist.all_gather(received, sent)
+        return [each.tolist() for each in received]
+
+    lengths = [length for (length,) in exchange([len(own)], torch.int64)]
+    padded = exchange(list(own.ljust(max(lengths))), torch.uint8)
+    return [bytes(each[:length]) for each, length in zip(padded, lengths)]
 
 
 def alone() -> ContextManager[Any]:
@@ -52,7 +71,8 @@ def _keep(*_: Any, **__: Any) -> _Finished:
 def _all_reduce(tensor: Any, op: Any = None, group: Any = None, *_: Any, **__: Any) -> _Finished:
     """mmdet 2 and mmseg 0 check a sum against the world size in every step."""
     if (op is None or op == dist.ReduceOp.SUM) and tensor.dtype != torch.bool:
-        tensor.data.mul_(dist.get_world_size(group))
+        # Before torch 1.8, None does not stand for the default group.
+        tensor.data.mul_(world_size() if group is None else dist.get_world_size(group))
     return _Finished()
 
 

@@ -38,6 +38,8 @@ def hook_environment(in_tmp_path, monkeypatch, generation):
     if generation == 'mmcv1':  # its runners pause after every epoch
         for module in ('epoch_based_runner', 'iter_based_runner'):
             monkeypatch.setattr(f'mmcv.runner.{module}.time', mock.Mock())
+        # It passes an argument that recent versions of yapf refuse.
+        monkeypatch.setattr('mmcv.utils.config.FormatCode', lambda text, **_: (text, False))
     torch.set_num_threads(1)
     gc.freeze()  # or each collection walks through all that has been imported
 
@@ -82,8 +84,21 @@ class Log(logging.Handler):
         assert 'mmfit could not' not in str(self) and 'Traceback' not in str(self), str(self)
 
 
+def greedy(phase):
+    """On the card: inside, that phase asks for far too much, which no estimate can foresee."""
+
+    def take(module, inputs):
+        if type(module).__name__ == 'ResNet' and module.training == (phase == 'training'):
+            torch.empty(1 << 40, dtype=torch.uint8, device='cuda')
+
+    return torch.nn.modules.module.register_module_forward_pre_hook(take)
+
+
 class ScriptedGpu:
-    """Stands in for CUDA's counters: each image that passes the backbone takes a set amount."""
+    """Stands in for CUDA's counters: each image that passes the backbone takes a set amount.
+
+    For tests that compare weights or fork ranks. The others run on the simulated card.
+    """
 
     def __init__(self, free, train=100, val=10, floor=50):
         self.free, self.train, self.val, self.floor = free, train, val, floor
@@ -137,14 +152,14 @@ class Ballast:
         self._gpu._ballast = 0
 
 
-def on_two_ranks(work):
+def on_two_ranks(work, timeout_seconds=HANG_SECONDS):
     """What `work(rank)` returned or raised on each. Rank 0 is this process, for its warm worker."""
     store = Path(f'store{time.monotonic_ns()}').absolute()
     context = multiprocessing.get_context('fork')
     receiver, sender = context.Pipe(duplex=False)
 
     def run(rank):
-        timeout = datetime.timedelta(seconds=HANG_SECONDS)
+        timeout = datetime.timedelta(seconds=timeout_seconds)
         with mock.patch.dict(os.environ, LOCAL_RANK=str(rank)):
             torch.distributed.init_process_group(
                 'gloo', init_method=store.as_uri(), rank=rank, world_size=2, timeout=timeout

@@ -8,8 +8,6 @@ from unittest import mock
 import pytest
 import torch
 from mmengine import Config
-from mmengine.logging import MessageHub
-from mmengine.runner import Runner
 
 import mmfit
 from mmfit.config.native import to_tree
@@ -28,6 +26,7 @@ from tests.hooks.support import (
 from tests.hooks.support import hook_environment as hook_environment
 from tests.hooks.tiny_classifier import (
     BATCH_ONLY,
+    DISTRIBUTED,
     LOOPS,
     batch_and_steps,
     build,
@@ -68,23 +67,6 @@ def test_measuring_the_worst_batch_changes_no_weight():
         scalars = Path(runner.log_dir, 'vis_data', 'scalars.json').read_text().splitlines()
         assert json.loads(scalars[0])['train_peak_mib'] == 850
         assert 'val_peak_mib' in json.loads(scalars[-1])
-
-
-def test_trial_steps_run_late_in_training_and_put_the_clock_back():
-    clocks = []
-
-    def read_clock(module, inputs):
-        if type(module).__name__ == 'ResNet':
-            hub = MessageHub.get_current_instance()
-            clocks.append(tuple(map(hub.get_info, ('epoch', 'iter', 'max_epochs', 'max_iters'))))
-
-    with torch.nn.modules.module.register_module_forward_pre_hook(read_clock):
-        train(write_config())
-        plain = clocks.copy()
-        clocks.clear()
-        with ScriptedGpu(free=5000).installed():
-            train(write_config(on_misfit='raise'))
-    assert clocks == [(1000, 1_000_000, 2000, 2_000_000)] * 4 + plain
 
 
 def test_fit_trains_as_the_written_config_does():
@@ -203,23 +185,6 @@ def test_warn_goes_on_and_names_the_host():
 
 
 @real_only
-def test_a_measured_misfit_outranks_the_estimate():
-    with ScriptedGpu(free=5000, val=5000).installed():
-        runner = build(write_config(without=['val-cap']))
-        with raises(MMFitError, 'the worst validation batch ran out of memory'):
-            runner.train()
-
-
-@real_only
-def test_an_estimate_that_no_measurement_confirms_only_warns():
-    broken = mock.patch('mmfit.hooks.check.measure', side_effect=KeyError('a bug'))
-    with ScriptedGpu(free=20, train=1, val=1, floor=1).installed(), broken:
-        runner = train(write_config('iterations', on_misfit='raise'))
-    assert 'no measurement bears the estimate out' in str(runner.log)
-    assert runner.iter == 4
-
-
-@real_only
 def test_results_change_only_where_that_is_allowed():
     torch.save({'unused': torch.ones(1)}, 'pretrained.pth')
     extra = "model['backbone']['init_cfg'] = dict(type='Pretrained', checkpoint='pretrained.pth')"
@@ -266,20 +231,6 @@ def test_without_a_worker_it_still_measures_and_watches():
 
 
 @real_only
-def test_without_a_worker_a_compiled_models_misfit_only_warns():
-    missing = mock.Mock(side_effect=NoWorkerError('No Python can trace.', 'Run: mmfit setup'))
-    no_worker = mock.patch.multiple(WORKERS, load=missing, for_config=missing)
-    gpu = ScriptedGpu(free=5000, val=5000)
-    with no_worker, gpu.installed(), mock.patch.object(Runner, '_maybe_compile'):
-        path = write_config('iterations', extra='compile = True', on_misfit='raise')
-        runner = build(path)
-        with raises(RuntimeError, 'CUDA out of memory'):
-            runner.train()
-    assert 'features that the check does not follow' in str(runner.log)
-    assert runner.iter == 4
-
-
-@real_only
 def test_a_fault_inside_mmfit_never_ends_the_run():
     bug = mock.Mock(side_effect=KeyError('a bug'))
     in_watcher = mock.patch('mmfit.hooks.watcher.Watcher._follow_floor', bug)
@@ -294,18 +245,6 @@ def test_a_fault_inside_mmfit_never_ends_the_run():
         assert 'mmfit could not' in str(runner.log)
         assert 'stopped watching' in str(runner.log)
         assert_identical(weights(runner.model), plain_weights('epochs'))
-
-
-@real_only
-def test_out_of_memory_is_explained_and_let_through():
-    for phase, gpu in (('training', ScriptedGpu(500)), ('validation', ScriptedGpu(900, val=900))):
-        with gpu.installed():
-            runner = build(write_config('iterations', on_misfit='warn'))
-            with raises(RuntimeError, 'CUDA out of memory'):
-                runner.train()
-        (report,) = [line for line in runner.log.lines if 'ran out of GPU memory' in line]
-        for words in (f'{phase} ran out', 'x3x128x128', '.png', '32x32', 'mmfit fit '):
-            assert words in report
 
 
 @real_only
@@ -327,13 +266,6 @@ def test_the_python_api_gives_a_config_that_trains():
 def test_validating_alone_is_not_checked():
     runner = build(write_config(memory='1MiB', on_misfit='fit'))
     assert 'accuracy/top1' in runner.val()
-
-
-DISTRIBUTED = {
-    'launcher': 'pytorch',
-    'model_wrapper_cfg': {'type': 'MMDistributedDataParallel', 'device_ids': None},
-    'work_dir': 'shared',
-}
 
 
 def train_rank(path, **options):

@@ -24,6 +24,8 @@ pytestmark = pytest.mark.worker  # imports torch
         ({'allow': 'freeze', 'without': 'freeze'}, 'allow and without both'),
         ({'image_size': '4000'}, '4000x3000'),
         ({'objects': 0}, 'whole number'),
+        ({'time_limit': '5min'}, 'time_limit=300'),
+        *(({'time_limit': bad}, 'the seconds') for bad in (0, -1, True, float('nan'))),
         ({'config': 'missing.py'}, 'is not a file'),
     ],
 )

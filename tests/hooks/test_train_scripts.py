@@ -1,7 +1,6 @@
-"""MMFitHook under the packages' own train scripts, in a stack with compiled mmcv."""
+"""MMFitHook under the packages' own train scripts, with compiled mmcv or on the card."""
 
 import contextlib
-import runpy
 import shlex
 from unittest import mock
 
@@ -9,19 +8,21 @@ import pytest
 
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import Workload
+from mmfit.measuring import compare
 from tests.hooks.support import (
     WORKERS,
     ScriptedGpu,
     assert_identical,
+    greedy,
     on_two_ranks,
     raises,
     weights,
 )
 from tests.hooks.support import hook_environment as hook_environment
 from tests.hooks.train_scripts import LEGACY, Config, Script, just_too_little, write_config
-from tests.support.stacks import ROOT
 
-pytestmark = pytest.mark.in_stack('real-mmengine', 'real-mmcv1')
+pytestmark = pytest.mark.in_stack('real-mmengine', 'real-mmcv1', 'card-mmengine', 'card-mmcv1')
+real_only = pytest.mark.in_stack('real-mmengine', 'real-mmcv1')
 mmcv1_only = pytest.mark.in_stack('real-mmcv1')
 
 
@@ -37,6 +38,7 @@ def measuring_changes_no_weight(package):
     return hooked
 
 
+@real_only
 def test_a_detector_is_measured_and_trains_the_same():
     hooked = measuring_changes_no_weight('mmdet')
     if LEGACY:
@@ -44,10 +46,12 @@ def test_a_detector_is_measured_and_trains_the_same():
         assert 'val_peak_mib: ' in str(hooked.log)
 
 
+@real_only
 def test_a_segmentor_is_measured_and_trains_the_same():
     measuring_changes_no_weight('mmseg')
 
 
+@real_only
 def test_fit_gives_a_config_that_trains():
     hook = {'on_misfit': 'fit', 'memory': just_too_little('mmdet')}
     live = Script('mmdet', write_config('mmdet', **hook))
@@ -64,15 +68,16 @@ def test_fit_gives_a_config_that_trains():
         assert_identical(weights(live.runner.model), weights(written.runner.model))
 
 
-def test_out_of_memory_names_the_batch_and_a_command_that_runs():
+@pytest.mark.slow
+@pytest.mark.in_stack('card-mmengine', 'card-mmcv1')
+def test_out_of_memory_names_the_batch_and_a_command_that_runs(card):
     from click.testing import CliRunner
 
     from mmfit.cli.program import main as program
 
-    gpus = {'training': ScriptedGpu(400), 'validation': ScriptedGpu(500, val=500)}
-    for phase, gpu in gpus.items():
+    for phase in ('training', 'validation'):
         script = Script('mmdet', write_config('mmdet', on_misfit='warn'))
-        with gpu.installed(), raises(RuntimeError, 'CUDA out of memory'):
+        with greedy(phase), raises(RuntimeError, 'CUDA out of memory'):
             script.run()
         (report,) = [line for line in script.log.lines if 'ran out of GPU memory' in line]
         for words in (f'{phase} ran out', '3x64x64', '.png', 'largest file: 64x64'):
@@ -84,13 +89,13 @@ def test_out_of_memory_names_the_batch_and_a_command_that_runs():
     assert outcome.exit_code in (0, 1), outcome.output
 
 
+@real_only
 def test_one_of_two_ranks_measures_a_detector_alone():
     """mmdet 2 sums the number of its losses over the ranks, and checks the sum."""
     config = WORKERS.load(write_config('mmdet'))
-    compare = runpy.run_path(str(ROOT / 'tools' / 'measure.py'))['compare']
     with ScriptedGpu(free=5000).installed():
-        report, _ = on_two_ranks(lambda rank: rank or compare(config, Workload(), WORKERS))
-    assert "'measured_mib': 450" in str(report)
+        found, _ = on_two_ranks(lambda rank: rank or compare(config, Workload(), WORKERS, print))
+    assert found.allocated_mib['train'] == 450
 
 
 @mmcv1_only
@@ -115,8 +120,9 @@ def test_without_a_dump_the_config_comes_from_the_runner_or_the_argument():
     assert "config='configs/mine.py'" in str(unchecked.log)
 
 
-@mmcv1_only
-def test_trial_steps_tell_the_model_a_late_epoch_and_take_it_back(monkeypatch):
+@pytest.mark.slow
+@pytest.mark.in_stack('card-mmcv1')
+def test_trial_steps_tell_the_model_a_late_epoch_and_take_it_back(card, monkeypatch):
     from mmdet.models import FasterRCNN
 
     epochs, forward = [], FasterRCNN.forward
@@ -130,7 +136,9 @@ def test_trial_steps_tell_the_model_a_late_epoch_and_take_it_back(monkeypatch):
     monkeypatch.setattr(
         FasterRCNN, 'set_epoch', lambda model, epoch: setattr(model, 'epoch', epoch), raising=False
     )
-    with ScriptedGpu(free=5000).installed() as gpu:
-        Script('mmdet', write_config('mmdet', on_misfit='raise')).run()
-    assert set(epochs[: gpu.last_reset]) == {1000}
-    assert set(epochs[gpu.last_reset :]) == {0}
+    Script('mmdet', write_config('mmdet')).run()
+    plain = epochs.copy()
+    epochs.clear()
+    Script('mmdet', write_config('mmdet', on_misfit='raise')).run()
+    assert set(epochs[: -len(plain)]) == {1000}
+    assert epochs[-len(plain) :] == plain == [0] * len(plain)

@@ -69,6 +69,11 @@ LOOPS = {
     },
 }
 BATCH_ONLY = ['checkpoint', 'amp']
+DISTRIBUTED = {
+    'launcher': 'pytorch',
+    'model_wrapper_cfg': {'type': 'MMDistributedDataParallel', 'device_ids': None},
+    'work_dir': 'shared',
+}
 RUNS = itertools.count()
 
 
@@ -142,6 +147,10 @@ def write_pure_python_config(**hook):
 
 @pytest.fixture(autouse=True)
 def quick_start(monkeypatch):
+    skip_slow_start(monkeypatch)
+
+
+def skip_slow_start(monkeypatch):
     """Listing compilers and prettifying the config take longer than one of these runs."""
     monkeypatch.setattr(Runner, '_log_env', mock.Mock())
     monkeypatch.setattr(
