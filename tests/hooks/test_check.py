@@ -197,6 +197,7 @@ def test_training_starts_when_the_survey_runs_late(clock, monkeypatch, tmp_path)
     assert 'worst training batch took' in str(trained().log)  # the next run has less to do
 
 
+@pytest.mark.slow
 def test_a_worker_that_hangs_is_ended_and_leaves_the_trial_its_time(monkeypatch):
     """The module hangs only in the worker, where the check imports it."""
     Path('hanging.py').write_text(

@@ -101,6 +101,19 @@ def test_the_users_time_limit(pool, config, monkeypatch):
         pool.load(config('time.sleep(600)'))
 
 
+def test_a_caller_that_gives_up_ends_the_worker(pool, config, tmp_path):
+    def give_up_once_it_hangs(task):
+        if (tmp_path / 'hanging').exists():
+            raise TimeoutError(task)
+
+    pid = pool.load(config('pid = os.getpid()')).tree['pid']
+    hanging = config(f'os.mkdir({str(tmp_path / "hanging")!r}); time.sleep(600)')
+    with pool.interruptible(give_up_once_it_hangs), pytest.raises(TimeoutError, match='reading'):
+        pool.load(hanging)
+    assert have_ended([pid])
+    assert pool.load(config('answer = 1')).tree['answer'] == 1
+
+
 def test_a_worker_that_died_is_replaced(pool, config):
     path = config('pid = os.getpid()')
     first = pool.load(path).tree['pid']
