@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import gc
+import sys
 import traceback
 from contextlib import ExitStack, suppress
 from types import TracebackType
@@ -38,6 +40,7 @@ class Leftovers:
         # After an error CUDA may be past answering, and the error itself says more.
         with suppress(*([RuntimeError] if error else [])), self._exit:
             self.collect()
+            _trim_heap()
             if self._gpu is not None and hasattr(torch._C, '_cuda_clearCublasWorkspaces'):
                 # One that was cut from a segment of activations keeps all of it reserved.
                 torch._C._cuda_clearCublasWorkspaces()
@@ -49,6 +52,13 @@ class Leftovers:
         node = self._oldest_node
         torch.autograd.grad(node, self._leaf, node.detach(), retain_graph=True)
         gc.collect()
+
+
+def _trim_heap() -> None:
+    """glibc would keep the pages of the sandbox's copy of the model, and they count as used."""
+    trim = getattr(ctypes.CDLL(None), 'malloc_trim', None) if sys.platform == 'linux' else None
+    if trim is not None:
+        trim(0)
 
 
 class TrialTraceback(Exception):

@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import platform
 import random
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -10,11 +11,13 @@ from unittest import mock
 import cv2
 import mmcv
 import numpy as np
+import psutil
 import pytest
 import torch
 from torch import nn
 
 from mmfit.hooks.trial import measure
+from mmfit.runtime.batches import forget_datasets
 from mmfit.runtime.batches.datasets import SyntheticDataset
 from tests.hooks.support import ScriptedGpu
 from tests.hooks.trial_steps import STRIP, stock_steps
@@ -107,6 +110,7 @@ def functions():
     'stop_at', ['Finding the worst validation', 'Taking a validation', 'never']
 )
 def test_nothing_remains_however_the_trial_ends(steps, stop_at):
+    forget_datasets()  # those of earlier tests
     made = []
 
     def note(dataset, *arguments, real=SyntheticDataset.__init__):
@@ -152,3 +156,19 @@ def test_other_threads_keep_the_real_functions(steps):
     with mock.patch.object(mmcv, 'imresize', resize):
         take_trial(steps)
     assert set(seen) == {(True, True)}
+
+
+@pytest.mark.in_stack('mmengine')
+@pytest.mark.skipif(platform.libc_ver()[0] != 'glibc', reason="is about glibc's heap")
+def test_the_copy_of_the_weights_goes_back_to_the_system(steps):
+    take_trial(steps)  # for its imports
+    steps.model.tables = [torch.ones(1 << 14) for _ in range(3200)]  # 200 MiB, all on the heap
+    above_the_copy = []
+
+    def pin_the_heap(module, inputs):
+        above_the_copy.extend(torch.ones(1 << 14) for _ in range(20))
+
+    steps.model.backbone.register_forward_pre_hook(pin_the_heap)
+    before = psutil.Process().memory_info().rss
+    take_trial(steps)
+    assert psutil.Process().memory_info().rss - before < 50 << 20

@@ -157,6 +157,7 @@ def test_a_child_with_many_classes_passes_its_own_hook(trainer, stock_config, tm
     mib = result.after.target.card.memory_mib
     job = Job(result.output, mib=mib, capability=(7, 5), iterations=1, val_iterations=1)
     options = {'default_hooks.mmfit.image_size': (1024, 615), 'default_hooks.mmfit.objects': 20}
+    job = replace(job, most_computed=1 << 27)  # or the card lets no score pass on the finest levels
     outcome = run(trainer, replace(job, options=options, around=f'{__file__}:as_on_a_real_card'))
     assert not outcome.out_of_memory
     took = re.search(r'the worst validation batch took ([\d.]+) GiB', outcome.log)
