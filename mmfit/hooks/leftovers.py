@@ -23,9 +23,8 @@ class Leftovers:
         self._memory = memory
         self._gpu = next((each.device for each in model.parameters() if each.is_cuda), None)
         self._exit = ExitStack()
-        # Autograd runs the newest node first, so this one comes after all of the trial's.
         self._leaf = torch.empty(0, device=self._gpu, requires_grad=True)
-        self._oldest_node = self._leaf.view(0)
+        self._view = self._leaf.view(0)
 
     def __enter__(self) -> Leftovers:
         if self._gpu is not None:
@@ -48,9 +47,9 @@ class Leftovers:
 
     def collect(self) -> None:
         """Free the tensors of the steps so far."""
-        # A backward pass raises while autograd's thread still has gradients in its queue.
-        node = self._oldest_node
-        torch.autograd.grad(node, self._leaf, node.detach(), retain_graph=True)
+        # A backward pass can raise before autograd's thread has let go of its pending gradients.
+        # That thread takes up this empty pass only afterwards.
+        torch.autograd.grad(self._view, self._leaf, self._view.detach(), retain_graph=True)
         gc.collect()
 
 

@@ -1,8 +1,6 @@
 """Trial steps on the simulated card: what they take, and that they leave nothing."""
 
 import gc
-import time
-import weakref
 from unittest import mock
 
 import pytest
@@ -10,6 +8,7 @@ import torch
 
 from mmfit.core.job import Workload
 from mmfit.hooks.faults import StateLostError, exhausted
+from mmfit.hooks.leftovers import Leftovers
 from mmfit.hooks.memory import memory_of
 from mmfit.hooks.trial import measure
 from tests.hooks.trial_steps import STRIP, stock_steps
@@ -81,30 +80,21 @@ def test_a_cublas_workspace_keeps_no_segment_reserved(generation):
     assert card_use() == before
 
 
-class SlowToFree(torch.autograd.Function):
-    @staticmethod
-    def forward(context, x):
-        return x.clone()
-
-    @staticmethod
-    def backward(context, gradient):
-        queued = gradient.new_empty(25 * MIB)[: gradient.numel()].view_as(gradient)
-        weakref.finalize(queued, time.sleep, 0.3)
-        return queued
-
-
 @engine_only
-def test_gradients_that_were_still_queued_are_waited_for(generation):
-    def fail_with_a_gradient_queued(module, inputs, output):
-        waiting, failing = output * 2, output * 3
-        failing.register_hook(run_out)
-        return failing + SlowToFree.apply(waiting)
+def test_autograds_thread_is_waited_for_after_a_failed_backward_pass():
+    model = torch.nn.Embedding(1, MIB).cuda()
 
-    steps = classifier(generation)
-    steps.model.backbone.layer4.register_forward_hook(fail_with_a_gradient_queued)
+    def fail_with_a_gradient_pending():
+        first, second = model.weight * 2, model.weight * 3
+        second.register_hook(run_out)
+        with pytest.raises(RuntimeError):
+            (first * second + model.weight).sum().backward()
+
     before = settled_use()
-    assert train_trial(steps).out_of_memory
-    assert card_use() == before
+    for _ in range(40):  # that thread is only sometimes the last to let go
+        with Leftovers(model, memory_of(model)):
+            fail_with_a_gradient_pending()
+        assert card_use() == before
 
 
 @engine_only
