@@ -226,3 +226,77 @@ def test_a_convolution_takes_the_time_of_its_multiplications(kind):
         before = meter.mode.seconds
         model(image)
         assert meter.mode.seconds - before == pytest.approx(2 * image.numel() * 256 * 9 / 11e12)
+
+
+def backward_peak(loss_of, version=(2, 1)):
+    """In activations, beside the input."""
+    with device(version=version) as meter:
+        start = rows(requires_grad=True)
+        loss_of(start).backward()
+        return round(meter.peak / ACTIVATION) - 1
+
+
+@pytest.mark.parametrize(('version', 'peak'), [((1, 13), 3), ((2, 0), 2)])
+def test_gradients_are_summed_in_place_from_torch_2(version, peak):
+    assert backward_peak(lambda x: sum((x * k).sum() for k in (2, 3, 4)), version) == peak
+
+
+def test_a_gradient_that_another_input_still_needs_is_not_overwritten():
+    def loss_of(x):
+        early = x * 2  # its backward comes last, and reads the gradient that `x` got first
+        return ((x * 3 + x + early) * 4).sum()
+
+    with device() as meter:
+        loss = loss_of(rows(requires_grad=True))
+        before = len(meter.mode.ledger.events)
+        loss.backward()
+        assert max(meter.levels()[before:]) // ACTIVATION == 1 + 3
+
+
+@pytest.mark.parametrize(
+    'select',
+    [
+        lambda x, first: x[first],
+        lambda x, first: x.index_select(0, first),
+        lambda x, first: x.gather(0, first[None]),
+        lambda x, first: x.max(0).values,
+    ],
+    ids=['index', 'index_select', 'gather', 'max'],
+)
+def test_a_selections_gradient_is_written_into_its_zeros(select):
+    assert backward_peak(lambda x: select(x, torch.arange(8, device='cuda')).sum()) == 1
+
+
+def test_a_linear_layer_adds_its_bias_in_place():
+    layer = nn.Linear(4, WIDTH)
+    with device(layer) as meter, torch.no_grad():
+        layer(torch.empty(1, 4, 64, ROWS // 64, device='cuda').permute(0, 2, 3, 1))
+        assert meter.peak == pytest.approx(ACTIVATION, rel=0.05)
+
+
+def test_a_product_with_a_vector_needs_the_blas_workspace():
+    with device() as meter:
+        rows() @ torch.empty(WIDTH, device='cuda')
+        assert meter.mode.used_blas
+
+
+@pytest.mark.parametrize(('classes', 'bytes_per_pixel'), [(511, 8), (513, 8 + 16)])
+def test_argmax_over_two_gibibytes_keeps_its_partial_results(classes, bytes_per_pixel):
+    with device() as meter:
+        torch.empty(classes, 1024, 1024, device='cuda').argmax(0)
+        assert meter.peak == (4 * classes + bytes_per_pixel) << 20
+
+
+def test_topk_copies_a_strided_input():
+    with device() as meter:
+        rows().t().topk(1)
+        assert meter.peak == pytest.approx(2 * ACTIVATION, rel=0.01)
+
+
+@pytest.mark.parametrize(('place', 'refused'), [('cuda', True), ('cpu', False)])
+def test_a_wider_scalar_is_assigned_through_a_mask_only_from_the_cpu(place, refused):
+    with device(amp=True) as meter:
+        weights = torch.zeros(8, dtype=torch.float16, device='cuda')
+        weights[weights == 0] = torch.ones((), device=place)
+        weights[weights == 0] = 2.0
+        assert bool(meter.mode.amp_hazards) == refused

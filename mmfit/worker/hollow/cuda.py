@@ -125,7 +125,7 @@ class _Redirect(TorchFunctionMode):
         roots = (roots,) if isinstance(roots, Tensor) else tuple(roots)
         given = (given,) * len(roots) if given is None or isinstance(given, Tensor) else given
         seeds = tuple(torch.ones_like(r) if g is None else g for r, g in zip(roots, given))
-        with self:
+        with self, HollowMode.current.updates.watching(roots):
             torch.autograd.Variable._execution_engine.run_backward(
                 roots, seeds, bool(options.get('retain_graph')), False, (), True, True
             )

@@ -18,6 +18,7 @@ from mmfit.worker.hollow.op_effects import Platform, roofline_seconds
 def register_fused_kernels() -> torch.library.Library:
     library = torch.library.Library('aten', 'IMPL', 'AutogradMeta')
     library.impl('dropout', _dropout)
+    library.impl('linear', _linear)
     library.impl('one_hot', _one_hot)
     library.impl('scaled_dot_product_attention', _attention)
     library.impl('softmax.int', functools.partial(_softmax, torch.ops.aten._softmax))
@@ -29,6 +30,13 @@ def _softmax(kernel: Any, logits: Tensor, dim: int, dtype: torch.dtype | None = 
     if logits.dtype == torch.float16 and dtype == torch.float32:  # read halves, write floats
         return old_torch.softmax(kernel, logits, dim, True)
     return old_torch.softmax(kernel, logits.to(dtype or logits.dtype), dim, False)
+
+
+def _linear(features: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Where the bias cannot join the product, a card adds it in place."""
+    if bias is None or features.dim() <= 2 or features.is_contiguous():
+        return torch.ops.aten.linear.default.decompose(features, weight, bias)
+    return torch.matmul(features, weight.t()).add_(bias)
 
 
 def _one_hot(labels: Tensor, num_classes: int = -1) -> Tensor:

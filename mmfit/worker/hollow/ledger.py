@@ -39,6 +39,7 @@ class Ledger:
         self.category = 'parameters'
         self.module_names: dict[int, str] = {}
         self._live: dict[int, Entry] = {}
+        self._overwritten: tuple[Entry, Entry] | None = None
 
     def find(self, tensor: torch.Tensor) -> Entry | None:
         return self._live.get(tensor.untyped_storage()._cdata)
@@ -91,6 +92,12 @@ class Ledger:
         if entry is not None:
             self.sizes[entry.index] = 0
 
+    def overwrite(self, old: torch.Tensor, new: torch.Tensor) -> None:
+        """`new` was just made. If `old` dies before anything else is, they were one allocation."""
+        before, after = self.find(old), self.find(new)
+        if before and after and self.sizes[before.index] == self.sizes[after.index]:
+            self._overwritten = before, after
+
     def settle(self) -> None:
         """Record the storages freed since the last call, where no weak reference reports them."""
         if not _HAS_WEAK_STORAGES:
@@ -105,8 +112,18 @@ class Ledger:
 
     def _release(self, key: int) -> None:
         entry = self._live.pop(key, None)
-        if entry is not None:
-            self.free(entry.index)
+        if entry is None:
+            return
+        old, new = self._overwritten or (None, entry)
+        if entry is old and new.index == len(self.sizes) - 1:
+            position = -1
+            while abs(self.events[position]) != new.index + 1:
+                position -= 1
+            if self.events[position] > 0:  # it is still alive
+                del self.events[position]
+                new.index = entry.index
+                return
+        self.free(entry.index)
 
     def _allocate_for(self, tensor: torch.Tensor, op: str) -> int:
         size = tensor.untyped_storage().nbytes()

@@ -22,7 +22,11 @@ _WRITE_IN_PLACE = """
 """
 _ALLOCATE_NOTHING = {
     f'{op}_{direction}' for op in _WRITE_IN_PLACE.split() for direction in ('forward', 'backward')
-} | {'ms_deform_attn_backward', 'bbox_overlaps', 'box_iou_rotated'}
+} | {
+    *('ms_deform_attn_backward', 'bbox_overlaps', 'box_iou_rotated'),
+    *('sync_bn_forward_mean', 'sync_bn_forward_var', 'sync_bn_forward_output'),
+    *('sync_bn_backward_param', 'sync_bn_backward_data'),
+}
 
 
 def run_kernel(name: str, *args: Any, **kwargs: Any) -> Any:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from mmfit.worker.hollow import op_effects, real_ops
+from mmfit.worker.hollow import in_place, op_effects, real_ops
 from mmfit.worker.hollow.ledger import Ledger
 from mmfit.worker.hollow.op_effects import MATRIX_PRODUCTS, OpEffects, Platform, effort_of
 from mmfit.worker.hollow.values import Call, Noise, Result, Value, View, on_cpu
@@ -20,6 +20,7 @@ _MOST_EFFECTS = 200_000
 _LARGE_NOISE = 1 << 16
 _COPIED_WHEN_CAPTURED = 1 << 16  # small CPU operands, which the code may write to later
 _UNINITIALISED = frozenset({aten.empty, aten.empty_like, aten.empty_strided, aten.new_empty})
+_USE_CUBLAS = frozenset({*MATRIX_PRODUCTS, aten.mv, aten.addmv, aten.dot})
 _SAME_TYPE_OPERANDS = {  # CUDA refuses these when their floats differ in type
     aten.convolution: slice(0, 2),
     aten.mm: slice(0, 2),
@@ -37,6 +38,7 @@ class HollowMode(TorchDispatchMode):
         super().__init__()
         self.platform = platform
         self.ledger = Ledger()
+        self.updates = in_place.InPlaceUpdates(platform.torch)
         self.seconds = 0.0
         self.effort_limit: float = 1 << 21  # values that take milliseconds to compute
         self.values_matter = True  # off after the forward pass, which saves time
@@ -110,6 +112,7 @@ class HollowMode(TorchDispatchMode):
             effects = self.effects(op, shaped_like or args, kwargs, key, inputs)
         except NotImplementedError:
             return real_ops.run_for_real(self, op, *args, **kwargs)
+        self.used_blas |= op.overloadpacket in _USE_CUBLAS
         if effects.aliases_input:
             return op(*args, **kwargs)
         call = None
@@ -185,14 +188,16 @@ def _choose_handler(op: Any) -> Callable[..., Any]:
     if op in real_ops.READERS:
         return lambda mode, op, args, kwargs: real_ops.READERS[op](mode, op, *args, **kwargs)
     handler = _handler_from_schema(op)
+    if op.overloadpacket in in_place.OPS and handler is HollowMode.functional:
+        return _maybe_in_place
     operands = _SAME_TYPE_OPERANDS.get(op.overloadpacket)
     if operands is None:
         return handler
 
     def checked(mode: HollowMode, op: Any, args: Any, kwargs: Any) -> Any:
-        mode.used_blas |= op.overloadpacket in MATRIX_PRODUCTS
         first, second = args[operands]
-        if first.dtype != second.dtype and first.is_meta and second.dim():
+        is_number = not (second.dim() or second.is_meta)  # a scalar on the card is not one
+        if first.dtype != second.dtype and first.is_meta and not is_number:
             name = op.overloadpacket.__name__
             mode.note_hazard(f'{name} on both {first.dtype} and {second.dtype}')
             if op.overloadpacket in MATRIX_PRODUCTS:
@@ -217,6 +222,14 @@ def _handler_from_schema(op: Any) -> Callable[..., Any]:
     if not reshapes and len(written) == 1 and written[0].name == 'self':
         return HollowMode.in_place
     return _run_and_record
+
+
+def _maybe_in_place(mode: HollowMode, op: Any, args: Any, kwargs: Any) -> Any:
+    result = mode.functional(op, args, kwargs)
+    first, *_ = args
+    if isinstance(first, Tensor) and first.is_meta and mode.updates.overwrites(op, first, result):
+        mode.ledger.overwrite(first, result)
+    return result
 
 
 def _run_unchanged(mode: HollowMode, op: Any, args: Any, kwargs: Any) -> Any:

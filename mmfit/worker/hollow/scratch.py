@@ -80,7 +80,7 @@ def _dense_gradient(gradient: Tensor, *options: Any) -> Sequence[int]:
     return _dense_input(gradient)
 
 
-@_RULES.register(aten.native_layer_norm, aten._softmax, aten._log_softmax)
+@_RULES.register(aten.native_layer_norm, aten._softmax, aten._log_softmax, aten.topk)
 def _contiguous_input(activation: Tensor, *options: Any) -> list[int]:
     return [_copy_of(activation)]
 
@@ -112,3 +112,11 @@ def _matrix_product(*operands: Tensor) -> list[int]:
 def _sort(keys: Tensor, *options: Any) -> list[int]:
     indices = keys.numel() * 8
     return [indices, indices + size_of(keys)]  # the initial order, and radix sort's second buffer
+
+
+@_RULES.register(aten.argmax, aten.argmin)
+def _position_of_extreme(scores: Tensor, dim: int | None = None, *options: Any) -> list[int]:
+    """Beyond 32-bit offsets it runs in parts, and keeps a value and an index for each result."""
+    if dim is None or size_of(scores) < 1 << 31:
+        return []
+    return [16 * scores.numel() // scores.shape[dim]]

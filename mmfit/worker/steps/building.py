@@ -28,13 +28,12 @@ def build_model(cfg: Any, config: LoadedConfig) -> nn.Module:
     for _, node in walk(cfg.model):
         if node.get('pretrained') is True:  # timm and torchvision wrappers download at once
             node['pretrained'] = False
-        if node.get('type') == 'MMSyncBN':  # needs a process group, and saves the same tensors
-            node.update(type='SyncBN')
-            node.pop('stats_mode', None)
         if isinstance(node.get('teacher_config'), str):
             node['teacher_config'] = _find_stock_config(node['teacher_config'], config.package)
     seed_everything()
-    with quiet_logs(), _without_weights(dialect_for(config).library):
+    # MMSyncBN asks for the size of its process group as it is built.
+    one_rank = mock.patch('torch.distributed.get_world_size', lambda *_, **__: 1)
+    with quiet_logs(), one_rank, _without_weights(dialect_for(config).library):
         return steps_for(config.generation).build_model(cfg, package_of(config))
 
 

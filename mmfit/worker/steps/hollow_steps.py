@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import sys
 from collections import Counter
 from contextlib import contextmanager
 from functools import partial
@@ -34,7 +35,7 @@ class Observer:
         for name, parameter in self.trainable.items():
             parameter.register_post_accumulate_grad_hook(partial(self._got_gradient, name))
         for name, module in model.named_modules():
-            if isinstance(module, _BatchNorm) and module.training:
+            if _is_batch_norm(module) and module.training:
                 module.register_forward_pre_hook(partial(self._ran_batch_norm, name))
 
     def keep_gradients(self) -> None:
@@ -143,6 +144,11 @@ def _choose_kernels(optimizer: Any, platform: Platform) -> None:
             group.update(fused=None, foreach=False)
         elif 'foreach' in group and group['foreach'] is None:
             group['foreach'] = platform.torch >= (2, 0)
+
+
+def _is_batch_norm(module: nn.Module) -> bool:
+    mmcv_module = sys.modules.get('mmcv.ops.sync_bn')
+    return isinstance(module, (_BatchNorm, getattr(mmcv_module, 'SyncBatchNorm', _BatchNorm)))
 
 
 def _autocast(dtype: str | None) -> ContextManager[Any]:

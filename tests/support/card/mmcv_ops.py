@@ -24,6 +24,11 @@ _WRITES_ONLY = {
     'carafe_naive_forward': [2],
     'psamask_forward': [1],
     'ms_deform_attn_backward': [],
+    'sync_bn_forward_mean': [],
+    'sync_bn_forward_var': [],
+    'sync_bn_forward_output': [9],
+    'sync_bn_backward_param': [],
+    'sync_bn_backward_data': [],
 }
 _WRITES_ONLY.update({name.replace('forward', 'backward'): [] for name in _WRITES_ONLY})
 _KERNELS = {}
