@@ -1,4 +1,4 @@
-# Fitted by mmfit to 1 x RTX 3060 12GB (11.8 GiB): needs 10.2 GiB, was 28.4 GiB.
+# Fitted by mmfit to 1 x RTX 3060 12GB (11.8 GiB): needs 10.3 GiB, was 28.7 GiB.
 #   mmfit fit swin_tiny.py --gpu rtx3060
 # mmfit: {"format": 1, "gpus": 1, "gpu": "rtx3060", "card": "RTX 3060 12GB", "memory_mib": 12036}
 # mmfit: {"capability": [8, 6], "recipe_batch": 256, "recipe_gpus": 1}

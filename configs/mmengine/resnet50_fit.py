@@ -1,4 +1,4 @@
-# Fitted by mmfit to 1 x Tesla T4 (14.6 GiB): needs 12.2 GiB, was 22.8 GiB.
+# Fitted by mmfit to 1 x Tesla T4 (14.6 GiB): needs 12.4 GiB, was 23.0 GiB.
 #   mmfit fit resnet50.py --gpu t4
 # mmfit: {"format": 1, "gpus": 1, "gpu": "t4", "card": "Tesla T4", "memory_mib": 14913}
 # mmfit: {"capability": [7, 5], "recipe_batch": 256, "recipe_gpus": 1}

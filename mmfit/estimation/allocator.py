@@ -29,6 +29,7 @@ class Allocator:
         self.allocated = 0
         self.reserved = 0
         self.peak_reserved = 0
+        self.segments_made = 0
         self._next_address = 0
         self._pools: dict[bool, list[tuple[int, int, Block]]] = {True: [], False: []}
 
@@ -88,6 +89,7 @@ class Allocator:
             if self.reserved + size > self.capacity:
                 return None
         self.reserved += size
+        self.segments_made += 1
         self.peak_reserved = max(self.peak_reserved, self.reserved)
         self._next_address += size
         return Block(self._next_address - size, size, small)

@@ -1,10 +1,12 @@
-"""What a card must hold besides the allocator's segments, in MiB."""
+"""The safety margin on top of the replay, in MiB."""
 
 from __future__ import annotations
 
-_MARGIN_MIB = 150
-# By whether shapes vary, which leaves slivers that one batch's replay cannot show.
-_MARGIN_SHARE = {False: 0.05, True: 0.10}
+# Measured with `tools/benchmark.py card`. With fixed shapes the replay falls short where training
+# inherits validation's segments: at worst by 217 MiB on 0.9 GiB, and by 636 MiB on 6.9 GiB.
+_MARGIN_MIB = 300
+# By whether shapes vary. Over 200 varying batches, the worst job needed 8% more than the replay.
+_MARGIN_SHARE = {False: 0.05, True: 0.08}
 
 
 def margin_mib(allocated_mib: int, varying: bool) -> int:

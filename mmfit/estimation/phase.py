@@ -10,8 +10,9 @@ from mmfit.core.job import Target
 from mmfit.core.results import PhaseEstimate, TensorUse
 from mmfit.core.units import MIB
 from mmfit.estimation import overheads
+from mmfit.estimation.capacity import smallest_capacity
 from mmfit.estimation.context import outside_allocator
-from mmfit.estimation.replay import Peak, find_peak, smallest_capacity
+from mmfit.estimation.replay import Peak, find_peak
 from mmfit.estimation.schedule import Schedule
 from mmfit.estimation.trace import Trace
 

@@ -1,4 +1,4 @@
-"""Play a schedule through the allocator model."""
+"""Play a schedule through the allocator model, and find its peak."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ from mmfit.estimation.allocator import SMALL_REQUEST, Allocator, Block
 from mmfit.estimation.schedule import Schedule
 
 _TIMELINE_POINTS = 240
-_CAPACITY_STEP = 1.02
 
 
 @dataclass(frozen=True)
@@ -56,38 +55,3 @@ def find_peak(schedule: Schedule) -> Peak:
         {index: size for index, size in live.items() if size > 0},
         [categories for _, categories in stretches.values()],
     )
-
-
-def smallest_capacity(schedule: Schedule) -> int:
-    """The bytes of allocator segments from which on the job never runs out.
-
-    Success is not monotonic in the capacity, because a fuller card gives segments back sooner.
-    So the search walks down from what an empty card reserves and stops at the first failure.
-    """
-    small: list[int] = []
-    large: list[int] = []
-    for event in schedule.events:
-        (small if schedule.sizes[abs(event) - 1] <= SMALL_REQUEST else large).append(event)
-    unlimited = float('inf')
-    enough = _reserved(schedule, large, unlimited) or 0
-    while enough:
-        tried = int(enough / _CAPACITY_STEP)
-        if _reserved(schedule, large, tried) is None:
-            break
-        enough = tried
-    return enough + (_reserved(schedule, small, unlimited) or 0)
-
-
-def _reserved(schedule: Schedule, events: list[int], capacity: float) -> int | None:
-    allocator = Allocator(capacity)
-    blocks = {}
-    for event in events:
-        if event > 0:
-            block = allocator.allocate(schedule.sizes[event - 1])
-            if block is not None:
-                blocks[event] = block
-            elif event - 1 not in schedule.optional:
-                return None
-        elif -event in blocks:
-            allocator.free(blocks.pop(-event))
-    return allocator.peak_reserved

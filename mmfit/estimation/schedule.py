@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mmfit.core.results import TensorUse
 from mmfit.estimation.trace import Trace
@@ -13,17 +13,19 @@ from mmfit.estimation.workspace import cublas_workspace, cudnn_workspace
 @dataclass(frozen=True)
 class Schedule:
     events: list[int]  # as in a trace, but an allocation can be made again once it is freed
-    steady_from: int  # the event at which the iteration to report on begins
+    steady_from: int  # the event at which the iteration to report on, and to repeat, begins
     sizes: list[int]
     categories: list[str]
     origins: dict[int, TensorUse]
     optional: frozenset[int]  # workspaces: when one does not fit, cuDNN takes a slower algorithm
+    training: Schedule | None = None  # for validation: what runs before it and between epochs
+    strands_a_segment: bool = False  # whether a cached segment can be of no use, and yet be held
 
 
 def training_schedule(
     trace: Trace, capability: tuple[int, int], torch: tuple[int, int]
 ) -> Schedule:
-    """Two iterations: the second runs beside the optimizer state that the first created."""
+    """The first iteration, and a later one, which runs beside the optimizer's state."""
     step = trace.events[trace.step_start :]
     born = {event for event in step if event > 0}
     alive = {index + 1 for index in trace.survivors()} & born
@@ -31,16 +33,17 @@ def training_schedule(
     for event in sorted(alive):
         successors[trace.sizes[event - 1], trace.categories[event - 1]].append(event)
 
-    again = []
+    again, latest = [], 0
     for event in step:
         if event > 0:
+            latest = event
             if event not in alive:
                 again.append(event)
         elif -event in born:
             again.append(event)
         else:  # something from before the step, such as a gradient: now its successor goes
             waiting = successors[trace.sizes[-event - 1], trace.categories[-event - 1]]
-            if waiting and waiting[-1] in alive:
+            if waiting and waiting[-1] > latest:
                 alive.remove(waiting[-1])
                 again.append(-waiting.pop())
     handles = [cublas_workspace(capability, torch)] * 2 * trace.used_blas  # forward and backward
@@ -59,7 +62,15 @@ def validation_schedule(
     ]
     residents += [(cublas_workspace(capability, torch), 'workspace')] * 2 * training.used_blas
     start, step = trace.events[: trace.step_start], trace.events[trace.step_start :]
-    return _schedule(trace, residents, start, step, capability)
+    alone = _schedule(trace, residents, start, step, capability)
+    # From torch 2.0 gradients are made anew in each step, wherever validation left room. And a
+    # smaller image leaves segments that are too short for the next, but take its small tensors.
+    gradients_move = torch >= (2, 0) and any(category == 'gradients' for _, category in residents)
+    return replace(
+        alone,
+        training=training_schedule(training, capability, torch),
+        strands_a_segment=gradients_move or trace.varying,
+    )
 
 
 def _schedule(

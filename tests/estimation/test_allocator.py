@@ -1,13 +1,13 @@
 from mmfit.core.units import MIB
 from mmfit.estimation.allocator import Allocator
-from mmfit.estimation.replay import find_peak, smallest_capacity
+from mmfit.estimation.replay import find_peak
 from mmfit.estimation.schedule import Schedule
 from mmfit.estimation.workspace import Convolution, cublas_workspace, cudnn_workspace
 
 
-def schedule(sizes_mib, events, optional=()):
+def schedule(sizes_mib, events):
     sizes = [int(size * MIB) for size in sizes_mib]
-    return Schedule(events, 0, sizes, ['activations'] * len(sizes), {}, frozenset(optional))
+    return Schedule(events, 0, sizes, ['activations'] * len(sizes), {}, frozenset())
 
 
 def test_requests_are_rounded_and_get_a_segment_of_their_class():
@@ -59,15 +59,6 @@ def test_the_peak_lists_what_is_alive_at_it():
     assert peak.allocated == 70 * MIB
     assert peak.live == {1: 40 * MIB, 2: 30 * MIB}
     assert max(sum(point.values()) for point in peak.timeline) == peak.allocated
-
-
-def test_cached_segments_are_not_needed_but_pinned_ones_are():
-    assert 200 * MIB <= smallest_capacity(schedule([100, 200], [1, -1, 2])) <= 204 * MIB
-    assert smallest_capacity(schedule([100, 4, 200], [1, -1, 2, 3])) == 300 * MIB
-
-
-def test_a_workspace_gives_way_on_a_full_card():
-    assert smallest_capacity(schedule([100, 500], [1, 2, -2], optional=[1])) <= 102 * MIB
 
 
 def test_winograd_holds_six_by_six_tiles_of_input_output_and_filter():
