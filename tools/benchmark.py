@@ -1,4 +1,4 @@
-"""Score mmfit against measured memory, across the model zoos, and for speed.
+"""Score mmfit against measured memory, across the model zoos, on a simulated card, and for speed.
 
 Every suite appends to a file in --results and skips what is there, so it can be interrupted.
 docs/accuracy.md describes the method.
@@ -10,6 +10,7 @@ import json
 import re
 import sys
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, Callable, Iterable, Iterator
 
@@ -17,15 +18,18 @@ import click
 
 sys.path[:0] = [str(Path(__file__).resolve().parents[1]), str(Path(__file__).parent / 'benchmarks')]
 
+import card  # noqa: E402
 import cases  # noqa: E402
 import scoring  # noqa: E402
 import speed  # noqa: E402
+from card_jobs import CardCase, CardJobs  # noqa: E402
 from fits import fit_to_half  # noqa: E402
 
 from mmfit.api import make_target  # noqa: E402
 from mmfit.core.errors import MMFitError  # noqa: E402
 from mmfit.estimation.estimator import Estimator  # noqa: E402
 from mmfit.stacks import Workers  # noqa: E402
+from tests.support.card.runtime import CardUnavailable, card_environ  # noqa: E402
 
 Record = scoring.Record
 
@@ -34,7 +38,9 @@ class Sweep:
     def __init__(self, results: Path, only: str, retry: bool, workers: Workers) -> None:
         self.results, self.only, self.retry, self.workers = results, only, retry, workers
 
-    def run(self, suite: str, jobs: Iterable[cases.Case], measure: Callable[..., Record]) -> None:
+    def run(
+        self, suite: str, jobs: Iterable[cases.Case | CardCase], measure: Callable[..., Record]
+    ) -> None:
         self.results.mkdir(parents=True, exist_ok=True)
         records = scoring.read(self.results, suite)
         done = {record['name'] for record in records if not (self.retry and 'error' in record)}
@@ -67,6 +73,7 @@ class Sweep:
             **record,
             'allocated_mib': estimate.train.allocated_mib,
             'required_mib': estimate.train.required_mib,
+            'overheads': estimate.train.overheads,
             'val_mib': estimate.val and estimate.val.allocated_mib,
             'parameters_mib': estimate.train.breakdown.get('parameters', 0),
         }
@@ -107,6 +114,37 @@ def fits(sweep: Sweep) -> None:
         return fit_to_half(case.config, sweep.workers, sweep.results / 'children')
 
     sweep.run('fits', sweep.folders(), fit)
+
+
+@main.command('card')
+@click.argument('groups', nargs=-1, type=click.Choice(['stock', 'fitted', 'varying', 'old-torch']))
+@click.option(
+    '--old-python',
+    multiple=True,
+    type=click.Path(exists=True, dir_okay=False),
+    help='A Python with an older CUDA build of torch, for the group old-torch. Repeatable.',
+)
+@click.pass_obj
+def on_card(sweep: Sweep, groups: tuple[str, ...], old_python: tuple[str, ...]) -> None:
+    """Train on the simulated card, and compare. By default, every group."""
+    if 'old-torch' in groups and not old_python:
+        raise click.UsageError('old-torch needs --old-python.')
+    try:
+        for python in (sys.executable, *old_python):
+            card_environ(python)
+    except CardUnavailable as reason:
+        raise click.ClickException(f'No simulated card: {reason}') from None
+    jobs = CardJobs(sweep.workers)
+    older = (jobs.old_torch(python, card.torch_version(python)) for python in old_python)
+    chosen = {
+        'stock': jobs.stock(),
+        'fitted': jobs.fitted(),
+        'varying': jobs.varying(),
+        'old-torch': chain.from_iterable(older),
+    }
+    with card.Judge(sweep.workers, sweep.results / 'card') as judge:
+        for group in groups or chosen:
+            sweep.run('card', chosen[group], judge.measure)
 
 
 @main.command('speed')

@@ -33,6 +33,7 @@ def report(results: Path) -> Iterator[str]:
         yield _comparison(record)
     yield from _coverage(_group(zoo, 'zoo', 'unlisted'))
     yield from _fits(read(results, 'fits'))
+    yield from _card(read(results, 'card'))
     yield from _speed(read(results, 'speed'))
 
 
@@ -130,6 +131,27 @@ def _fits(records: list[Record]) -> Iterator[str]:
     for record in records:
         if record['outcome'] == 'crashed' or any(value is False for value in record.values()):
             yield f'  {record}'
+
+
+def _card(records: list[Record]) -> Iterator[str]:
+    for group in dict.fromkeys(record['group'] for record in records):
+        trained = [record for record in _group(records, group) if 'runs' in record]
+        yield f'\nSimulated card, {group}: {len(trained)} of {len(_group(records, group))} trained'
+        if not trained:
+            continue
+        for label, ours, theirs in (
+            ('allocated in training', 'allocated_mib', 'card_train_mib'),
+            ('allocated in validation', 'val_mib', 'card_val_mib'),
+            ('the card needed, without the margin', 'replayed_mib', 'card_enough_mib'),
+            ('and with it', 'required_mib', 'card_enough_mib'),
+        ):
+            errors = sorted((r[ours] / r[theirs] - 1, r['name']) for r in trained if r[theirs])
+            if errors:
+                ends = ' to '.join(f'{e:+.1%} ({name})' for e, name in (errors[0], errors[-1]))
+                yield f'  {label}: median {median(error for error, _ in errors):+.1%}, {ends}'
+        failed = [r['name'] for r in trained if not (r['runs'] and r.get('child_runs', True))]
+        yield f'  out of memory: {failed or "none"}'
+    yield from (f'  {r["name"]}: {r["error"][:200]}' for r in records if 'error' in r)
 
 
 def _speed(records: list[Record]) -> Iterator[str]:

@@ -46,14 +46,20 @@ def substitute(dataset, job, phase, length, names):
     folder.mkdir(parents=True, exist_ok=True)
     chance = random.Random(f'{job.seed} {phase}')
     write = {'mmdet': _detection, 'mmseg': _segmentation}.get(job.package, _classification)
-    sizes = _sizes(job, chance)[:length]
+    sizes = _sizes(job, job.package, chance)[:length]
     described = write(folder, job, sizes, length, names, chance)
     if job.generation == 'mmengine':
         described['test_mode'] = phase == 'val'
+        if any(step.get('reduce_zero_label') for step in dataset['pipeline']):
+            described['reduce_zero_label'] = True  # the transform checks that the two agree
     return {**described, 'pipeline': dataset['pipeline']}
 
 
-def _sizes(job, chance):
+def file_sizes(job, package, phase):
+    return _sizes(job, package, random.Random(f'{job.seed} {phase}'))
+
+
+def _sizes(job, package, chance):
     """The largest file, then crops of it. A detector's also come in portrait."""
     if job.feed == 'worst':
         return [(64, 64)]  # never read
@@ -62,7 +68,7 @@ def _sizes(job, chance):
     while len(sizes) < _FILES:
         aspect = chance.choice(_ASPECTS)
         size = (min(width, round(height * aspect)), min(height, round(width / aspect)))
-        sizes.append(size[::-1] if job.package == 'mmdet' and chance.random() < 0.3 else size)
+        sizes.append(size[::-1] if package == 'mmdet' and chance.random() < 0.3 else size)
     return sizes
 
 

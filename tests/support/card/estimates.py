@@ -1,9 +1,13 @@
 """mmfit's estimate of a job, in the form that the simulated card can judge."""
 
+from dataclasses import replace
 from unittest import mock
 
 from mmfit.api import load_job
 from mmfit.arguments import make_target, make_workload
+from mmfit.data.survey import worst_sizes
+
+from .datasets import file_sizes
 
 _CARDS = {(7, 5): 't4', (8, 6): 'rtx3090', (8, 0): 'a100-40gb'}
 
@@ -17,7 +21,13 @@ def estimator_for(workers, job, torch):
     """The job's config, and an estimator for its card, ranks and data."""
     target = make_target(_CARDS[tuple(job.capability)], gpus=job.ranks, torch=torch)
     workload = make_workload(tuple(job.image_size), job.objects, ())
-    return load_job(workers, job.config, job.options, target, workload)
+    config, estimator = load_job(workers, job.config, job.options, target, workload)
+    if job.feed == 'ordinary':  # as a survey of the generated files would
+        given = estimator.data
+        estimator.data = lambda config, phase: replace(
+            given(config, phase), image_sizes=worst_sizes(file_sizes(job, config.package, phase))
+        )
+    return config, estimator
 
 
 def estimate_without_cudnn(workers, job, torch):
