@@ -94,7 +94,7 @@ def test_it_cannot_take_another_levers_name(with_lever):
 
 def test_the_command_chooses_it_on_a_real_trace(with_lever, workers, tmp_path):
     # At this batch the peak is AdamW's update, whose foreach form copies every weight.
-    tree = classifier(dict(type='ResNet', depth=18), 512, batch=1)
+    tree = classifier(dict(type='ResNet', depth=50), 2048, batch=1)
     tree['optim_wrapper'] = dict(optimizer=dict(type='AdamW', lr=0.001, foreach=True))
     config = save(tree, tmp_path / 'net.py')
     needs = Estimator(workers, Target()).estimate(workers.load(config)).required_mib
