@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import sys
 import traceback
 from pathlib import Path
@@ -12,6 +13,7 @@ from mmcv import Config
 from mmcv.parallel import is_module_wrapper
 from mmcv.runner import HOOKS, DistEvalHook, Hook
 
+from mmfit.core.config_file import SUFFIXES
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import Phase
 
@@ -91,6 +93,9 @@ class MMFitHook(Hook):
         from mmfit.hooks.verdict import Run
 
         given = self._options.config
+        child = _launched_child() if isinstance(given, (str, os.PathLike)) else None
+        if child:  # it has inherited `config`, which names the file that did not fit
+            given = None if _dump(runner) else child
         dump = None if given is not None else _dump(runner)
         if hasattr(given, 'pretty_text'):
             cfg, source = given, Path(given.filename) if given.filename else None
@@ -141,6 +146,14 @@ def _dump(runner: Any) -> Path | None:
     named = [path for path in fresh if path.name in names]
     candidates = named or fresh
     return candidates[0] if len(candidates) == 1 else None
+
+
+def _launched_child() -> Path | None:
+    """The config on the train script's command line, if mmfit wrote it."""
+    from mmfit.config.header import read_header
+
+    named = (Path(word) for word in sys.argv[1:] if word.endswith(SUFFIXES))
+    return next((path for path in named if read_header(path)), None)
 
 
 def _original_of(dump: Path) -> Path | None:

@@ -132,11 +132,15 @@ class Startup:
 
 
 def _is_plain(runner: Any) -> bool:
-    """Sharded models, DeepSpeed, Apex and DDP around parts keep state that no sandbox restores."""
+    """Sharded models, DeepSpeed, Apex and DDP around parts keep state that no sandbox restores.
+
+    Gradients that live in DDP's buckets would be allocated a second time by the trial.
+    """
     model = unwrapped(runner.model)
     return (
         isinstance(runner, Runner)
         and (model is runner.model or isinstance(runner.model, DistributedDataParallel))
         and not any(isinstance(module, DistributedDataParallel) for module in model.modules())
+        and not getattr(runner.model, 'gradient_as_bucket_view', False)
         and 'Apex' not in type(runner.optim_wrapper).__name__
     )

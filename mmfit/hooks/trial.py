@@ -13,6 +13,7 @@ from mmfit.config.native import to_native
 from mmfit.core.job import PHASE_NAMES, Phase, Workload
 from mmfit.data import data_facts
 from mmfit.hooks import ranks
+from mmfit.hooks.deadline import OutOfTime
 from mmfit.hooks.faults import exhausted
 from mmfit.hooks.leftovers import Leftovers
 from mmfit.hooks.memory import CudaMemory
@@ -82,7 +83,14 @@ class _Trial:
             saturate_sampling(model)
             # Validation follows training in the same sandbox, so it meets the optimizer's state.
             ballast: list[Any] = []
-            return {phase: self._highest(phase, some, ballast) for phase, some in batches.items()}
+            peaks: dict[Phase, Measurement] = {}
+            try:
+                for phase, some in batches.items():
+                    peaks[phase] = self._highest(phase, some, ballast)
+            except OutOfTime:
+                if not any(peak.out_of_memory for peak in peaks.values()):  # else it is proven
+                    raise
+            return peaks
 
     def _highest(self, phase: Phase, batches: list[Any], ballast: list[Any]) -> Measurement:
         peaks = []

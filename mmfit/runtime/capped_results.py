@@ -83,9 +83,9 @@ def _enlarge_masks(masks: torch.Tensor, shape: Shape) -> torch.Tensor:
 def _enlarge_map(labels: torch.Tensor, logits: Any, shape: Shape) -> torch.Tensor:
     labels = labels.cpu()
     if logits is None or len(logits.data) == 1:
-        rows = (2 * torch.arange(shape[0]) + 1) * labels.shape[-2] / (2 * shape[0])
-        columns = (2 * torch.arange(shape[1]) + 1) * labels.shape[-1] / (2 * shape[1])
-        return labels[..., columns.long()][..., rows.long(), :]
+        rows = (2 * np.arange(shape[0]) + 1) * labels.shape[-2] // (2 * shape[0])
+        columns = (2 * np.arange(shape[1]) + 1) * labels.shape[-1] // (2 * shape[1])
+        return labels[..., columns][..., rows, :]
     # The model's own interpolation and argmax, one class at a time and only for those that won.
     best = torch.full((1, *shape), float('-inf'))
     large = torch.zeros((1, *shape), dtype=labels.dtype)
@@ -93,5 +93,5 @@ def _enlarge_map(labels: torch.Tensor, logits: Any, shape: Shape) -> torch.Tenso
         plane = logits.data[label].cpu().float()[None, None]
         score = F.interpolate(plane, size=shape, mode='bilinear', align_corners=False)[0]
         large.masked_fill_(score > best, label)
-        torch.maximum(best, score, out=best)
+        best = torch.max(best, score)
     return large

@@ -17,7 +17,7 @@ from mmfit.core.job import Target
 from mmfit.data import images
 from mmfit.estimation.estimator import Estimator
 from mmfit.estimation.host_ram import least_host_mib
-from mmfit.hooks import check, deadline, memory
+from mmfit.hooks import check, deadline, memory, trial
 from mmfit.hooks.verdict import MisfitError
 from tests.hooks.support import WORKERS, greedy, raises
 from tests.hooks.support import hook_environment as hook_environment
@@ -235,6 +235,13 @@ def test_a_proven_misfit_stops_the_run_although_the_search_runs_late(card, clock
     assert 'the worst training batch ran out of memory' in str(caught.value)
     assert 'too little time to fit the config' in str(runner.log)
     assert not list(Path(runner.work_dir).glob('mmfit/*'))
+
+
+def test_a_misfit_in_training_stands_when_validation_gets_no_time(card, clock):
+    card.resize(TOO_SMALL_MIB)
+    clock.charge(trial, 'exhausted', 1000)  # as training runs out
+    with raises(MisfitError, 'the worst training batch ran out of memory'):
+        runner_of().train()
 
 
 @pytest.mark.slow

@@ -108,6 +108,17 @@ def test_a_classifier_finds_its_config_in_the_work_dir():
 
 
 @mmcv1_only
+def test_a_child_is_not_checked_as_the_parent_that_its_hook_names():
+    parent = write_config('mmdet', memory=just_too_little('mmdet'), config='PARENT')
+    parent.write_text(parent.read_text().replace('PARENT', str(parent)))
+    stopped = Script('mmdet', parent)
+    with raises(MMFitError, 'was written to'):
+        stopped.run()
+    (fitted,) = stopped.work_dir.glob('mmfit/*.py')
+    assert Script('mmdet', fitted).run().runner.iter > 0
+
+
+@mmcv1_only
 def test_without_a_dump_the_config_comes_from_the_runner_or_the_argument():
     named = write_config('mmcls')
     with mock.patch.object(Config, 'dump'):

@@ -150,6 +150,14 @@ def test_two_ranks_with_sync_bn_are_fitted_live(trainer, stock_config, tmp_path)
 
 
 @pytest.mark.slow
+def test_gradients_in_ddps_buckets_get_no_trial(trainer, stock_config, tmp_path):
+    options = {'model_wrapper_cfg.gradient_as_bucket_view': True}
+    job = stock_job(stock_config, 'mmengine', 'classifier', ranks=2, options=options)
+    outcome = run(trainer, hooked(job, tmp_path))
+    assert 'training needs an estimated' in outcome.log and 'batch took' not in outcome.log
+
+
+@pytest.mark.slow
 def test_a_child_with_many_classes_passes_its_own_hook(trainer, stock_config, tmp_path):
     name = 'openimages/retinanet_r50_fpn_32xb2-1x_openimages.py'
     parent = stock_config('mmdet', 'mmengine', name)
