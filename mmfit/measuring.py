@@ -10,22 +10,20 @@ import copy
 import importlib
 import os
 import sys
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Callable
+from dataclasses import dataclass
+from typing import Any, Callable
+from unittest import mock
 
 from mmfit.config import dialect_for
 from mmfit.config.native import to_native
 from mmfit.core.errors import MMFitError
-from mmfit.core.job import LoadedConfig, Phase, Target, Workload
+from mmfit.core.job import LoadedConfig, Phase, Workload
 from mmfit.core.results import Estimate
 from mmfit.core.tree import type_name
-from mmfit.estimation.cards import listed_card
+from mmfit.estimation.cards import catalogued
 from mmfit.estimation.estimator import Estimator
 from mmfit.packages import package_of
 from mmfit.stacks import Workers
-
-if TYPE_CHECKING:
-    from mmfit.hooks.memory import CudaMemory
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,7 @@ def compare(
     _import_model_code(config, workload)
     import torch
 
-    from mmfit.hooks.memory import memory_of
+    from mmfit.hooks.memory import Budget, memory_of
     from mmfit.hooks.trial import measure
     from mmfit.runtime.steps import steps_for
 
@@ -51,11 +49,13 @@ def compare(
     generation = steps_for(config.generation)
     generation.enter_scope(config)
     # `init_weights`, which would download, is left out.
-    model = generation.without_sync_bn(generation.build_model(cfg, package_of(config)))
+    with mock.patch('torch.distributed.get_world_size', lambda *_, **__: 1):  # MMSyncBN asks
+        model = generation.without_sync_bn(generation.build_model(cfg, package_of(config)))
     memory = memory_of(model.to('cuda' if torch.cuda.is_available() else 'cpu'))
     if memory is None:
         raise MMFitError('torch sees no GPU here.', 'Run this on the machine that you train on.')
-    estimate = Estimator(workers, _target(memory), workload, progress).estimate(config)
+    target = Budget(catalogued(memory.card())).target(gpus=1)
+    estimate = Estimator(workers, target, workload, progress).estimate(config)
 
     steps = generation(model, config, dialect.settings())
     steps.prepare_model()
@@ -81,15 +81,6 @@ def context_mib() -> int:
     _load_common_kernels(device)
     memory = CudaMemory(device)
     return memory.card().memory_mib - memory.capacity()
-
-
-def _target(memory: CudaMemory) -> Target:
-    """Under the catalogue's name, so that `--gpu` finds the record."""
-    from mmfit.hooks.memory import Budget
-
-    card = memory.card()
-    target = Budget(card).target(gpus=1)
-    return replace(target, card=listed_card(card.name, card.memory_mib) or card)
 
 
 def _import_model_code(config: LoadedConfig, workload: Workload) -> None:

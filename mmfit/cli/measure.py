@@ -21,6 +21,7 @@ from mmfit.report import SCHEMA
 from mmfit.report.escaping import printable
 
 _IDLE_MIB = 64  # a card with no process on it still shows a few MiB in use
+_LARGEST_CONTEXT_MIB = 2500  # public reports end at 1700
 
 
 @click.command(cls=options.WorkloadCommand)
@@ -37,28 +38,36 @@ def measure(no_record: bool, as_json: bool, **given: Any) -> None:
     """
     others_mib = memory_in_use_mib()  # before this process has a context
     found = run_comparison(**given)
-    target = found.estimate.target
-    allowance, measured, path = context_allowance(target), None, None
-    if others_mib > _IDLE_MIB:
-        note = (
-            f'The CUDA context was not measured, as other processes hold {others_mib} MiB. '
-            'To record it, make only an idle card visible.'
-        )
-    else:
-        measured = context_mib()
-        note = f'The CUDA context took {measured} MiB; the allowance is {allowance} MiB.'
-    if measured and not no_record:
-        try:
-            path = str(record_context(target, measured))
-            note += f'\nRecorded in {path}'
-        except (OSError, MMFitError) as error:  # the figures are still worth printing
-            note += f'\nIt was not recorded: {getattr(error, "cause", error)}'
-    if as_json:
-        context = {'allowance_mib': allowance, 'measured_mib': measured, 'record': path}
-        print_json({'schema': SCHEMA, **peaks_document(found), 'context': context})
-    else:
+    if not as_json:
         click.echo(peaks_table(found))
-    click.echo(printable(note, sys.stdout), err=as_json)
+    target = found.estimate.target
+    allowance = context_allowance(target)
+    context: dict[str, Any] = {'allowance_mib': allowance, 'measured_mib': None, 'record': None}
+    notes = []
+    try:  # whatever fails here, the peaks stand
+        context['measured_mib'] = mib = _own_context_mib(others_mib)
+        notes.append(f'The CUDA context took {mib} MiB; the allowance is {allowance} MiB.')
+        if not no_record:
+            context['record'] = str(record_context(target, mib))
+            notes.append(f'Recorded in {context["record"]}')
+    except (MMFitError, OSError, RuntimeError) as error:
+        notes.append(f'The CUDA context was not recorded: {getattr(error, "cause", error)}')
+    if as_json:
+        print_json({'schema': SCHEMA, **peaks_document(found), 'context': context})
+    click.echo(printable('\n'.join(notes), sys.stdout), err=as_json)
+
+
+def _own_context_mib(others_mib: int | None) -> int:
+    """CUDA counts every process, and a record of a neighbour's memory would spoil each estimate."""
+    advice = 'Make only an idle card visible.'
+    if others_mib is None:
+        raise MMFitError('nvidia-smi does not say whether other processes use the card.')
+    if others_mib > _IDLE_MIB:
+        raise MMFitError(f'other processes hold {others_mib} MiB. {advice}')
+    mib = context_mib()
+    if mib > _LARGEST_CONTEXT_MIB:
+        raise MMFitError(f'{mib} MiB are taken, so another process must have started. {advice}')
+    return mib
 
 
 def run_comparison(

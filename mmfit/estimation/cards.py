@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -83,16 +83,21 @@ def local_card() -> Card | None:
         return None
     gpu = min(gpus, key=lambda gpu: gpu.total_mib)
     unlisted = Card(gpu.name, _usable_mib(gpu.total_mib), gpu.capability)
-    return listed_card(gpu.name, gpu.total_mib) or unlisted
+    return _listed_card(gpu.name, gpu.total_mib) or unlisted
 
 
-def listed_card(name: str, total_mib: int) -> Card | None:
-    """The catalogue's entry for a GPU with the driver's name for it."""
+def catalogued(card: Card) -> Card:
+    """A card as torch describes it, under the catalogue's name where it has one."""
+    listed = _listed_card(card.name, card.memory_mib, least_share=0.95)  # the driver's share varies
+    return replace(card, name=listed.name, key=listed.key) if listed else card
+
+
+def _listed_card(name: str, total_mib: int, least_share: float = 1) -> Card | None:
     compact = _compact(name)
     for listing in listings():
         named = listing.answers_to(compact) or compact in listing.models
         # The driver gives some cards of different sizes the same name.
-        if named and listing.card.memory_mib <= total_mib <= listing.gb * 1024:
+        if named and least_share * listing.card.memory_mib <= total_mib <= listing.gb * 1024:
             return listing.card
     return None
 

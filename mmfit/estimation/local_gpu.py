@@ -35,12 +35,12 @@ def visible_gpus() -> list[LocalGpu]:
     return named or gpus
 
 
-def memory_in_use_mib() -> int:
-    """The most that is taken on any GPU that a job could get; 0 where nvidia-smi does not say."""
+def memory_in_use_mib() -> int | None:
+    """The most that is taken on any GPU that a job could get, if nvidia-smi says."""
     visible = {gpu.index for gpu in visible_gpus()}
     rows = (row.replace(',', ' ').split() for row in _query('index,memory.used'))
     used = (row[1] for row in rows if len(row) == 2 and row[0] in visible)
-    return max((int(mib) for mib in used if mib.isdigit()), default=0)
+    return max((int(mib) for mib in used if mib.isdigit()), default=None)
 
 
 def _query(fields: str) -> list[str]:

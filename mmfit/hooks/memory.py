@@ -17,6 +17,8 @@ import torch
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import Card, Target
 from mmfit.core.units import MIB, format_mib, parse_cuda
+from mmfit.estimation.card_records import with_measured_context
+from mmfit.estimation.cards import catalogued
 from mmfit.estimation.context import outside_allocator
 from mmfit.estimation.host_ram import GPUS_PER_MACHINE
 from mmfit.hooks.options import HookOptions
@@ -132,6 +134,7 @@ class Budget:
         target = Target(card, gpus, (major, minor), self.host_mib, parse_cuda(torch.version.cuda))
         if card is None or self.capacity_mib is None:
             return target
+        target = with_measured_context(replace(target, card=catalogued(card)))
         # Already taken out of the capacity, and counted again by every estimate.
         mib = min(card.memory_mib, self.capacity_mib + sum(outside_allocator(target).values()))
         return replace(target, card=Card(format_mib(mib), mib, card.capability))

@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 
 from mmfit.arguments import make_target
+from mmfit.core.job import Card
 from mmfit.estimation.card_records import record_context, records_folder, with_measured_context
+from mmfit.estimation.cards import catalogued
 from tests.support.commands import document
 
 T4 = make_target('t4', torch='1.13.1+cu117')
@@ -71,3 +73,9 @@ def test_estimates_use_the_record_and_a_child_keeps_it(job_folder):
     assert checked() == checked('--gpu', 'gtx1650') == 123
     assert checked('--gpu', 't4') == 400
     assert checked('--gpu', 't4', '--torch', '1.12') == 1100
+
+
+@pytest.mark.parametrize('mib, name', [(24129, 'RTX 3090'), (12000, 'NVIDIA GeForce RTX 3090')])
+def test_a_card_a_little_below_its_listing_is_still_that_card(mib, name):
+    card = catalogued(Card('NVIDIA GeForce RTX 3090', mib, (8, 6)))
+    assert (card.name, card.memory_mib) == (name, mib)

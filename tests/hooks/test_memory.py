@@ -3,6 +3,7 @@
 import pytest
 
 from mmfit.core.job import Card
+from mmfit.estimation.card_records import record_context
 from mmfit.hooks.memory import Budget, cgroup_limit, tightest
 
 pytestmark = pytest.mark.worker  # imports torch
@@ -37,3 +38,11 @@ def test_the_tightest_rank_is_the_one_with_least_free_not_the_smallest_card():
     budget = tightest([Budget(small, 15_000, 9000, 'a', 0), Budget(large, 7000, 9000, 'b', 1)])
     assert (budget.rank, budget.capacity_mib) == (1, 7000)
     assert budget.host_mib == 18_000  # each machine holds one of the two ranks
+
+
+def test_the_hook_uses_the_context_that_was_measured_for_its_card(tmp_path, monkeypatch):
+    monkeypatch.setattr('mmfit.estimation.card_records.cache_dir', lambda: tmp_path)
+    card = Card('Tesla T4', 14_913, (7, 5))
+    record_context(Budget(card).target(gpus=1), 150)
+    target = Budget(card, capacity_mib=10_000).target(gpus=1)
+    assert (target.context_mib, target.card.memory_mib) == (150, 10_150)
