@@ -32,8 +32,9 @@ _PACKING_PER_JSON_BYTE = 8.5
 _READ_PAGES = 0.8  # the share of an unpacked dataset's pages that any sample touches
 _DEFAULT_CACHE = {'CachedMosaic': 40, 'CachedMixUp': 20}
 
-_MEASURED_PARTS = ('processes', 'annotations', 'workers', 'batches')
-_LARGEST_OVERESTIMATE = 0.3  # of those parts together, over the runs in docs/data.md
+# Not `workers` or `batches`: the largest file and the worst sample size them, however rare.
+_CERTAIN_PARTS = ('processes', 'annotations')
+_LARGEST_OVERESTIMATE = 0.3  # over the runs in docs/data.md
 
 
 @dataclass(frozen=True)
@@ -101,9 +102,9 @@ def estimate_host(
 
 
 def least_host_mib(host: HostEstimate) -> int:
-    """What the job needs without the allowances, less the known error of the other parts."""
-    measured = sum(host.breakdown[part] for part in _MEASURED_PARTS)
-    return round(measured / (1 + _LARGEST_OVERESTIMATE))
+    """A lower bound: what the job holds whichever samples it draws, less the known error."""
+    certain = sum(host.breakdown[part] for part in _CERTAIN_PARTS)
+    return round(certain / (1 + _LARGEST_OVERESTIMATE))
 
 
 def _loader(

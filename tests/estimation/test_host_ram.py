@@ -3,9 +3,10 @@ from dataclasses import replace
 import pytest
 
 from mmfit.config import dialect_for
-from mmfit.core.job import DataFacts
+from mmfit.core.job import DataFacts, Target
 from mmfit.core.tree import Edit
-from tests.estimation.host_jobs import ENGINE, LEGACY, MILLION, host
+from mmfit.estimation.host_ram import estimate_host, least_host_mib
+from tests.estimation.host_jobs import ENGINE, LEGACY, MIB, MILLION, host
 
 
 @pytest.mark.parametrize('config', [LEGACY, ENGINE])
@@ -34,3 +35,16 @@ def test_mmseg_0_keeps_its_predictions_without_pre_eval():
     assert 'pre_eval' in host(config, val=val).assumptions[-1]
     progressive = config.edited([Edit(('evaluation', 'pre_eval'), True)])
     assert host(progressive, val=val).breakdown['evaluation'] == 0
+
+
+@pytest.mark.parametrize('config', [LEGACY, ENGINE])
+def test_one_huge_file_raises_the_estimate_but_not_the_lower_bound(config):
+    def with_largest(size, sample_bytes, images=100_000):
+        facts = DataFacts((size,), 1, '', images=images)
+        settings = dialect_for(config).settings()
+        return estimate_host(config, settings, Target(gpus=8), facts, facts, sample_bytes, MIB, 0)
+
+    small, huge = with_largest((640, 480), MIB), with_largest((12000, 9000), 300 * MIB)
+    assert huge.required_mib > small.required_mib + 30_000
+    assert 0 < least_host_mib(huge) <= least_host_mib(small)
+    assert least_host_mib(with_largest((640, 480), MIB, 10_000_000)) > 2 * least_host_mib(small)
