@@ -90,6 +90,7 @@ class MMFitHook(Hook):
         return result
 
     def _describe(self, runner: Any) -> Run:
+        from mmfit.hooks.measurable import is_measurable
         from mmfit.hooks.verdict import Run
 
         given = self._options.config
@@ -110,15 +111,17 @@ class MMFitHook(Hook):
                 'the work dir holds no config that this run has dumped.',
                 "Name the file: dict(type='MMFitHook', config='configs/mine.py').",
             )
+        model = runner.model.module if is_module_wrapper(runner.model) else runner.model
         return Run(
             cfg=cfg,
             source=source,
             dump=dump,
             work_dir=Path(runner.work_dir or '.'),
-            model=runner.model.module if is_module_wrapper(runner.model) else runner.model,
+            model=model,
             optimizer=runner.optimizer,
             validates=bool(_evaluators(runner)),
             resumes=runner.iter > 0,
+            measurable=is_measurable(runner.model, model, runner.optimizer, runner.hooks),
         )
 
 

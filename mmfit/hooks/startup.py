@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from mmengine.runner import CheckpointLoader, Runner, find_latest_checkpoint
-from torch.nn.parallel import DistributedDataParallel
 
 from mmfit.config.native import to_tree
 from mmfit.core.errors import MMFitError
 from mmfit.core.units import MIB
 from mmfit.hooks import ranks
 from mmfit.hooks.faults import attempt
+from mmfit.hooks.measurable import is_measurable
 from mmfit.hooks.monitor import Monitor
 from mmfit.hooks.options import HookOptions
 from mmfit.hooks.rebuild import Rebuild, unusable_levers, unwrapped
@@ -125,22 +125,8 @@ class Startup:
             optimizer=runner.optim_wrapper,
             validates=runner._val_loop is not None,
             resumes=bool(self._checkpoint) or runner.iter > 0,
-            measurable=_is_plain(runner)
+            measurable=isinstance(runner, Runner)
+            and is_measurable(runner.model, model, runner.optim_wrapper, runner.hooks)
             and not (early and any(map(runner.cfg.get, _APPLIED_LATE))),
             still_to_come_mib=averages * weights // MIB,
         )
-
-
-def _is_plain(runner: Any) -> bool:
-    """Sharded models, DeepSpeed, Apex and DDP around parts keep state that no sandbox restores.
-
-    Gradients that live in DDP's buckets would be allocated a second time by the trial.
-    """
-    model = unwrapped(runner.model)
-    return (
-        isinstance(runner, Runner)
-        and (model is runner.model or isinstance(runner.model, DistributedDataParallel))
-        and not any(isinstance(module, DistributedDataParallel) for module in model.modules())
-        and not getattr(runner.model, 'gradient_as_bucket_view', False)
-        and 'Apex' not in type(runner.optim_wrapper).__name__
-    )

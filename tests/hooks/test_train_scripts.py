@@ -153,3 +153,21 @@ def test_trial_steps_tell_the_model_a_late_epoch_and_take_it_back(card, monkeypa
     Script('mmdet', write_config('mmdet', on_misfit='raise')).run()
     assert set(epochs[: -len(plain)]) == {1000}
     assert epochs[-len(plain) :] == plain == [0] * len(plain)
+
+
+@pytest.mark.in_stack('card-mmcv1')
+@pytest.mark.parametrize(
+    'marked',
+    [
+        'mmcv.runner.OptimizerHook.use_fp16',
+        'torch.optim.Optimizer._amp_stash',
+        'mmcv.parallel.MMDataParallel.gradient_as_bucket_view',
+    ],
+)
+def test_apex_and_gradients_in_buckets_get_no_trial_steps(card, monkeypatch, marked):
+    """Apex cannot be installed here, so the run only bears the marks that it leaves."""
+    monkeypatch.setattr(marked, True, raising=False)
+    log = Script('mmcls', write_config('mmcls', on_misfit='raise')).run().log
+    log.assert_no_fault()
+    assert 'training needs an estimated' in str(log)
+    assert 'batch took' not in str(log)
