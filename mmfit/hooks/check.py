@@ -56,6 +56,7 @@ class Check:
     memory: CudaMemory | None
     log: logging.Logger
     deadline: Deadline
+    checked_before: bool = False
 
     def verdict(self, not_live: frozenset[str] | None) -> Verdict:
         """`not_live` holds the levers that the run cannot take now; None asks for no live plan."""
@@ -79,18 +80,23 @@ class Check:
         try:
             return attempt(self.log, doing, action, otherwise)
         except OutOfTime as cut_short:
-            self._warn(
-                f'time_limit={self.deadline.seconds:g} left too little time to {doing} '
-                f'({cut_short}). What was read and traced is kept for the next run.'
-            )
+            self._warn_of_time(doing, str(cut_short))
             return otherwise
+
+    def _warn_of_time(self, doing: str, work: str) -> None:
+        self._warn(
+            f'time_limit={self.deadline.seconds:g} left too little time to {doing} ({work}). '
+            'The next run keeps the finished traces and the image sizes read so far, but reads an '
+            'unfinished JSON annotation file from its start. To read the dataset once, outside '
+            f'the limit, run this in {Path.cwd()}: {self._describe(None).estimate_command()}'
+        )
 
     def _judge(self, not_live: frozenset[str] | None) -> Verdict:
         self.log.info('mmfit: checking that this run fits.')
         attempt(self.log, "read the config's header", self._compare_gpu_count)
         estimate = self._attempt('estimate this run', self._estimate)
         trial = self._attempt('run the worst batch', self._trial, {})
-        verdict = self._describe(estimate)
+        verdict = replace(self._describe(estimate), checked=bool(estimate or trial))
         if estimate and not self._is_short_of_host_ram(estimate):
             self._set_host_limit_aside(estimate, verdict)
         reasons = self._reasons(estimate, trial)
@@ -185,6 +191,7 @@ class Check:
             run.validates,
             withhold,
             progress=self.deadline.check,
+            cut_short=functools.partial(self._warn_of_time, 'run the worst validation batch'),
         )
 
     def _describe(self, estimate: Estimate | None) -> Verdict:
@@ -244,7 +251,7 @@ class Check:
             return ''
         if unmodelled_features(self._config):
             return 'Training goes on, since it uses features that the check does not follow.'
-        if self.budget.capacity_mib and not trial:
+        if self.budget.capacity_mib and not any(found.out_of_memory for found in trial.values()):
             return 'Training goes on, since no measurement bears the estimate out.'
         return ''
 
@@ -268,7 +275,11 @@ class Check:
                 room = f'of {format_mib(card.memory_mib)}' if card else 'on a GPU'
                 need = format_mib(each.required_mib)
                 self.log.info(f'mmfit: {PHASE_NAMES[phase]} needs an estimated {need} {room}.')
-        if estimate is None and not trial:
+        if estimate or trial:
+            return
+        if self.checked_before:
+            self.log.info('mmfit: the check was not repeated, so the first one stands.')
+        else:
             self.log.warning('mmfit: this run was not checked. Its memory is still watched.')
 
     def _fit_live(
@@ -320,6 +331,7 @@ class Check:
         trees = self._config.tree, result.fitted.tree
         return replace(
             self._describe(after),
+            checked=True,
             misfit=verdict.misfit,
             remedy=f'Train {result.output} instead.',
             config=result.output,

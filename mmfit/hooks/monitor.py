@@ -39,6 +39,7 @@ class Monitor:
         )
         self._summary = RankSummary()
         self._deadline = Deadline(options.time_limit)
+        self._checked = False
         self._iterations = 0
         self._trains_on = False
         self._reported: int | None = None
@@ -53,13 +54,14 @@ class Monitor:
             from mmfit.hooks.check import Check  # here, so that a failed import ends no run
 
             arguments = describe(), self._options, tightest(budgets), self.memory, self._log
-            return Check(*arguments, self._deadline).verdict(not_live)
+            return Check(*arguments, self._deadline, self._checked).verdict(not_live)
 
         with self._deadline.running():
             verdict = attempt(self._log, 'check this run', check) if rank == 0 else None
         verdict, on_misfit = ranks.gather((verdict, self._options.on_misfit))[0]
         if verdict is None:
             return Verdict()
+        self._checked |= verdict.checked
         if verdict.predicted or not self.verdict.predicted:  # a second check may have no time
             self.verdict = verdict
         if verdict.misfit and (on_misfit == 'warn' or verdict.doubtful) and not verdict.broken:

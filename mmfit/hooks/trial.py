@@ -37,40 +37,45 @@ def measure(
     validates: bool = True,
     withhold_mib: int = 0,
     progress: Callable[[str], None] | None = None,
+    cut_short: Callable[[str], None] | None = None,
 ) -> dict[Phase, Measurement]:
     """Each phase's peak, with `withhold_mib` taken. Model, optimizer and RNG end as they began.
 
-    `progress` is told of each stage before it starts, and may raise to end the trial.
+    `progress` is told of the work at hand, and may raise to end the trial. If it raises `OutOfTime`
+    once training is measured, that peak is returned and `cut_short` is told of the work instead.
     """
     with Leftovers(steps.model, memory) as leftovers:
-        trial = _Trial(steps, memory, leftovers, withhold_mib, progress or (lambda line: None))
-        return trial.run(trial.find_batches(workload, validates))
+        trial = _Trial(steps, workload, memory, leftovers, withhold_mib, progress or _ignore)
+        return trial.run(validates, cut_short or _ignore)
+
+
+def _ignore(work: str) -> None:
+    pass
 
 
 @dataclass(frozen=True)
 class _Trial:
     steps: Steps
+    workload: Workload
     memory: CudaMemory
     leftovers: Leftovers
     withhold_mib: int
     progress: Callable[[str], None]
 
-    def find_batches(self, workload: Workload, validates: bool) -> dict[Phase, list[Any]]:
-        config, settings = self.steps.config, self.steps.settings
-        sizes: dict[Phase, int] = {'train': settings.train_batch}
-        if validates and settings.val_batch:
-            sizes['val'] = settings.val_batch
-        batches = {}
+    def _batches(self, phase: Phase, size: int) -> list[Any]:
+        config = self.steps.config
         with kept_rng(), ranks.alone():
-            for phase, size in sizes.items():
-                cfg = to_native(config.tree, config.generation)
-                facts = data_facts(config, phase, workload, self.progress)
-                self.progress(f'Finding the worst {PHASE_NAMES[phase]} batch')
-                worst = worst_batches(cfg, config.package, config.generation, phase, facts, size)
-                batches[phase] = [batch.data for batch in worst]
-        return batches
+            cfg = to_native(config.tree, config.generation)
+            facts = data_facts(config, phase, self.workload, self.progress)
+            self.progress(f'Finding the worst {PHASE_NAMES[phase]} batch')
+            worst = worst_batches(
+                cfg, config.package, config.generation, phase, facts, size, self.progress
+            )
+        return [batch.data for batch in worst]
 
-    def run(self, batches: dict[Phase, list[Any]]) -> dict[Phase, Measurement]:
+    def run(self, validates: bool, cut_short: Callable[[str], None]) -> dict[Phase, Measurement]:
+        settings = self.steps.settings
+        training = self._batches('train', settings.train_batch)
         model = self.steps.model
         with ExitStack() as undo:
             undo.enter_context(sandbox(*self.steps.state()))
@@ -81,15 +86,15 @@ class _Trial:
                 safe_values.fill_weights(model)
             self.steps.set_late_clock()
             saturate_sampling(model)
-            # Validation follows training in the same sandbox, so it meets the optimizer's state.
             ballast: list[Any] = []
-            peaks: dict[Phase, Measurement] = {}
-            try:
-                for phase, some in batches.items():
-                    peaks[phase] = self._highest(phase, some, ballast)
-            except OutOfTime:
-                if not any(peak.out_of_memory for peak in peaks.values()):  # else it is proven
-                    raise
+            peaks: dict[Phase, Measurement] = {'train': self._highest('train', training, ballast)}
+            # Validation follows training in the same sandbox, so it meets the optimizer's state.
+            if validates and settings.val_batch:
+                try:
+                    validation = self._batches('val', settings.val_batch)
+                    peaks['val'] = self._highest('val', validation, ballast)
+                except OutOfTime as work:
+                    cut_short(str(work))
             return peaks
 
     def _highest(self, phase: Phase, batches: list[Any], ballast: list[Any]) -> Measurement:

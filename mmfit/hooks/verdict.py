@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Mapping
@@ -50,6 +51,7 @@ class Verdict:
     config: Path | None = None  # the file that commands should name
     workload: Workload = Workload()
     gpus: int = 1
+    checked: bool = False  # by an estimate or a trial
 
     def aim(self, short: Phase | None) -> tuple[int | None, frozenset[str]]:
         """The memory to fit to and the levers to force, after a phase really ran short."""
@@ -65,3 +67,8 @@ class Verdict:
         target = Target(Card('', mib) if mib else None, self.gpus, host_memory_mib=host_mib)
         config = str(self.config or 'CONFIG')
         return fit_command(config, target, self.workload, FitOptions(forced=forced))
+
+    def estimate_command(self) -> str:
+        """A command that leaves the dataset's survey in the cache."""
+        imports = (word for module in self.workload.imports for word in ('--import', module))
+        return shlex.join(['mmfit', 'estimate', str(self.config or 'CONFIG'), *imports])

@@ -1,16 +1,21 @@
 """The check, the watcher and the report on the simulated card, in mmengine's Runner."""
 
 import ctypes
+import random
 import re
+import shlex
 import time
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import psutil
 import pytest
 import torch
 from mmengine.logging import MessageHub
 from mmengine.runner import Runner
+from mmpretrain.datasets import PackInputs
 
 from mmfit.core.errors import NoWorkerError
 from mmfit.core.job import Target
@@ -251,3 +256,65 @@ def test_the_log_says_when_a_survey_was_only_spot_checked(monkeypatch, tmp_path)
     first, second = (str(trained().log) for _ in range(2))
     assert 'overwritten in place' not in first
     assert 'overwritten in place' in second
+
+
+@pytest.mark.parametrize('draw', [lambda: np.random.rand(), lambda: random.gauss(0, 0.1)])
+def test_a_transform_that_retries_for_ever_is_ended(clock, monkeypatch, draw):
+    pack, tries = PackInputs.transform, []
+
+    def retrying(step, results):
+        while clock.now < 1000:  # far past the limit, so a failure is no hang
+            tries.append(draw())
+            clock.now += 1
+            if clock.now >= 300:  # training, which follows, needs a transform that works
+                monkeypatch.setattr(PackInputs, 'transform', pack)
+        return pack(step, results)
+
+    runner = runner_of()
+    monkeypatch.setattr(PackInputs, 'transform', retrying)
+    runner.train()
+    assert len(tries) == 300
+    assert 'run the worst batch (Running the pipeline step PackInputs)' in str(runner.log)
+    assert runner.iter == runner.max_iters
+
+
+def test_a_late_validation_survey_leaves_training_measured(clock, monkeypatch):
+    def late_for_validation(config, phase, workload, progress, real=trial.data_facts):
+        clock.now += 1000 * (phase == 'val')
+        return real(config, phase, workload, progress)
+
+    def too_high(estimator, config, real=Estimator.val):
+        return replace(real(estimator, config), required_mib=1 << 30)
+
+    monkeypatch.setattr(trial, 'data_facts', late_for_validation)
+    log = str(trained().log)
+    assert 'worst training batch took' in log
+    assert 'too little time to run the worst validation batch' in log
+    assert 'validation needs an estimated' in log
+    monkeypatch.setattr(Estimator, 'val', too_high)
+    assert 'no measurement bears the estimate out' in str(trained().log)
+
+
+def test_a_second_check_without_time_lets_the_first_stand(clock):
+    clock.charge(check.Check, '_report_fit', 1000)
+    log = str(trained(on_misfit='fit').log)
+    assert log.count('training batch took') == 1
+    assert 'the first one stands' in log
+    assert 'not checked' not in log
+
+
+def test_the_command_in_a_late_warning_leaves_the_survey_for_the_next_run(
+    clock, monkeypatch, tmp_path
+):
+    from click.testing import CliRunner
+
+    from mmfit.cli.program import main as program
+
+    monkeypatch.setattr('mmfit.data.survey_cache.cache_dir', lambda: tmp_path)
+    clock.charge(images, '_entries', 1000)  # no run could finish this survey
+    warning = next(line for line in trained().log.lines if 'too little time' in line)
+    assert 'reads an unfinished JSON annotation file from its start' in warning
+    words = shlex.split(warning.rpartition(f'{Path.cwd()}: mmfit ')[2])
+    outcome = CliRunner().invoke(program, words)
+    assert (words[0], outcome.exit_code) == ('estimate', 0), outcome.output
+    assert 'too little time' not in str(trained().log)

@@ -15,6 +15,7 @@ from mmfit.core.tree import Tree, lookup, type_name, walk
 from mmfit.runtime.batches.datasets import Source, SyntheticDataset, synthetic_dataset
 from mmfit.runtime.batches.frameworks import PhaseData, phase_data
 from mmfit.runtime.batches.pipeline_search import State
+from mmfit.runtime.batches.random_draws import Progress
 from mmfit.runtime.capped_results import capped_batch
 from mmfit.tasks.base import Size
 from mmfit.tasks.samples import copies, parts, sample_bytes
@@ -56,9 +57,19 @@ class Selection:
 
 
 def worst_batches(
-    cfg: Any, package: str, generation: Generation, phase: Phase, facts: DataFacts, batch_size: int
+    cfg: Any,
+    package: str,
+    generation: Generation,
+    phase: Phase,
+    facts: DataFacts,
+    batch_size: int,
+    progress: Progress | None = None,
 ) -> list[WorstBatch]:
-    """The worst batch of a phase; several where none is worst in every respect."""
+    """The worst batch of a phase; several where none is worst in every respect.
+
+    `progress` is called before each transform and at each random draw. To end the search it must
+    raise something other than an `Exception`, which would count as a fault of the transform.
+    """
     dialect = dialect_for(LoadedConfig({key: cfg[key] for key in cfg}, package, generation))
     model = dialect.tree.get('model') or {}
     data = phase_data(model, dialect.package, phase, facts.objects)
@@ -67,7 +78,10 @@ def worst_batches(
     selections: list[Selection] = []
     datasets: list[SyntheticDataset] = []
     for shares in _stages(dialect, data, batch_size):
-        found = [[synthetic_dataset(s, data, facts, grouped) for s in some] for _, some in shares]
+        found = [
+            [synthetic_dataset(s, data, facts, grouped, progress) for s in some]
+            for _, some in shares
+        ]
         datasets += [dataset for some in found for dataset in some]
         for group in found[0][0].groups:
             pools = [[c for dataset in some for c in dataset.groups[group]] for some in found]

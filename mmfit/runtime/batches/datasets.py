@@ -14,7 +14,7 @@ from mmfit.runtime.batches import stock
 from mmfit.runtime.batches.frameworks import PhaseData
 from mmfit.runtime.batches.images import Files, paint, synthetic_files, texture
 from mmfit.runtime.batches.pipeline_search import WRAP, Partners, Search, State, is_custom
-from mmfit.runtime.batches.random_draws import SteeredRandom, steered_random
+from mmfit.runtime.batches.random_draws import Progress, SteeredRandom, steered_random
 from mmfit.runtime.batches.transforms import build_pipeline
 from mmfit.tasks.base import Example, Size
 from mmfit.tasks.samples import image_shape
@@ -35,8 +35,16 @@ class Source:
 class SyntheticDataset:
     """`groups` holds the extreme results, apart for files that never share a batch."""
 
-    def __init__(self, source: Source, data: PhaseData, facts: DataFacts, grouped: bool) -> None:
+    def __init__(
+        self,
+        source: Source,
+        data: PhaseData,
+        facts: DataFacts,
+        grouped: bool,
+        progress: Progress | None = None,
+    ) -> None:
         self.source, self.data, self.facts = source, data, facts
+        self.progress = progress
         self.assumptions: list[str] = []
         self.warnings: list[str] = []
         self._samples: dict[State, Any] = {}
@@ -86,7 +94,8 @@ class SyntheticDataset:
         """Synthetic files and steered random draws, for as long as transforms run."""
         modules = list(filter(None, map(inspect.getmodule, stock.nested(self._custom))))
         synthetic = synthetic_files(self.data.channels, textured=bool(self._custom))
-        with self.data.scope(), synthetic as files, steered_random(modules) as steered:
+        steering = steered_random(modules, self.progress)
+        with self.data.scope(), synthetic as files, steering as steered:
             yield steered, files
         for step in stock.nested(self._steps):
             if isinstance(getattr(step, 'results_cache', None), list):
@@ -141,10 +150,11 @@ _remembered: dict[str, SyntheticDataset] = {}
 
 
 def synthetic_dataset(
-    source: Source, data: PhaseData, facts: DataFacts, grouped: bool
+    source: Source, data: PhaseData, facts: DataFacts, grouped: bool, progress: Progress | None
 ) -> SyntheticDataset:
     key = repr((source, data, facts.image_sizes, facts.objects, grouped))
-    found = _remembered.pop(key, None) or SyntheticDataset(source, data, facts, grouped)
+    found = _remembered.pop(key, None) or SyntheticDataset(source, data, facts, grouped, progress)
+    found.progress = progress  # a remembered dataset may have more samples to make
     _remembered[key] = found
     if len(_remembered) > REMEMBERED:
         del _remembered[next(iter(_remembered))]

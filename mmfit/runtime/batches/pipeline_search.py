@@ -230,6 +230,7 @@ class Search:
 
     def _run(self, state: State, step: Any, script: Script) -> State | None:
         """The state after `step`, or None where it rejects the sample."""
+        self.steered.begin(f'Running the pipeline step {_name(step)}')
         try:
             return self._advance(state, step, script)
         except Exception as error:

@@ -19,6 +19,8 @@ MOST_STEERED_DRAWS = 48
 LONGEST_STEERED_VECTOR = 4  # anything longer is noise for the pixels
 ALMOST_ONE = 1 - 1e-9
 
+Progress = Callable[[str], None]
+
 
 @dataclass(frozen=True)
 class Script:
@@ -37,7 +39,9 @@ ENDS = (0.0, 0.5, 1.0)
 class SteeredRandom:
     """Stands in for the global generators of numpy and the standard library."""
 
-    def __init__(self) -> None:
+    def __init__(self, progress: Progress | None = None) -> None:
+        self._progress = progress
+        self._work = 'Building the pipeline'
         self.script = FREE
         self.draws: list[int] = []  # how many values each draw had; 0 for a real number
 
@@ -46,6 +50,22 @@ class SteeredRandom:
         random.seed(script.seed)
         np.random.seed(script.seed)
         torch.default_generator.manual_seed(script.seed)
+
+    def begin(self, work: str) -> None:
+        """Report `work` at once, and again at each of its draws."""
+        self._work = work
+        self._report()
+
+    def _report(self) -> None:
+        if self._progress:
+            self._progress(self._work)
+
+    def reporting(self, draw: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            self._report()
+            return draw(*args, **kwargs)
+
+        return call
 
     def used_other_randomness(self) -> bool:
         """Whether torch's generator, which is seeded but not steered, has moved since `load`."""
@@ -127,16 +147,34 @@ class SteeredRandom:
         }
 
 
+def _draws_of(generator: ModuleType) -> dict[str, Callable[..., Any]]:
+    """Every function of the module that draws from its global generator."""
+    return {
+        name: function
+        for name, function in vars(generator).items()
+        if isinstance(getattr(function, '__self__', None), (random.Random, np.random.RandomState))
+        and not name.endswith(('seed', 'state'))
+    }
+
+
 @contextmanager
-def steered_random(modules: Sequence[ModuleType]) -> Iterator[SteeredRandom]:
-    """Steer the global generators, also as `modules` imported them; then put everything back."""
-    steered = SteeredRandom()
+def steered_random(
+    modules: Sequence[ModuleType], progress: Progress | None = None
+) -> Iterator[SteeredRandom]:
+    """Steer the global generators, also as `modules` imported them; then put everything back.
+
+    `progress` is called at every draw, steered or not, so it can end a loop that retries for ever.
+    """
+    steered = SteeredRandom(progress)
     with ExitStack() as undo:
         undo.callback(random.setstate, random.getstate())
         undo.callback(np.random.set_state, np.random.get_state())
         undo.callback(torch.set_rng_state, torch.get_rng_state())
         tables = {np.random: steered.numpy_stand_ins(), random: steered.stdlib_stand_ins()}
         for generator, stand_ins in tables.items():
+            if progress:
+                draws = {**_draws_of(generator), **stand_ins}
+                stand_ins = {name: steered.reporting(draw) for name, draw in draws.items()}
             by_real = {id(getattr(generator, name)): new for name, new in stand_ins.items()}
             for module in modules:  # `from random import randint` keeps the real function
                 for name, value in list(vars(module).items()):
