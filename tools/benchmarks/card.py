@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import subprocess
+import sys
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +18,7 @@ from mmfit.core.results import FitOptions
 from mmfit.planner.fit import fit_config
 from mmfit.stacks import Workers
 from tests.support.card import estimates
-from tests.support.card.jobs import JobFailed, Trainer
+from tests.support.card.jobs import JobFailed, Outcome, Trainer
 
 _SIZE_STEP = 1.01
 _MOST_SIZES = 50
@@ -44,10 +45,14 @@ class Judge(ExitStack):
     def _compare(self, case: CardCase) -> dict[str, Any]:
         trainer, torch = self._trainer(case.python)
         config, estimator = estimates.estimator_for(self._workers, case.job, torch)
-        history = self._file(case, '.history')
-        record = self._train(case, history)
         estimate = estimator.estimate(config)
         required = estimates.allocator_mib(estimate)
+        if case.python == sys.executable:
+            history = self._file(case, '.history')
+            record = {**self._train(case, history), 'runs': trainer.replay(history, [required])[0]}
+        else:  # torch 1.13 keeps no history, and 2.1 asks the real driver why it ran out
+            outcome = trainer.run(replace(case.job, mib=required))
+            record = {**_peaks(outcome), 'runs': not outcome.out_of_memory}
         return {
             **record,
             'package': config.package,
@@ -55,7 +60,6 @@ class Judge(ExitStack):
             'val_mib': estimate.val and estimate.val.allocated_mib,
             'replayed_mib': estimates.allocator_mib(estimate, margin=False),
             'required_mib': required,
-            'runs': trainer.replay(history, [required])[0],
         }
 
     def _train(self, case: CardCase, history: Path) -> dict[str, Any]:
@@ -69,10 +73,7 @@ class Judge(ExitStack):
             if len(sizes) < _MOST_SIZES:
                 sizes.append(int(outcome.reserved_mib))
             record = {
-                'iterations': outcome.iterations,
-                'card_start_mib': outcome.start_mib,
-                'card_train_mib': outcome.train_mib,
-                'card_val_mib': outcome.val_mib,
+                **_peaks(outcome),
                 'card_enough_mib': trainer.enough(history, sizes) or int(outcome.reserved_mib),
             }
             kept.write_text(json.dumps(record))
@@ -111,6 +112,15 @@ class Judge(ExitStack):
                 torch_version(python),
             )
         return self._trainers[python]
+
+
+def _peaks(outcome: Outcome) -> dict[str, float]:
+    return {
+        'iterations': outcome.iterations,
+        'card_start_mib': outcome.start_mib,
+        'card_train_mib': outcome.train_mib,
+        'card_val_mib': outcome.val_mib,
+    }
 
 
 def torch_version(python: str) -> str:

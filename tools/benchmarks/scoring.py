@@ -145,7 +145,7 @@ def _card(records: list[Record]) -> Iterator[str]:
             ('the card needed, without the margin', 'replayed_mib', 'card_enough_mib'),
             ('and with it', 'required_mib', 'card_enough_mib'),
         ):
-            errors = sorted((r[ours] / r[theirs] - 1, r['name']) for r in trained if r[theirs])
+            errors = sorted((r[ours] / r[theirs] - 1, r['name']) for r in trained if r.get(theirs))
             if errors:
                 ends = ' to '.join(f'{e:+.1%} ({name})' for e, name in (errors[0], errors[-1]))
                 yield f'  {label}: median {median(error for error, _ in errors):+.1%}, {ends}'
