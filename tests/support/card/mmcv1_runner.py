@@ -95,6 +95,9 @@ def train(cfg, job, prepare):
     generated.evaluate = lambda *args, **kwargs: {}
     if job.package == 'mmseg':
         generated.pre_eval = lambda self, maps, indices: [None] * len(maps)
+    # The ranks share a seed. DDP's broadcast would turn the biases into noise, along with the large
+    # weights in their bucket, and every score of a dense head would then pass its threshold.
+    torch.nn.parallel.distributed._sync_module_states = lambda *args, **kwargs: None
     prepare(model)
     options = {'distributed': job.ranks > 1, 'validate': job.validates, 'meta': {}}
     getattr(apis, run)(model, [dataset], cfg, timestamp='job', **options)
