@@ -70,12 +70,26 @@ class Target:
 
 
 @dataclass(frozen=True)
+class RecordedDataset:
+    """What an earlier fit read from one dataset, for machines that do not have it."""
+
+    phase: Phase
+    name: str  # of its annotation file or image folder, without the folders above
+    sizes: tuple[tuple[int, int], ...] = ()
+    objects: int | None = None
+    images: int | None = None
+    annotations: int | None = None
+    annotation_bytes: int | None = None
+
+
+@dataclass(frozen=True)
 class Workload:
     """The user's overrides of what would be read from the dataset, and their fork's modules."""
 
     image_size: tuple[int, int] | None = None  # width, height
     objects: int | None = None
     imports: tuple[str, ...] = ()
+    recorded: tuple[RecordedDataset, ...] = ()  # from a fitted config's header
 
 
 @dataclass(frozen=True)

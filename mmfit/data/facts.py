@@ -4,16 +4,25 @@ from __future__ import annotations
 
 import os
 from dataclasses import replace
-from typing import Iterable
+from typing import Iterable, NamedTuple
 
-from mmfit.core.job import DataFacts, LoadedConfig, Phase, Workload
+from mmfit.core.job import DataFacts, LoadedConfig, Phase, RecordedDataset, Workload
 from mmfit.data.known import fetches_itself, recognise
 from mmfit.data.locations import Location, find_root, find_sources
 from mmfit.data.reading import read_source
+from mmfit.data.recorded import as_record, at_least, matched
 from mmfit.data.survey import Progress, Size, Survey, worst_sizes
 from mmfit.packages import package_of
 
 ASSUMED_SIZES = ((1920, 1080), (1080, 1920), (1600, 1200), (1200, 1600))
+_LIKE_RECORDED = ', so the worse of an assumption and what mmfit fit read from other files'
+
+
+class _Found(NamedTuple):
+    source: Location
+    survey: Survey
+    place: str  # where the figures came from
+    was_read: bool = False  # from the dataset's own files, here or by an earlier fit
 
 
 def data_facts(
@@ -21,11 +30,9 @@ def data_facts(
 ) -> DataFacts:
     """The extremes over every dataset of one phase, and a sentence on where they came from."""
     task = package_of(config).task
-    needs_objects = task.counts_objects and workload.objects is None
-    all_given = workload.image_size is not None and not needs_objects
-    sources = find_sources(config, phase) or [Location('')]
-    progress = progress or (lambda line: None)
-    surveys, places = zip(*(_find(source, config, all_given, progress) for source in sources))
+    all_given = _is_all_given(config, workload)
+    found = _find_all(config, phase, workload, progress or (lambda line: None))
+    surveys, places = [each.survey for each in found], [each.place for each in found]
 
     sizes_known = workload.image_size is not None or all(survey.sizes for survey in surveys)
     sizes = worst_sizes(size for survey in surveys for size in survey.sizes or ASSUMED_SIZES)
@@ -54,25 +61,60 @@ def data_facts(
     )
 
 
-def _find(
-    source: Location, config: LoadedConfig, all_given: bool, progress: Progress
-) -> tuple[Survey, str]:
-    """One dataset's figures, and where they came from."""
+def datasets_to_record(config: LoadedConfig, workload: Workload) -> tuple[RecordedDataset, ...]:
+    """What `data_facts` knows only because a dataset is, or once was, on disk."""
+    phases: tuple[Phase, ...] = ('train', 'val')
+    records: list[RecordedDataset] = []
+    for phase in phases:
+        found = _find_all(config, phase, workload, lambda line: None)
+        records += [as_record(phase, each.source, each.survey) for each in found if each.was_read]
+        if any(each.place.endswith(_LIKE_RECORDED) for each in found):
+            records += [
+                old for old in workload.recorded if old.phase == phase and old not in records
+            ]
+    return tuple(records)
+
+
+def _is_all_given(config: LoadedConfig, workload: Workload) -> bool:
+    needs_objects = package_of(config).task.counts_objects and workload.objects is None
+    return workload.image_size is not None and not needs_objects
+
+
+def _find_all(
+    config: LoadedConfig, phase: Phase, workload: Workload, progress: Progress
+) -> list[_Found]:
+    """Each dataset's files come first, then its record, then the table of standard datasets."""
+    sources = find_sources(config, phase) or [Location('')]
+    records = [record for record in workload.recorded if record.phase == phase]
+    assumed = Survey(ASSUMED_SIZES, package_of(config).task.assumed_objects)
+    found = []
+    for source, recorded in zip(sources, matched(sources, records)):
+        each = _find(source, config, _is_all_given(config, workload), progress)
+        if recorded and not each.was_read:
+            each = _Found(source, recorded, f'as mmfit fit read from {source.name}', True)
+        elif records and not each.was_read and not each.survey.sizes:
+            each = _Found(source, at_least(assumed, records), each.place + _LIKE_RECORDED)
+        found.append(each)
+    return found
+
+
+def _find(source: Location, config: LoadedConfig, all_given: bool, progress: Progress) -> _Found:
     root = None if fetches_itself(source) else find_root(source, config)
     known = recognise(source, config.tree.get('model', {}))
-    standard = known and (known[1], f'known figures of {known[0]}')
+    standard = known and _Found(source, known[1], f'known figures of {known[0]}')
     if root is None:
-        return standard or (Survey(), f'{source.name} is not on disk')
+        return standard or _Found(source, Survey(), f'{source.name} is not on disk')
     if all_given:
         file = root / source.annotations
         size = os.path.getsize(file) if source.annotations.endswith('.json') else None
-        return replace(known[1] if known else Survey(), annotation_bytes=size), ''
+        survey = replace(known[1] if known else Survey(), annotation_bytes=size)
+        return _Found(source, survey, '', was_read=size is not None)
     survey = read_source(source, root, package_of(config).task.counts_objects, progress)
     caveat = f' ({survey.caveat})' if survey.caveat else ''
     name = os.path.join(*root.parts, source.name)
     if survey.sizes or survey.objects is not None:
-        return survey, f'read from {name}{caveat}'
-    return standard or (survey, f'no image found through {name}{caveat}')
+        return _Found(source, survey, f'read from {name}{caveat}', was_read=True)
+    return standard or _Found(source, survey, f'no image found through {name}{caveat}')
 
 
 def _describe_sizes(sizes: tuple[Size, ...], known: bool, workload: Workload) -> str:

@@ -1,0 +1,62 @@
+"""What a fit read from a dataset, where the dataset is absent."""
+
+import json
+
+import pytest
+
+from mmfit.core.job import Workload
+from mmfit.data import data_facts, datasets_to_record
+from tests.config.config_samples import engine, write
+
+pytestmark = pytest.mark.usefixtures('in_tmp_path')
+
+
+def annotations(path, width, objects):
+    images = [dict(id=1, file_name='a.jpg', width=width, height=300)]
+    boxes = [dict(id=n, image_id=1, category_id=1, bbox=[0, 0, 9, 9]) for n in range(objects)]
+    return write(path, json.dumps(dict(images=images, annotations=boxes, categories=[])))
+
+
+def job(*files):
+    parts = [dict(type='CocoDataset', ann_file=file) for file in files]
+    return engine(dict(dataset=dict(type='ConcatDataset', datasets=parts)))
+
+
+def figures(config, workload):
+    facts = data_facts(config, 'train', workload)
+    return facts.image_sizes[0], facts.objects, facts.images, facts.annotations
+
+
+@pytest.fixture
+def recorded(tmp_path):
+    files = [
+        annotations(tmp_path / 'a/t.json', 400, 700),
+        annotations(tmp_path / 'b/t.json', 9000, 2),
+    ]
+    workload = Workload(recorded=datasets_to_record(job('a/t.json', 'b/t.json'), Workload()))
+    for file in files:
+        file.unlink()
+    return workload
+
+
+def test_the_record_stands_in_under_any_folder_and_is_handed_on(recorded):
+    config = job('/mnt/a/t.json', '/mnt/b/t.json')
+    assert figures(config, recorded) == ((9000, 300), 700, 2, 702)
+    assert datasets_to_record(config, recorded) == recorded.recorded
+
+
+def test_files_on_disk_and_options_beat_the_record(recorded, tmp_path):
+    annotations(tmp_path / 'a/t.json', 500, 3)
+    config = job('a/t.json', 'b/t.json')
+    assert figures(config, recorded) == ((9000, 300), 3, 2, 5)
+    assert figures(config, Workload((64, 48), 7, (), recorded.recorded))[:2] == ((64, 48), 7)
+
+
+def test_a_renamed_dataset_is_taken_to_be_no_milder(recorded):
+    config = job('second_edition.json')
+    assert figures(config, recorded) == ((9000, 300), 700, None, None)
+    assert datasets_to_record(config, recorded) == recorded.recorded
+
+
+def test_an_assumption_is_not_recorded():
+    assert datasets_to_record(job('absent.json'), Workload()) == ()
