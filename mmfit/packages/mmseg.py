@@ -32,6 +32,7 @@ MMSEG_0 = replace(
     last_batch='dropped',
     counts_iterations=True,
     trains_top_level_fp16=False,
+    reverts_sync_bn=True,
     spawns_under_ddp=True,
     keeps_predictions=True,
 )

@@ -50,6 +50,7 @@ class Package:
     trains_top_level_fp16: bool = True
     auto_resumes: bool = True
     auto_scales_lr: bool = False
+    reverts_sync_bn: bool = False  # to plain BatchNorm, where there is no launcher
     expands_variables: bool = False  # ${key} in values, model_wrapper and MMDET_DATASETS
     spawns_under_ddp: bool = False  # loader workers, which otherwise are forked
     keeps_predictions: bool = False  # every validation mask in host RAM, without pre_eval
