@@ -48,17 +48,17 @@ def print_fit(result: FitResult, next_command: str) -> None:
     out.command(next_command)
 
 
-def print_check(name: str, outcome: Estimate | MMFitError, stream: TextIO) -> None:
-    """One line for one file."""
+def print_check(name: str, outcome: Estimate | MMFitError, stream: TextIO, fault: str = '') -> None:
+    """One line for one file. With a `fault` it fails even if it fits."""
     if isinstance(outcome, MMFitError):
         label, summary = ('ERROR', 'bold red'), str(outcome)
     else:
-        label = ('ok   ', 'green') if outcome.fits else ('FAIL ', 'bold red')
+        label = ('ok   ', 'green') if outcome.fits and not fault else ('FAIL ', 'bold red')
         summary = wording.estimate_verdict(outcome).headline
         if outcome.warnings:
             summary += f' Warnings: {len(outcome.warnings)}.'
     out = Printer(stream)
-    line = out.text(' '.join(map(str.strip, f'{name}: {summary}'.splitlines())))
+    line = out.text(' '.join(map(str.strip, f'{name}: {summary} {fault}'.splitlines())))
     out.console.print(Text.assemble(label, ' ', line), soft_wrap=True)
 
 
