@@ -39,7 +39,7 @@ class Estimator:
         self.target = target
         self.workload = workload or Workload()
         self.traces_made = 0
-        self._progress = progress or (lambda line: None)
+        self.progress = progress or (lambda line: None)
         self._capability = capability_of(target)
         self._disk = TraceCache(cache_dir() / 'traces')
         self._facts: dict[str, DataFacts] = {}
@@ -103,7 +103,7 @@ class Estimator:
         dataset = lookup(config.tree, *dialect_for(config).dataset_root(phase))
         key = repr((config.package, config.path, phase, dataset))
         if key not in self._facts:
-            self._facts[key] = data_facts(config, phase, self.workload, self._progress)
+            self._facts[key] = data_facts(config, phase, self.workload, self.progress)
         return self._facts[key]
 
     def worker(self, config: LoadedConfig) -> Worker:
@@ -136,7 +136,7 @@ class Estimator:
         if key not in self._traces:
             answer = self._disk.read(key)
             if answer is None:
-                self._progress(f'Tracing a {PHASE_NAMES[phase]} step')
+                self.progress(f'Tracing a {PHASE_NAMES[phase]} step')
                 answer = worker.ask('trace', **question)
                 self.traces_made += 1
                 self._disk.write(key, answer)
