@@ -80,7 +80,9 @@ def fit(
     with stacks.Workers(python, notify=_notify) as workers:
         loaded, estimator = load_job(workers, config, cfg_options, target, workload)
         path = None if output is None else Path(output)
-        return fit_config(loaded, estimator, options, output=path, force=force, dry_run=dry_run)
+        return fit_config(
+            loaded, estimator, options, output=path, force=force, dry_run=dry_run, new_run=True
+        )
 
 
 def load_job(
@@ -91,7 +93,7 @@ def load_job(
     workload: Workload,
     progress: Callable[[str], None] | None = None,
 ) -> tuple[LoadedConfig, Estimator]:
-    """The config, and an estimator that knows what its header records of the data."""
+    """The config, and an estimator that knows what its headers record of the data."""
     if isinstance(config, (str, os.PathLike)):
         loaded = workers.load(config, cfg_options)
     elif not hasattr(config, 'items'):
@@ -105,8 +107,7 @@ def load_job(
         )
     else:
         loaded = workers.adopt_with_origin(config)
-    # A Config object has no path, but knows the file that it was read from.
-    workload = with_recorded_workload(workload, next(iter(loaded.files), None))
+    workload = with_recorded_workload(workload, loaded.files)
     return loaded, Estimator(workers, target, workload, progress)
 
 

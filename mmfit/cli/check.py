@@ -6,20 +6,21 @@ import os
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Iterator
+from typing import Any, Iterator, Sequence
 
 import click
 
 from mmfit.arguments import completed_target, make_target, make_workload
 from mmfit.cli import options
 from mmfit.cli.output import as_error, print_json, working
-from mmfit.config.header import read_header, with_recorded_workload
+from mmfit.config.header import headers_along, read_header, with_recorded_workload
 from mmfit.core.config_file import SUFFIXES
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import Target, Workload
 from mmfit.core.results import Estimate
 from mmfit.estimation.cards import local_card
 from mmfit.estimation.estimator import Estimator
+from mmfit.planner.staleness import Stale, find_stale
 from mmfit.report import SCHEMA
 from mmfit.report.document import estimate_document
 from mmfit.report.terminal import print_check
@@ -34,20 +35,22 @@ _NOT_SEARCHED = ('data', 'work_dirs', 'node_modules', 'site-packages')
 @options.python_option
 @options.json_option
 def check(configs: tuple[str, ...], as_json: bool, **given: Any) -> None:
-    """Print one line for each CONFIG. Exit 1 if any does not fit, and 2 if any has an error.
+    """Print one line for each CONFIG. Exit 1 if any fails, and 2 if any has an error.
 
-    For a config that mmfit wrote, options that you leave out are taken from its header. A folder
-    stands for every config under it that mmfit wrote.
+    A config fails if it does not fit, or if mmfit wrote it and its base has since changed in a
+    value that it was worked out from. For such a config and its children, options that you leave
+    out are taken from its header. A folder stands for every config under it that mmfit wrote.
     """
     target = options.make(make_target, local=False)
     workload = options.make(make_workload)
     stdout = sys.stdout
-    outcomes: list[tuple[str, Estimate | MMFitError]] = []
+    outcomes: list[tuple[str, Estimate | MMFitError, Stale | None]] = []
     with working(given['python']) as (workers, progress):
         names = [name for config in configs for name in list(_fitted_under(config)) or [config]]
         for number, name in enumerate(names, 1):
             progress(f'Checking {name} ({number} of {len(names)})')
             outcome: Estimate | MMFitError
+            stale = None
             try:
                 if os.path.isdir(name):
                     raise MMFitError(
@@ -55,24 +58,25 @@ def check(configs: tuple[str, ...], as_json: bool, **given: Any) -> None:
                         'Name the config files themselves.',
                     )
                 loaded = workers.load(name, given['cfg_options'])
-                job = _completed(target, given['gpus'], workload, loaded.path)
+                job = _completed(target, given['gpus'], workload, loaded.files)
+                stale = find_stale(loaded, workers, given['python'])
                 outcome = Estimator(workers, *job).estimate(loaded)
             except Exception as failure:  # one bad file must not stop the rest
                 outcome = as_error(failure)
-            outcomes.append((name, outcome))
+            outcomes.append((name, outcome, stale))
             if not as_json:
                 with progress.paused():
-                    print_check(name, outcome, stdout)
+                    print_check(name, outcome, stdout, str(stale or ''))
     if as_json:
-        print_json([_document(name, outcome) for name, outcome in outcomes])
-    sys.exit(max(_status(outcome) for _, outcome in outcomes))
+        print_json([_document(*each) for each in outcomes])
+    sys.exit(max(_status(outcome, stale) for _, outcome, stale in outcomes))
 
 
 def _completed(
-    target: Target, gpus: int | None, workload: Workload, path: Path | None
+    target: Target, gpus: int | None, workload: Workload, files: Sequence[Path]
 ) -> tuple[Target, Workload]:
-    """What the options say, then what the file's header says, then the local GPU."""
-    header = read_header(path) if path else None
+    """What the options say, then what the nearest header says, then the local GPU."""
+    header = next((header for _, header in headers_along(files)), None)
     if header:
         target = completed_target(target, gpus, header.target)
     card = target.card or local_card()
@@ -81,7 +85,7 @@ def _completed(
             'No card was named, the file has no mmfit header, and this machine shows no GPU.',
             'Pass --gpu NAME or --memory SIZE.',
         )
-    return replace(target, card=card), with_recorded_workload(workload, path)
+    return replace(target, card=card), with_recorded_workload(workload, files)
 
 
 def _fitted_under(folder: str) -> Iterator[str]:
@@ -98,13 +102,15 @@ def _fitted_under(folder: str) -> Iterator[str]:
                 yield str(path)
 
 
-def _document(name: str, outcome: Estimate | MMFitError) -> dict[str, Any]:
+def _document(name: str, outcome: Estimate | MMFitError, stale: Stale | None) -> dict[str, Any]:
+    change = stale and {'child': stale.child, 'changed': list(stale.changed), 'refit': stale.refit}
     if isinstance(outcome, MMFitError):
-        return {'schema': SCHEMA, 'config': name, 'error': str(outcome)}
-    return {**estimate_document(outcome), 'config': name}
+        failure = {'schema': SCHEMA, 'config': name, 'error': str(outcome)}
+        return {**failure, 'stale': change} if change else failure
+    return {**estimate_document(outcome), 'config': name, 'stale': change}
 
 
-def _status(outcome: Estimate | MMFitError) -> int:
+def _status(outcome: Estimate | MMFitError, stale: Stale | None) -> int:
     if isinstance(outcome, MMFitError):
         return 2
-    return 0 if outcome.fits else 1
+    return 0 if outcome.fits and not stale else 1

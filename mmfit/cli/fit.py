@@ -56,7 +56,13 @@ def fit(config: str, html: str | None, force: bool, as_json: bool, **given: Any)
             workers, config, given['cfg_options'], target, workload, progress
         )
         result = fit_config(
-            loaded, estimator, levers, output=output, force=force, dry_run=given['dry_run']
+            loaded,
+            estimator,
+            levers,
+            output=output,
+            force=force,
+            dry_run=given['dry_run'],
+            new_run=True,
         )
         result = _named_as_typed(result, config)
         following = _next_command(config, result)

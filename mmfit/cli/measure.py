@@ -78,7 +78,7 @@ def run_comparison(
     try:
         with working(python) as (workers, progress):
             loaded = workers.load(config, cfg_options)
-            return compare(loaded, with_recorded_workload(given, loaded.path), workers, progress)
+            return compare(loaded, with_recorded_workload(given, loaded.files), workers, progress)
     finally:
         logging.disable(logging.NOTSET)
 

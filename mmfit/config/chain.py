@@ -19,7 +19,7 @@ from mmfit.packages import NAMES
 
 COMPUTED: Any = object()  # a value that only running the file would reveal
 
-_ENVIRONMENT_VARIABLE = re.compile(r'\{\{[\'"]?\s*\$(\w+)\s*:\s*(\S*?)\s*[\'"]?\}\}')
+ENVIRONMENT_VARIABLE = re.compile(r'\{\{[\'"]?\s*\$(\w+)\s*:\s*(\S*?)\s*[\'"]?\}\}')
 
 
 @dataclass(frozen=True)
@@ -58,12 +58,12 @@ def restates(path: KeyPath, value: Any, bases: Sequence[Link]) -> bool:
 def _read_file(path: Path) -> Link:
     try:
         raw = read_config_text(str(path))[0]
-        text = _ENVIRONMENT_VARIABLE.sub('_environment_', raw)
+        text = ENVIRONMENT_VARIABLE.sub('_environment_', raw)
         values, reads = _read_python(text) if path.suffix == '.py' else _read_data(path, text)
     except (MMFitError, SyntaxError, ValueError, RecursionError):
         # The worker has loaded it, perhaps with a newer Python than this one.
         return Link(path, {}, stock=_is_stock(path))
-    return Link(path, values, reads, _is_stock(path), tuple(_ENVIRONMENT_VARIABLE.findall(raw)))
+    return Link(path, values, reads, _is_stock(path), tuple(ENVIRONMENT_VARIABLE.findall(raw)))
 
 
 def _is_stock(path: Path) -> bool:

@@ -7,18 +7,23 @@ This is a stored format. A reader ignores fields that it does not know, so field
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Iterable, Iterator, Mapping
 
 from mmfit.core.config_file import read_config_text
 from mmfit.core.errors import MMFitError
-from mmfit.core.job import Card, Target, Workload
+from mmfit.core.job import Card, Phase, RecordedDataset, Target, Workload
 from mmfit.core.results import FitOptions
+from mmfit.core.tree import REMOVE, Edit, decode_object, encode
 
 FORMAT = 1
 COMMENT_PREFIX = '# mmfit: '
 JSON_KEY = '__mmfit__'
+OWN_SOURCE = 'the config itself'
+
+_DIGEST_PREFIX = 'base:'  # a field each, so that they spread over short lines
+_PHASES: tuple[Phase, ...] = ('train', 'val')
 
 
 @dataclass(frozen=True)
@@ -32,13 +37,18 @@ class Recipe:
     gpus: int | None = None  # the GPU count it was written for, when known
     warnings: tuple[str, ...] = ()
 
+    @property
+    def is_own(self) -> bool:
+        """Whether the total is merely what the config gives on the user's GPUs."""
+        return self.source.startswith(OWN_SOURCE)
+
     def __str__(self) -> str:
         return f'total batch {self.total_batch}, from {self.source}'
 
 
 @dataclass(frozen=True)
 class Written:
-    """The fitted config's own values. Once they differ, someone has made it their own recipe."""
+    """The fitted config's own values. Once the lr differs, someone has made it their own recipe."""
 
     batch: int
     accumulation: int
@@ -50,11 +60,15 @@ class Header:
     target: Target  # as the user gave it: a detected torch version would tie the file to a machine
     workload: Workload
     recipe: Recipe  # of the config being fitted; the writer brings it up to date
-    # These three only shape the opening comment and are not read back.
+    # These two only shape the opening comment and are not read back.
     required_mib: int | None = None
     was_mib: int | None = None
     options: FitOptions = FitOptions()
-    written: Written | None = None  # filled in by the writer
+    # The rest is filled in by the writer.
+    written: Written | None = None
+    overrides: tuple[Edit, ...] = ()  # the --cfg-options that it was fitted with
+    package_base: str = ''  # its base, where that is named as package::path
+    fingerprint: Mapping[str, str] = field(default_factory=dict)  # empty where it has no base
 
 
 def header_fields(header: Header) -> dict[str, Any]:
@@ -75,7 +89,25 @@ def header_fields(header: Header) -> dict[str, Any]:
     if header.written:
         written = header.written
         fields.update(batch=written.batch, accumulation=written.accumulation, lr=written.lr)
+    for phase in _PHASES:
+        records = (asdict(each) for each in workload.recorded if each.phase == phase)
+        fields[f'{phase}_data'] = tuple(_filled({**each, 'phase': None}) for each in records)
+    if header.fingerprint:
+        options = asdict(header.options)
+        options.update({name: tuple(sorted(options[name])) for name in ('forced', 'forbidden')})
+        fields['options'] = {name: value for name, value in options.items() if value} or None
+        fields['overrides'] = tuple(map(_stored_edit, header.overrides))
+        fields['package_base'] = header.package_base
+        fields.update({_DIGEST_PREFIX + name: it for name, it in header.fingerprint.items()})
+    return _filled(fields)
+
+
+def _filled(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value not in (None, '', ())}
+
+
+def _stored_edit(edit: Edit) -> list[Any]:
+    return [list(edit.path)] if edit.value is REMOVE else [list(edit.path), encode(edit.value)]
 
 
 def read_header(path: Path | str) -> Header | None:
@@ -92,7 +124,7 @@ def read_header(path: Path | str) -> Header | None:
         if _whole(fields, 'format') > FORMAT:
             raise MMFitError(f'{path} was written by a newer mmfit.', 'Upgrade mmfit to read it.')
         return _parse(fields)
-    except (ValueError, TypeError, KeyError) as error:
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
         detail = f'{error} is missing' if isinstance(error, KeyError) else error
         raise MMFitError(
             f'The mmfit header of {path} is damaged: {detail}.',
@@ -100,16 +132,23 @@ def read_header(path: Path | str) -> Header | None:
         ) from error
 
 
-def with_recorded_workload(workload: Workload, path: Path | None) -> Workload:
-    """`workload`, completed by what an earlier fit was told about this config's data."""
-    header = read_header(path) if path else None
-    if header is None:
-        return workload
-    return Workload(
-        image_size=workload.image_size or header.workload.image_size,
-        objects=workload.objects or header.workload.objects,
-        imports=tuple(dict.fromkeys((*header.workload.imports, *workload.imports))),
-    )
+def headers_along(files: Iterable[Path]) -> Iterator[tuple[Path, Header]]:
+    """The fitted configs among `files`, such as a config and its bases."""
+    headers = ((path, read_header(path)) for path in files)
+    return ((path, header) for path, header in headers if header)
+
+
+def with_recorded_workload(workload: Workload, files: Iterable[Path]) -> Workload:
+    """`workload`, completed by what the fits of a config and its bases knew of the data."""
+    for _, header in headers_along(files):
+        workload = replace(
+            workload,
+            image_size=workload.image_size or header.workload.image_size,
+            objects=workload.objects or header.workload.objects,
+            imports=tuple(dict.fromkeys((*header.workload.imports, *workload.imports))),
+            recorded=workload.recorded or header.workload.recorded,
+        )
+    return workload
 
 
 def _stored_fields(path: Path, text: str) -> dict[str, Any]:
@@ -147,7 +186,7 @@ def _parse(fields: dict[str, Any]) -> Header:
             pair('cuda'),
             optional('context_mib'),
         ),
-        Workload(pair('image_size'), optional('objects', least=0), imports),
+        Workload(pair('image_size'), optional('objects', least=0), imports, _datasets(fields)),
         Recipe(
             _whole(fields, 'recipe_batch'),
             str(fields.get('recipe_source', '')),
@@ -156,6 +195,42 @@ def _parse(fields: dict[str, Any]) -> Header:
             optional('recipe_gpus'),
         ),
         written=Written(_whole(fields, 'batch'), _whole(fields, 'accumulation'), lr),
+        options=_options(fields.get('options', {})),
+        overrides=tuple(
+            Edit(tuple(path), json.loads(json.dumps(value[0]), object_hook=decode_object))
+            if value
+            else Edit(tuple(path), REMOVE)
+            for path, *value in fields.get('overrides', ())
+        ),
+        package_base=str(fields.get('package_base', '')),
+        fingerprint={
+            name[len(_DIGEST_PREFIX) :]: str(digest)
+            for name, digest in fields.items()
+            if name.startswith(_DIGEST_PREFIX)
+        },
+    )
+
+
+def _datasets(fields: dict[str, Any]) -> tuple[RecordedDataset, ...]:
+    def dataset(phase: Phase, stored: dict[str, Any]) -> RecordedDataset:
+        sizes = tuple((int(width), int(height)) for width, height in stored.get('sizes', ()))
+        if any(min(size) < 1 for size in sizes):
+            raise ValueError(f'sizes is {stored["sizes"]!r}')
+        names = ('objects', 'images', 'annotations', 'annotation_bytes')
+        counts = (_whole(stored, name, least=0) if name in stored else None for name in names)
+        return RecordedDataset(phase, str(stored.get('name', '')), sizes, *counts)
+
+    return tuple(dataset(phase, it) for phase in _PHASES for it in fields.get(f'{phase}_data', ()))
+
+
+def _options(stored: dict[str, Any]) -> FitOptions:
+    return FitOptions(
+        batch=_whole(stored, 'batch') if 'batch' in stored else None,
+        base_batch=_whole(stored, 'base_batch') if 'base_batch' in stored else None,
+        forced=frozenset(map(str, stored.get('forced', ()))),
+        forbidden=frozenset(map(str, stored.get('forbidden', ()))),
+        keep_recipe=bool(stored.get('keep_recipe')),
+        hook=bool(stored.get('hook')),
     )
 
 

@@ -1,13 +1,12 @@
-"""The `mmfit fit` command that a child's header and the hook's messages give."""
+"""The `mmfit fit` command that a child's header, `check` and the hook's messages give."""
 
 from __future__ import annotations
 
 import shlex
-from typing import Any, Iterable
+from typing import Any, Sequence
 
 from mmfit.core.job import Target, Workload
 from mmfit.core.results import FitOptions
-from mmfit.core.tree import REMOVE, Edit
 
 
 def fit_command(
@@ -15,9 +14,13 @@ def fit_command(
     target: Target,
     workload: Workload,
     options: FitOptions,
-    overrides: Iterable[Edit] = (),
+    settings: Sequence[str] = (),
+    more: Sequence[str] = (),
 ) -> str:
-    """Quoted for a shell. Without a card it says `--memory SIZE`, for the reader to fill in."""
+    """Quoted for a shell. Without a card it says `--memory SIZE`, for the reader to fill in.
+
+    `settings` are the words of --cfg-options, and `more` any other words.
+    """
     card = target.card
     size = f'{card.memory_mib}MiB' if card else 'SIZE'
     flags: list[tuple[str, Any]] = [
@@ -33,8 +36,13 @@ def fit_command(
         *(('--with', lever) for lever in sorted(options.forced)),
         *(('--without', lever) for lever in sorted(options.forbidden)),
     ]
-    words = ['mmfit', 'fit', config]
+    words = ['mmfit', 'fit', as_argument(config)]
     words += [str(word) for flag in flags if flag[1] is not None for word in flag]
     words += ['--keep-recipe'] * options.keep_recipe + ['--hook'] * options.hook
-    settings = [f'{e.key}={e.value}' for e in overrides if e.value is not REMOVE]
+    words += more
     return shlex.join([*words, '--cfg-options', *settings] if settings else words)
+
+
+def as_argument(path: str) -> str:
+    """A path that no parser takes for an option."""
+    return f'./{path}' if path.startswith('-') else path

@@ -143,6 +143,7 @@ LEVER = Lever(
     own_mib=lambda step: step.breakdown.get('parameters', 0) / 2,  # the fp16 copies
     time_factor=_time_factor,
     spares_validation=lambda config: dialect_for(config).settings().val_amp,
+    effect='autocasts',
     hazard=_hazard,
     also_called='fp16',
     time_cost=_time_cost,

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from mmfit.estimation.estimator import Estimator
 
 Part = Literal['train', 'val', 'host']
-Effect = Literal['recomputes', 'freezes', 'shrinks_images']
+Effect = Literal['autocasts', 'recomputes', 'freezes', 'shrinks_images']
 
 
 class Unavailable(Exception):

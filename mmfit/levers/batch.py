@@ -9,9 +9,10 @@ import math
 from dataclasses import replace
 
 from mmfit.config import dialect_for
-from mmfit.config.header import read_header
+from mmfit.config.header import Recipe, read_header
 from mmfit.config.recipe.finding import find_recipe, written_values
-from mmfit.config.recipe.rebatch import Rebatch, allowed_batches, rebatch
+from mmfit.config.recipe.rebatch import Rebatch, allowed_batches, rebatch, steps_as_given
+from mmfit.config.recipe.small_data import for_dataset
 from mmfit.core.errors import MMFitError
 from mmfit.core.results import FitOptions, StepFacts
 from mmfit.levers.base import Lever, Option, Situation, as_sentence, cannot_force
@@ -25,6 +26,15 @@ def check_batch_wishes(wishes: FitOptions) -> None:
         raise MMFitError('--batch and --without batch contradict each other.', 'Drop one of them.')
 
 
+def recipe_to_keep(situation: Situation, wishes: FitOptions) -> Recipe:
+    config, gpus = situation.config, situation.before.target.gpus
+    recipe = find_recipe(config, gpus, wishes.base_batch)
+    chosen = (wishes.forced | wishes.forbidden) & {'accumulate', 'lr'}
+    if wishes.base_batch or chosen:
+        return recipe
+    return for_dataset(recipe, config, gpus, situation.estimator.data(config, 'train').images)
+
+
 class Batches:
     """`sizes` holds the batches that a plan may use, the least harmful first."""
 
@@ -35,13 +45,15 @@ class Batches:
         self._gpus = situation.before.target.gpus
         self._dialect = dialect_for(situation.config)
         self._rebatched: dict[int, Rebatch] = {}
-        self._steps = self._dialect.settings().accumulation
+        self._steps = steps_as_given(self._dialect, self._gpus)
         # Forcing lr asks for it in the place of accumulation.
         replaced = 'lr' in wishes.forced and 'accumulate' not in wishes.forced
         self._may_accumulate = 'accumulate' not in wishes.forbidden and not replaced
-        self._accumulates = self._may_accumulate and not self._dialect.accumulation_refusal()
+        self._accumulates = self._may_accumulate and not self._dialect.accumulation_refusal(
+            self._gpus
+        )
         self.original = self._dialect.settings().train_batch
-        self.recipe = find_recipe(situation.config, self._gpus, wishes.base_batch)
+        self.recipe = recipe_to_keep(situation, wishes)
         self._settled = self._was_fitted()
         self.sizes = sorted(self._forced(self._allowed()), key=lambda it: (self.harm(it), -it))
 
@@ -125,7 +137,10 @@ class Batches:
         if 'accumulate' in self._wishes.forced and self._steps == 1:
             sizes = {size for size in sizes if 2 * self._gpus * size <= self.recipe.total_batch}
             if not sizes or not self._accumulates:
-                why = self._dialect.accumulation_refusal() or 'the batch cannot be made smaller'
+                why = (
+                    self._dialect.accumulation_refusal(self._gpus)
+                    or 'the batch cannot be made smaller'
+                )
                 raise cannot_force('accumulate', as_sentence(why))
         return sizes
 

@@ -29,7 +29,8 @@ def options(situation: Situation) -> list[Option]:
             'No trainable part of this model has a checkpointing key, and '
             + ('none of its blocks can be wrapped safely.' if can_wrap else 'its runner has none.')
         )
-    if situation.before.target.gpus > 1 and dialect.settings().find_unused_parameters:
+    distributed = dialect.is_distributed(situation.before.target.gpus)
+    if distributed and dialect.settings().find_unused_parameters:
         raise Unavailable(
             'DDP cannot combine checkpointing with find_unused_parameters, which the config sets.'
         )

@@ -25,7 +25,7 @@ def options(situation: Situation) -> list[Option]:
 
     for_ddp: tuple[Edit, ...] = ()
     dialect = dialect_for(situation.config)
-    distributed = situation.before.target.gpus > 1
+    distributed = dialect.is_distributed(situation.before.target.gpus)
     if found['late'] and distributed and not dialect.settings().find_unused_parameters:
         for_ddp = dialect.find_unused_parameters()
     return [_option((*path, found['key']), depth, for_ddp) for depth in found['depths']]

@@ -12,6 +12,8 @@ from mmfit.levers.base import Effect, as_sentence
 from mmfit.levers.catalogue import GRADED
 from mmfit.planner.plan import Plan
 
+_RECOMPUTES_IN_AUTOCAST = (1, 8)
+
 
 @dataclass(frozen=True)
 class Hazard:
@@ -48,14 +50,19 @@ def find_hazard(
         return blame('recomputes', 'freezes', why=f'{_some(lost)} would get no gradient.')
     if having('recomputes') and not after.checkpointed_calls:
         return blame('recomputes', 'freezes', why='The trace shows that nothing is recomputed.')
-    if original.target.gpus == 1:
+    dialect, torch = dialect_for(config), original.target.torch
+    both = dialect.settings().amp and after.checkpointed_calls
+    if both and having('recomputes', 'autocasts') and torch and torch < _RECOMPUTES_IN_AUTOCAST:
+        why = 'Before torch 1.8, checkpointing recomputes outside autocast, which breaks AMP.'
+        return blame('recomputes', 'autocasts', why=why)
+    if not dialect.is_distributed(original.target.gpus):
         return None
 
     twice = after.reduced_twice - before.reduced_twice
     if twice:
         why = f'DDP would fail, because backward reaches {_some(twice)} twice.'
         return blame('recomputes', why=why)
-    finds_unused = dialect_for(config).settings().find_unused_parameters
+    finds_unused = dialect.settings().find_unused_parameters
     late = after.frozen_late - before.frozen_late
     if late and not finds_unused:
         return blame('freezes', why=f'DDP would wait for {_some(late)}, frozen after wrapping.')
@@ -70,7 +77,7 @@ def ddp_warnings(config: LoadedConfig, original: Estimate, after: StepFacts) -> 
     before = original.train.facts
     finds_unused = dialect_for(config).settings().find_unused_parameters
     unreached = set() if finds_unused else after.without_gradient | after.frozen_late
-    if original.target.gpus > 1:
+    if dialect_for(config).is_distributed(original.target.gpus):
         if not unreached:
             return ()
         return (

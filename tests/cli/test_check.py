@@ -1,6 +1,9 @@
 import re
+import shlex
+import shutil
 
 import pytest
+from PIL import Image
 from ruamel.yaml import YAML
 
 from tests.support.commands import JOB, SMALL, document, run
@@ -52,3 +55,44 @@ def test_the_pre_commit_hooks_run(tmp_path):
         files = ['configs/child.py'] if hook.get('pass_filenames', True) else []
         result = run(*hook['entry'].split()[1:], *hook.get('args', []), *files)
         assert result.stdout.startswith('ok    configs/child.py: Fits')
+
+
+def test_a_stale_child_fails_with_a_command_that_mends_it(tmp_path, monkeypatch):
+    base = tmp_path / 'my configs' / 'net.py'
+    base.parent.mkdir()
+    base.write_text(f'{JOB}work_dir = "runs/a"\n')
+    monkeypatch.chdir(base.parent)
+    options = ('--without', 'amp', '--cfg-options', 'steps=[6, 9]')
+    first = document('fit', 'net.py', *SMALL, '-o', 'small.py', *options)
+    assert "work_dir = 'runs/a_small'" in first['text'] and 'runs/a_small' in first['notes'][-1]
+    monkeypatch.chdir(tmp_path)
+    assert document('check', 'my configs')[0]['stale'] is None
+
+    for batch, levers in ((256, ['batch', 'accumulate']), (32, [])):
+        base.write_text(JOB.replace('batch_size=128', f'batch_size={batch}'))
+        (row,) = document('check', 'my configs', status=1)
+        assert row['fits'] and 'train_dataloader.batch_size' in row['stale']['changed']
+        line = run('check', 'my configs').stdout
+        assert line.startswith('FAIL') and line.rstrip().endswith(row['stale']['refit'])
+        refit = document(*shlex.split(row['stale']['refit'])[1:])
+        assert [change['lever'] for change in refit['changes']] == levers
+        assert 'steps = [6, 9]' in refit['text'] and '--without amp' in refit['text']
+        assert run('check', 'my configs').exit_code == 0
+
+
+def test_check_without_the_dataset_uses_what_fit_read(tmp_path):
+    (tmp_path / 'photos' / 'cat').mkdir(parents=True)
+    Image.new('RGB', (640, 480)).save(tmp_path / 'photos' / 'cat' / 'a.png')
+    job = JOB.replace("'ImageNet', data_root='absent'", "'CustomDataset', data_root='photos'")
+    (tmp_path / 'job.py').write_text(job.replace("dict(type='Resize', scale=224), ", ''))
+    arguments = ('fit', 'job.py', '--gpu', 't4', '--batch', '4', '--objects', '9', '--force')
+    fitted = document(*arguments)
+    shutil.rmtree(tmp_path / 'photos')
+    (tmp_path / 'mine.py').write_text("_base_ = 'job_fit.py'")
+    for row in document('check', 'job_fit.py', 'mine.py'):
+        assert row['train']['input_shape'] == fitted['after']['train']['input_shape']
+        assert row['train']['required_mib'] == fitted['after']['train']['required_mib']
+        assert row['host'] == fitted['after']['host']
+    assert document(*arguments)['text'] == fitted['text']
+    grandchild = document('fit', 'mine.py', '--gpu', 't4', '--batch', '2')['text']
+    assert '"objects": 9' in grandchild and '[[640, 480]]' in grandchild

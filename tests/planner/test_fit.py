@@ -67,8 +67,8 @@ def test_the_launch_command_and_a_note_state_the_gpu_count(fit, tmp_path, monkey
     monkeypatch.chdir(tmp_path)
     path = save(classifier(), tmp_path / 'my net_8xb64.py')
     assert fit(path).launch == "python tools/train.py 'my net_8xb64_fit.py'"
-    two = fit(path, gpus=2, force=True)
-    assert two.launch == "bash tools/dist_train.sh 'my net_8xb64_fit.py' 2"
+    two = fit(path, gpus=2, output=tmp_path / 'net&co.py')
+    assert two.launch == "bash tools/dist_train.sh 'net&co.py' 2"
     assert 'written for 8 GPUs, and this plan is for 2 GPUs' in two.notes[0]
 
 
@@ -81,6 +81,33 @@ def test_no_file_is_written(fit, original, options, fits):
     before = contents(original.parent)
     result = fit(original, **options)
     assert (result.fits, result.output, contents(original.parent)) == (fits, None, before)
+
+
+@pytest.mark.parametrize(
+    'line',
+    [
+        "import time\nwork_dir = 'run_%d' % time.time_ns()\ndel time",
+        'import random\nrandomness = dict(seed=random.randrange(10**9))\ndel random',
+    ],
+)
+def test_a_value_that_changes_with_each_load_gets_a_child(fit, original, line):
+    stamped = original.with_name('stamped.py')
+    stamped.write_text(f'_base_ = {original.name!r}\n{line}')
+    assert fit(stamped, batch=16).output.read_text() == fit(stamped, batch=16, force=True).text
+
+
+def test_a_child_behind_a_linked_folder_loads(fit, workers, original, tmp_path_factory):
+    link = original.with_name('work_dirs')
+    link.symlink_to(tmp_path_factory.mktemp('disk'))
+    result = fit(original, batch=16, output=link / 'child.py')
+    assert 'absolute path' in result.warnings[-1]
+    for path in (result.output, result.output.resolve()):
+        assert workers.load_natively(path, result.fitted)['train_dataloader']['batch_size'] == 16
+
+
+def test_a_json_child_can_be_fitted_again(fit, original):
+    first = fit(original, batch=32, output=original.with_name('first.json')).output
+    assert read_header(fit(first, batch=16).output).written.accumulation == 4
 
 
 def test_a_config_object_gets_a_file_only_on_request(fit, workers, tmp_path):

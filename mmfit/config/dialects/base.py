@@ -190,7 +190,11 @@ class Dialect(ABC):
         """Whether batches of `size` draw on each data source in the same proportion as now."""
         return True
 
-    def accumulation_refusal(self) -> str:
+    def is_distributed(self, gpus: int) -> bool:
+        """Whether the model is wrapped in DDP, as it must be even on one GPU for some configs."""
+        return gpus > 1
+
+    def accumulation_refusal(self, gpus: int = 1) -> str:
         """Why `accumulation` cannot be used on this config, or ''."""
         return ''
 
@@ -202,6 +206,19 @@ class Dialect(ABC):
         """The optimizer's learning rate as written."""
         written = (self._get(*path, 'lr') for path in self._optimizer_paths())
         return next((lr for lr in written if rates.is_number(lr)), None)
+
+    def lr_per_sample(self, gpus: int, auto_scale_flag: bool) -> float | None:
+        """The lr in force over the samples of an update, with or without --auto-scale-lr."""
+        lr, settings = self.lr(), self.settings()
+        base = self._get('auto_scale_lr', 'base_batch_size')
+        switched_on = auto_scale_flag or self._get('auto_scale_lr', 'enable')
+        scales = switched_on and self._can_auto_scale() and rates.is_number(base) and base > 0
+        per_iteration = base if scales else gpus * settings.train_batch
+        return lr and lr / (per_iteration * settings.accumulation)
+
+    def unknown_rates(self) -> list[str]:
+        """Keys that look like learning rates, which `lr_factor` leaves alone."""
+        return rates.unknown_rates(self.tree, self._optimizer_paths())
 
     def lr_factor(self, factor: Fraction) -> Edits:
         """Multiply the learning rate and every absolute rate that goes with it."""
@@ -254,6 +271,9 @@ class Dialect(ABC):
                 return (Edit(path, hook),)
         others = [it for it in self._get('custom_hooks') or () if type_name(it) != type_name(hook)]
         return (Edit(('custom_hooks',), [*others, hook]),)
+
+    def _can_auto_scale(self) -> bool:
+        return True
 
     def _parts(self) -> list[tuple[KeyPath, Keys]]:
         return [(tuple(path.split('.')), keys) for path, keys in self.keys.parts.items()]

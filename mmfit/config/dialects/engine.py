@@ -160,9 +160,11 @@ class EngineDialect(Dialect):
             if self._get(*wrapper, 'accumulative_counts', default=1) != steps
         )
 
-    def accumulation_refusal(self) -> str:
+    def accumulation_refusal(self, gpus: int = 1) -> str:
         if self._wrapper_type(self._wrapper_paths()[0]) == 'DeepSpeedOptimWrapper':
             return 'DeepSpeed takes its accumulation from the strategy, which mmfit does not edit'
+        if gpus > 1 and self._get('model_wrapper_cfg', 'static_graph'):
+            return 'DDP with static_graph=True fails on the no_sync() steps that accumulation takes'
         return ''
 
     def amp(self) -> Edits:

@@ -5,6 +5,7 @@ An iteration stays one micro-batch under accumulation, and schedulers and hooks 
 
 from __future__ import annotations
 
+import ast
 import re
 from dataclasses import dataclass
 from fractions import Fraction
@@ -12,7 +13,7 @@ from typing import Any, Iterator
 
 from mmfit.config.dialects.rates import is_number, schedulers, tidy
 from mmfit.core.job import LoadedConfig
-from mmfit.core.tree import Edit, KeyPath, Tree, lookup, type_name, walk
+from mmfit.core.tree import Edit, KeyPath, Opaque, Tree, lookup, type_name, walk
 
 # Each table maps a key to the default that applies where the config omits it.
 _SCHEDULER_COUNTS = dict.fromkeys(
@@ -49,7 +50,9 @@ _MODEL_MOMENTUM = {
 _HARMLESS_HOOKS = re.compile(
     'Logger|Visuali[sz]ation|Wandb|Profiler|InvalidLoss|SyncNorm|SyncRandomSize|MMFit'
 )
-_LOOKS_LIKE_A_COUNT = re.compile(r'iter|interval|step|warm_?up$')
+_LOOKS_LIKE_A_COUNT = re.compile(r'iter|interval|step|milestone|warm_?up$')
+# In a model, most keys with `iter` count the rounds of an algorithm within one forward pass.
+_LOOKS_LIKE_A_STAGE = re.compile(r'(warm_?up|burn_?(in|up)|start|begin|switch|total)_(iter|step)')
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,9 @@ class Scale:
 
     def count(self, value: Any) -> Any:
         """A count that fell on an update stays on one, so no checkpoint loses gradients."""
+        if isinstance(value, Opaque):
+            listed = _listed(value)
+            return value if listed is None or self.count(listed) == listed else self.count(listed)
         if isinstance(value, dict):
             return {key: self.count(item) for key, item in value.items()}
         if isinstance(value, (list, tuple)):
@@ -102,15 +108,45 @@ def rescaled(config: LoadedConfig, by_iteration: bool, scale: Scale) -> Iterator
 
 
 def unknown_counts(tree: Tree) -> list[str]:
-    """Keys of unfamiliar hooks that may count iterations, which `rescaled` leaves alone."""
+    """Keys that may count iterations, which `rescaled` leaves alone."""
     known = {*_HOOK_COUNTS, *_EMA_MOMENTUM, 'CheckpointHook', 'PreciseBNHook'}
-    return [
-        f'{type_name(hook)}.{key}'
+    names = [
+        '.'.join(map(str, (type_name(hook), *path, key)))
         for _, hook in listed_hooks(tree)
         if type_name(hook) not in known and not _HARMLESS_HOOKS.search(type_name(hook))
-        for key, value in hook.items()
-        if _LOOKS_LIKE_A_COUNT.search(str(key)) and is_number(value)
+        for path, node in walk(hook)
+        for key, value in node.items()
+        if _LOOKS_LIKE_A_COUNT.search(str(key)) and _may_hold_counts(value)
     ]
+    for _, scheduler in schedulers(tree):
+        for key, value in () if scheduler.get('by_epoch', True) else scheduler.items():
+            if key in _SCHEDULER_COUNTS:
+                left = isinstance(value, Opaque) and _listed(value) is None
+            else:
+                left = bool(_LOOKS_LIKE_A_COUNT.search(str(key))) and _may_hold_counts(value)
+            names += [f'{type_name(scheduler)}.{key}'] * left
+    return names + [
+        f'{type_name(part) or path[-1]}.{key}'
+        for path, part in walk(tree.get('model'), ('model',))
+        for key, value in part.items()
+        if _LOOKS_LIKE_A_STAGE.search(str(key)) and _may_hold_counts(value)
+        if key not in _MODEL_COUNTS.get(type_name(part), ())
+    ]
+
+
+def _may_hold_counts(value: Any) -> bool:
+    if isinstance(value, (dict, list, tuple)):
+        return any(map(_may_hold_counts, value.values() if isinstance(value, dict) else value))
+    return is_number(value) or isinstance(value, Opaque)
+
+
+def _listed(value: Opaque) -> list[int] | None:
+    """The whole numbers of a range, a set or a numpy array, read from its text."""
+    match = re.fullmatch(r'range\(([-\d, ]+)\)|array\(\[([\d,\s]+)\]\)|\{([\d, ]+)\}', value.text)
+    if match is None:
+        return None
+    numbers = ast.literal_eval(f'[{match[match.lastindex or 0]}]')
+    return list(range(*numbers)) if match[1] else sorted(numbers) if match[3] else numbers
 
 
 def listed_hooks(tree: Tree) -> Iterator[tuple[KeyPath, Tree]]:

@@ -216,21 +216,18 @@ MMCV1 = Vocabulary(
     'DvcliveLoggerHook SegmindLoggerHook ClearMLLoggerHook PaviLoggerHook MMClsWandbHook '
     'MMDetWandbHook MMSegWandbHook',
 )
-
-_NOT_THE_DATA = (
-    *('pipeline', 'backend_args', 'file_client_args', 'samples_per_gpu', '_delete_'),
-    *('filter_cfg', 'filter_empty_gt', 'serialize_data', 'lazy_init', 'max_refetch'),
-)
+_RUN_LENGTHS = (('train_cfg', 'max_iters'), ('runner', 'max_iters'), ('total_iters',))
 
 
 def recipe_role(path: KeyPath) -> str:
-    """What a key of either generation decides: 'lr', 'accumulation', 'dataset', 'batch' or ''."""
+    """What a key of either generation decides: 'lr', 'accumulation', 'length', 'batch' or ''."""
     top, key = path[0], path[-1]
-    if top in OPTIMIZER_KEYS and key == 'lr':
+    if top in OPTIMIZER_KEYS and key == 'lr' and 'paramwise_cfg' not in path:
         return 'lr'
     if key in ('accumulative_counts', 'cumulative_iters', 'update_interval'):
         return 'accumulation'
-    if path[:2] in (('train_dataloader', 'dataset'), ('data', 'train')):
-        return '' if any(part in _NOT_THE_DATA for part in path) else 'dataset'
+    if path in _RUN_LENGTHS:
+        return 'length'
     in_loader = top == 'train_dataloader' or path[:-1] in (('data',), ('data', 'train_dataloader'))
-    return 'batch' if in_loader and key in ('batch_size', 'samples_per_gpu', 'imgs_per_gpu') else ''
+    is_batch = key in ('batch_size', 'samples_per_gpu', 'imgs_per_gpu') and 'dataset' not in path
+    return 'batch' if in_loader and is_batch else ''

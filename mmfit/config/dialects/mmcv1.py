@@ -16,6 +16,7 @@ _HALF = 'Fp16OptimizerHook'
 _CUMULATIVE = 'GradientCumulativeOptimizerHook'
 _CUMULATIVE_HALF = 'GradientCumulativeFp16OptimizerHook'
 _DEFAULT_LOSS_SCALE = 512.0
+_SYNC_NORMS = {'SyncBN', 'MMSyncBN'}
 _FAILS_IN_AMP = {
     'MultiScaleDeformableAttention': 'Deformable attention has no fp16 kernel in mmcv 1.x.',
     'soft_nms': 'Soft NMS has no fp16 kernel, and validation would run in fp16 too.',
@@ -154,7 +155,12 @@ class Mmcv1Dialect(Dialect):
             edits.append(Edit(('fp16',), None))
         return self._changed(edits)
 
-    def accumulation_refusal(self) -> str:
+    def is_distributed(self, gpus: int) -> bool:
+        # SyncBN needs a process group, which only a launcher sets up.
+        kinds = {type_name(part) for _, part in walk(self._get('model'))}
+        return gpus > 1 or bool(kinds & _SYNC_NORMS and not self.package.reverts_sync_bn)
+
+    def accumulation_refusal(self, gpus: int = 1) -> str:
         return '' if self._has(*self._accumulation_path()) else self._hook_refusal()
 
     def amp(self) -> Edits:
@@ -211,6 +217,9 @@ class Mmcv1Dialect(Dialect):
 
     def _optimizer_paths(self) -> list[KeyPath]:
         return [('optimizer',)]
+
+    def _can_auto_scale(self) -> bool:
+        return self.package.auto_scales_lr
 
     def _batch_path(self) -> KeyPath:
         if self.package.overrules_loaders and self._has('data', 'imgs_per_gpu'):

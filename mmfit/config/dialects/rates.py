@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from fractions import Fraction
 from typing import Any, Iterator
 
@@ -10,6 +11,8 @@ from mmfit.core.tree import Edit, KeyPath, Tree, lookup, type_name, walk
 _SCHEDULER_RATES = ('eta_min', 'eta_max', 'min_value')
 _POLICY_RATES = ('min_lr', 'max_lr')
 _HOOK_RATES = {'SimSiamHook': 'lr'}
+_HOLDS_RATES = ('param_scheduler', 'lr_config', 'default_hooks', 'custom_hooks')
+_LOOKS_LIKE_A_RATE = re.compile(r'(^|_)(lrs?|learning_rate)$|^lr_(min|max|start|end)$')
 
 
 def is_number(value: Any) -> bool:
@@ -35,7 +38,31 @@ def schedules_lr(scheduler: Tree) -> bool:
 
 
 def scaled_rates(tree: Tree, optimizers: list[KeyPath], factor: Fraction) -> Iterator[Edit]:
+    for path in _rate_paths(tree, optimizers):
+        if lookup(tree, *path):
+            yield Edit(path, _scaled(lookup(tree, *path), factor))
+
+
+def unknown_rates(tree: Tree, optimizers: list[KeyPath]) -> list[str]:
+    known = set(_rate_paths(tree, optimizers))
+    roots = {path[0] for path in optimizers}.union(_HOLDS_RATES)
+    return [
+        f'{type_name(node) or Edit(path, None).key}.{key}'
+        for root in tree
+        if root in roots
+        for path, node in walk(tree[root], (root,))
+        for key, value in node.items()
+        if _LOOKS_LIKE_A_RATE.search(str(key)) and value and (*path, key) not in known
+        if all(map(is_number, value if isinstance(value, (list, tuple)) else [value]))
+    ]
+
+
+def _rate_paths(tree: Tree, optimizers: list[KeyPath]) -> list[KeyPath]:
     paths: list[KeyPath] = [(*optimizer, 'lr') for optimizer in optimizers]
+    for optimizer in optimizers:
+        # mmengine copies a custom key's settings into its group, where an lr beats lr_mult.
+        groups = (*optimizer[:-1], 'paramwise_cfg', 'custom_keys')
+        paths += [(*groups, name, 'lr') for name in lookup(tree, *groups) or ()]
     paths += [('lr_config', key) for key in _POLICY_RATES]
     for path, scheduler in schedulers(tree):
         if schedules_lr(scheduler):
@@ -43,9 +70,7 @@ def scaled_rates(tree: Tree, optimizers: list[KeyPath], factor: Fraction) -> Ite
     for index, hook in enumerate(tree.get('custom_hooks') or ()):
         if type_name(hook) in _HOOK_RATES:
             paths.append(('custom_hooks', index, _HOOK_RATES[type_name(hook)]))
-    for path in paths:
-        if lookup(tree, *path):
-            yield Edit(path, _scaled(lookup(tree, *path), factor))
+    return paths
 
 
 def _scaled(rate: Any, factor: Fraction) -> Any:
@@ -53,4 +78,4 @@ def _scaled(rate: Any, factor: Fraction) -> Any:
         return {name: _scaled(each, factor) for name, each in rate.items()}
     if isinstance(rate, (list, tuple)):
         return type(rate)(_scaled(each, factor) for each in rate)
-    return tidy(rate * factor) if is_number(rate) and factor != 1 else rate
+    return tidy(float(rate * factor)) if is_number(rate) and factor != 1 else rate

@@ -1,16 +1,20 @@
-"""Find the total batch that a config's lr and schedule were designed for."""
+"""Find the total batch that a config's lr and schedule were designed for.
+
+An lr belongs to the total batch of the file that last set it. Files that only change the data,
+the batch or the accumulation on top of that one inherit its recipe along with its lr.
+"""
 
 from __future__ import annotations
 
 import re
-from dataclasses import replace
-from typing import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Iterator, Sequence
 
 from mmfit.config import dialect_for
 from mmfit.config.chain import Link, read_chain, restates
 from mmfit.config.dialects.keys import OPTIMIZER_KEYS, recipe_role
 from mmfit.config.dialects.rates import is_number
-from mmfit.config.header import Recipe, Written, read_header
+from mmfit.config.header import OWN_SOURCE, Recipe, Written, read_header
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import LoadedConfig
 from mmfit.core.tree import KeyPath, lookup
@@ -21,24 +25,30 @@ _GPUS_AND_BATCH = re.compile(r'(?<![a-z0-9])(bs?|)(\d{1,4})x(b?)(\d{1,4})(?![a-z
 _SCHEDULE_BATCH = re.compile(r'_bs(\d+)(?![a-z0-9])')
 _FITTED_NAME = re.compile(r'_fit(ted)?[_.]')
 _SMALLEST_IMAGE = 28  # from here on, 32x32 in a name is a size
+_PUBLISHED_GPUS = 8  # of most configs, where the package has no usual count of its own
+_REBATCHING = {'batch', 'accumulation'}
 
 
 def find_recipe(config: LoadedConfig, gpus: int, base_batch: int | None = None) -> Recipe:
     """The recipe of `config` for someone who will train on `gpus` GPUs."""
-    found = _search(config, gpus)
-    if base_batch is None:
-        return found
-    if base_batch < 1:
+    if base_batch is not None and base_batch < 1:
         raise MMFitError(f'--base-batch is {base_batch}.', 'Give the total batch of the recipe.')
-    # The user corrects the total; what an earlier fit did to the lr and the counts still holds.
-    ratio = base_batch / found.total_batch
-    return Recipe(
-        base_batch,
-        '--base-batch',
-        max(1, round(found.iteration_batch * ratio)),
-        max(1, round(found.lr_batch * ratio)),
-        int(found.gpus * ratio) if found.gpus and found.gpus * ratio % 1 == 0 else None,
-    )
+    now, chain = written_values(config), read_chain(config)
+    recipe = _Search(config, gpus, chain, now).recipe(chain, now)
+    if base_batch is not None:
+        # The user corrects the total; what an earlier fit did to the lr and the counts still holds.
+        ratio = base_batch / recipe.total_batch
+        recipe = Recipe(
+            base_batch,
+            '--base-batch',
+            max(1, round(recipe.iteration_batch * ratio)),
+            max(1, round(recipe.lr_batch * ratio)),
+            int(recipe.gpus * ratio) if recipe.gpus and recipe.gpus * ratio % 1 == 0 else None,
+        )
+    if _counts_are_own(chain):
+        own = max(1, base_batch // now.accumulation) if base_batch else gpus * now.batch
+        recipe = replace(recipe, iteration_batch=own)
+    return recipe
 
 
 def written_values(config: LoadedConfig) -> Written:
@@ -47,42 +57,105 @@ def written_values(config: LoadedConfig) -> Written:
     return Written(settings.train_batch, settings.accumulation, dialect.lr())
 
 
-def _search(config: LoadedConfig, gpus: int) -> Recipe:
-    """Nearest file first, until one states a recipe or departs from the one it inherits."""
-    now = written_values(config)
-    chain = read_chain(config)
-    scaled_gpus = _auto_scale_gpus(config, now)
-    for index, link in enumerate(chain):
-        bases = chain[index + 1 :]
+@dataclass(frozen=True)
+class _Search:
+    config: LoadedConfig
+    gpus: int
+    chain: Sequence[Link]
+    now: Written
+
+    def recipe(self, links: Sequence[Link], shape: Written) -> Recipe:
+        """The recipe of `links`, an end of the chain, which by themselves train as `shape`."""
+        if not links:
+            return self._unnamed(shape)
+        link, bases = links[0], links[1:]
         header = read_header(link.path) if link.path else None
-        if header and header.written == now:
-            return header.recipe
-        if header:
-            return _own(now, gpus, f'{link.name} no longer trains as it was fitted')
-        departure = '' if link.stock else _departure(link, bases)
-        named = _named(link, now.batch)
-        # A child that only copies its base's name says nothing new with it.
-        copied = departure and any(_named(base, now.batch) == named for base in bases)
+        if header and header.written:
+            if shape.lr in (None, header.written.lr):
+                return header.recipe
+            return self._own(f'{link.name} no longer has the lr that it was fitted with')
+        departures = _departures(link, bases)
+        before = _shape_before(link, bases, shape)
+        stated = _states_auto_scale(link, bases) and _auto_scale_gpus(self.config, shape)
+        named = _named(link, shape.batch)
         dump = not link.stock and not bases and link.sets('work_dir')
         # A work dir's copy of a run that was fitted is still named for the original GPUs.
-        adapted = dump and (now.accumulation > 1 or _FITTED_NAME.search(link.name))
-        if named and not copied and not adapted:
-            recipe = _recipe(now, named, f'the name {link.name}')
-            inherited_name = departure or dump
-            return _perhaps_adapted(recipe, config, link, now, gpus) if inherited_name else recipe
-        if departure:
-            return _own(now, gpus, f'{link.name} sets its own {departure}')
-        if _states_auto_scale(link, bases) and scaled_gpus:
-            break
-    if scaled_gpus:
-        recipe = _recipe(now, scaled_gpus, 'auto_scale_lr.base_batch_size')
-    else:
-        recipe = _from_schedule_name(chain, now) or _own(now, gpus, 'no file names another')
-    recipe = replace(recipe, warnings=tuple(_doubts(config, chain, now, recipe)))
-    files = [link for link in chain if link.path]
-    if len(files) == 1 and not files[0].stock and not recipe.warnings:
-        return _perhaps_adapted(recipe, config, files[0], now, gpus)
-    return recipe
+        if dump and (shape.accumulation > 1 or _FITTED_NAME.search(link.name)):
+            named = None
+        # A child that only copies its base's name says nothing new with it.
+        if 'lr' in departures and any(_named(base, shape.batch) == named for base in bases):
+            named = None
+        by_name = _recipe(shape, named, f'the name {link.name}') if named else None
+
+        if by_name and ('lr' in departures or dump):
+            return _perhaps_adapted(by_name, self.config, link, self.now, self.gpus)
+        if by_name and (link.stock or stated or not bases):
+            return by_name
+        if stated:
+            return self._unnamed(shape)
+        if 'lr' in departures:
+            return self._with_own_lr(link, bases, before)
+        inherited = self.recipe(bases, before)
+        if by_name and (inherited.is_own or by_name.total_batch >= inherited.total_batch):
+            return by_name
+        own = self._own('').total_batch
+        rebatched = by_name or departures & _REBATCHING
+        if rebatched and own != inherited.total_batch and not inherited.warnings:
+            doubt = (
+                f'{link.name} keeps an lr that is for a total batch of {inherited.total_batch}, '
+                f'so mmfit fits to that. If you mean that lr for {own}, pass --base-batch {own}.'
+            )
+            return replace(inherited, warnings=(doubt,))
+        return inherited
+
+    def _with_own_lr(self, link: Link, bases: Sequence[Link], before: Written) -> Recipe:
+        """The user's lr for their own GPUs looks just like a paper's lr for its authors' GPUs."""
+        own = self._own(f'{link.name} sets its own lr')
+        base = self.recipe(bases, replace(before, lr=None))
+        gpus = base.total_batch // (before.batch * before.accumulation)
+        if base.is_own and not any(each.path and read_header(each.path) for each in bases):
+            return replace(own, warnings=self._guess(own, link))
+        if gpus in (0, self.gpus):
+            return own
+        doubt = (
+            f'The GPU count is a guess: {link.name} sets its own lr, which mmfit took to be for '
+            f'a total batch of {own.total_batch}. Its base is written for {gpus} GPUs; if that lr '
+            f'is too, pass --base-batch {gpus * self.now.batch * self.now.accumulation}.'
+        )
+        return replace(own, warnings=(doubt,))
+
+    def _unnamed(self, shape: Written) -> Recipe:
+        """Where no file's name or header gives the recipe."""
+        source = 'auto_scale_lr.base_batch_size'
+        scaled_gpus = _auto_scale_gpus(self.config, shape)
+        recipe = _recipe(shape, scaled_gpus, source) if scaled_gpus else None
+        recipe = recipe or _from_schedule_name(self.chain, shape)
+        base = lookup(self.config.tree, *_AUTO_SCALE)
+        if recipe is None and is_number(base) and base >= 1 and _has_foreign_schedule(self.chain):
+            recipe = Recipe(int(base), source, int(base), int(base))
+        recipe = recipe or self._own('no file names another')
+        warnings = tuple(_misnamed(self.chain, shape, recipe))
+        files = [link for link in self.chain if link.path]
+        if warnings or not files:
+            return replace(recipe, warnings=warnings)
+        if len(files) == 1 and not files[0].stock:
+            return _perhaps_adapted(recipe, self.config, files[0], self.now, self.gpus)
+        return replace(recipe, warnings=self._guess(recipe, files[0])) if recipe.is_own else recipe
+
+    def _guess(self, recipe: Recipe, link: Link) -> tuple[str, ...]:
+        usual = package_of(self.config).usual_gpus or _PUBLISHED_GPUS
+        if usual == self.gpus or link.path is None:
+            return ()
+        return (
+            f'The GPU count is a guess: nothing names it, so mmfit took the lr to be for a total '
+            f"batch of {recipe.total_batch}. Most of {self.config.package}'s configs are written "
+            f'for {usual} GPUs; if {link.name} is, pass '
+            f'--base-batch {usual * self.now.batch * self.now.accumulation}.',
+        )
+
+    def _own(self, reason: str) -> Recipe:
+        recipe = _recipe(self.now, self.gpus, OWN_SOURCE)
+        return replace(recipe, source=f'{recipe.source}, as {reason}')
 
 
 def _perhaps_adapted(
@@ -99,10 +172,8 @@ def _perhaps_adapted(
     return replace(recipe, warnings=(doubt,))
 
 
-def _doubts(
-    config: LoadedConfig, chain: Sequence[Link], now: Written, recipe: Recipe
-) -> Iterator[str]:
-    """Other totals that could be meant, where no name along the chain settled it."""
+def _misnamed(chain: Sequence[Link], now: Written, recipe: Recipe) -> Iterator[str]:
+    """Advice for a name that gives another batch than the config has."""
     for link in chain:
         match = _GPUS_AND_BATCH.search(link.name.lower())
         if match and match.group(3) and now.accumulation == 1:
@@ -113,13 +184,12 @@ def _doubts(
                     f'of {recipe.total_batch} was assumed; --base-batch {total} follows the name.'
                 )
             return
-    usual = package_of(config).usual_gpus or 0
-    total = usual * now.batch * now.accumulation
-    if usual and chain and all(link.stock for link in chain) and recipe.total_batch != total:
-        yield (
-            f"Nothing names this config's GPU count. Most of {config.package}'s are written for "
-            f'{usual} GPUs: --base-batch {total} keeps that recipe.'
-        )
+
+
+def _has_foreign_schedule(chain: Sequence[Link]) -> bool:
+    """Whether the user's file gives the batch, and `auto_scale_lr` comes with a base's lr."""
+    link = next((link for link in chain if 'batch' in map(recipe_role, link.values)), None)
+    return link is not None and not link.stock and _AUTO_SCALE not in link.values
 
 
 def _states_auto_scale(link: Link, bases: Sequence[Link]) -> bool:
@@ -135,11 +205,6 @@ def _recipe(now: Written, gpus: int, source: str) -> Recipe:
     total = gpus * now.batch * now.accumulation
     shape = f'{gpus} GPU{"s" * (gpus > 1)} x {now.batch}{steps}'
     return Recipe(total, f'{source} ({shape})', gpus * now.batch, total, gpus)
-
-
-def _own(now: Written, gpus: int, reason: str) -> Recipe:
-    recipe = _recipe(now, gpus, 'the config itself')
-    return replace(recipe, source=f'{recipe.source}, as {reason}')
 
 
 def _auto_scale_gpus(config: LoadedConfig, now: Written) -> int:
@@ -174,13 +239,44 @@ def _named(link: Link, batch: int) -> int | None:
     return None
 
 
-def _departure(link: Link, bases: Sequence[Link]) -> str:
-    """What this file changes of the recipe that it inherits, or ''."""
+def _departures(link: Link, bases: Sequence[Link]) -> set[str]:
+    """The roles of the inherited values that a user's file changes."""
     inherited = {recipe_role(path) for base in bases for path in base.values}
     if any(base.sets(key) for base in bases for key in OPTIMIZER_KEYS):
         inherited.add('accumulation')
-    for path, value in link.values.items():
-        role = recipe_role(path)
-        if role and (role in inherited or link.path is None) and not restates(path, value, bases):
-            return role
-    return ''
+    changed = {
+        recipe_role(path) for path, value in link.values.items() if not restates(path, value, bases)
+    }
+    return set() if link.stock else (changed & inherited if link.path else changed) - {''}
+
+
+def _shape_before(link: Link, bases: Sequence[Link], shape: Written) -> Written:
+    """`shape` without `link`'s changes. A value that only running a base would show stays."""
+
+    def inherited(role: str, now: int, default: Any) -> int:
+        if role not in _departures(link, bases):
+            return now
+        pairs = [pair for base in bases for pair in base.values.items()]
+        pairs.sort(key=lambda pair: pair[0] not in link.values)  # the very key comes first
+        value = next((value for path, value in pairs if recipe_role(path) == role), default)
+        return value if isinstance(value, int) and value > 0 else now
+
+    batch = inherited('batch', shape.batch, None)
+    return replace(
+        shape, batch=batch, accumulation=inherited('accumulation', shape.accumulation, 1)
+    )
+
+
+def _counts_are_own(chain: Sequence[Link]) -> bool:
+    """Whether the user set a run length for a batch of their own, since the last fit."""
+    departures: set[str] = set()
+    for index, link in enumerate(chain):
+        if link.path and read_header(link.path):
+            break
+        here = _departures(link, chain[index + 1 :])
+        if 'lr' in here:
+            break  # this file is a recipe in itself
+        departures |= here
+        if 'length' in departures and here & _REBATCHING:
+            return True
+    return False

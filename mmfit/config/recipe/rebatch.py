@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from fractions import Fraction
+from math import inf, isclose
 from typing import NamedTuple, Sequence
 
 from mmfit.config import Dialect, dialect_for
@@ -12,13 +13,13 @@ from mmfit.config.dialects.iterations import unknown_counts
 from mmfit.config.dialects.rates import is_number, tidy
 from mmfit.config.header import Recipe
 from mmfit.config.lint import resume_warning
+from mmfit.config.recipe.small_data import few_updates
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import LoadedConfig
 from mmfit.core.results import Change
 from mmfit.core.tree import Edit, lookup, type_name, walk
 
 LEVERS = ('batch', 'accumulate', 'lr')
-_FEW_UPDATES = 20
 _CONTRASTIVE = ('BarlowTwins', 'MoCoV3', 'SimCLR', 'SwAV')
 _LOSS_TIMES_BATCH = ('YOLOv5Head', 'YOLOv7Head', 'YOLOv8Head')
 
@@ -70,11 +71,12 @@ def rebatch(
         )
     per_iteration = gpus * batch
     warnings = list(recipe.warnings)
-    steps = before.accumulation
-    if accumulate and not dialect.accumulation_refusal():
+    steps = steps_as_given(dialect, gpus)
+    refusal = dialect.accumulation_refusal(gpus)
+    if accumulate and not refusal:
         steps = _nearest_steps(recipe.total_batch, per_iteration)
     elif accumulate and per_iteration * steps < recipe.total_batch:
-        warnings.append(f'Gradients cannot be accumulated: {dialect.accumulation_refusal()}.')
+        warnings.append(f'Gradients cannot be accumulated: {refusal}.')
     total = per_iteration * steps
     lr = dialect.lr()
     lr_factor = Fraction(total, recipe.lr_batch) if scale_lr and lr else Fraction(1)
@@ -94,7 +96,8 @@ def rebatch(
         why = _accumulation_reason(recipe, gpus, batch, steps, lr_factor)
         changes.append(Change('accumulate', dialect.accumulation(steps), why))
     if lr and lr_factor != 1:
-        why = f'{lr:g} -> {lr * lr_factor:g}, for a total batch of {total}, not {recipe.lr_batch}.'
+        scaled = float(lr * lr_factor)
+        why = f'{lr:g} -> {scaled:g}, for a total batch of {total}, not {recipe.lr_batch}.'
         changes.append(Change('lr', _after(config, changes).lr_factor(lr_factor), why))
     if total != recipe.lr_batch * lr_factor:
         warnings.append(
@@ -113,9 +116,26 @@ def rebatch(
         Change('schedule', counts, stretched if stretch != 1 else 'Counts now fall on updates.'),
         Change('lr', guard, 'auto_scale_lr follows, so that it never scales a second time.'),
     )
+    after = _after(config, changes)
+    warnings += _higher_rates(dialect, after, gpus)
+    unscaled = dialect.unknown_rates() if lr_factor != 1 else ()
+    if unscaled:
+        warnings.append(
+            f'Left as they are: {", ".join(unscaled)}. '
+            f'Multiply those that are learning rates by {float(lr_factor):.4g}.'
+        )
+    under_ddp = dialect.accumulation_refusal(gpus=2)
+    if steps > 1 and under_ddp and not refusal:
+        warnings.append(f'Train without a launcher, or fit again with --gpus: {under_ddp}.')
     warnings += _batch_effects(config, batch, steps)
     warnings += _side_effects(config, recipe, total, steps, stretch, images)
     return Rebatch(tuple(changes), tuple(warnings))
+
+
+def steps_as_given(dialect: Dialect, gpus: int) -> int:
+    """The config's own accumulation, or none where it is DDP that cannot take any."""
+    ddp_refuses = dialect.accumulation_refusal(gpus) and not dialect.accumulation_refusal()
+    return 1 if ddp_refuses else dialect.settings().accumulation
 
 
 def recipe_after(
@@ -165,12 +185,30 @@ def _auto_scale(
     old = lookup(config.tree, *path)
     if not is_number(old):
         return ()
-    # Switched on, its scaling is part of the recipe. Switched off, the key may well be stale.
+    # Switched on, its scaling is part of the recipe. Switched off, the key may well be stale, but
+    # where the total is only a guess, --auto-scale-lr must go on lowering the lr as it did.
     enabled = lookup(config.tree, 'auto_scale_lr', 'enable')
-    lr_batch = Fraction(old) * old_steps if enabled else recipe.lr_batch
+    lowers = recipe.is_own and old * old_steps > recipe.lr_batch
+    lr_batch = Fraction(old) * old_steps if enabled or lowers else recipe.lr_batch
     new = lr_batch * lr_factor / steps
     value = int(new) if new.denominator == 1 else tidy(float(new))
     return (Edit(path, value),) if value != old else ()
+
+
+def _higher_rates(before: Dialect, after: Dialect, gpus: int) -> list[str]:
+    """A warning for each way of launching in which the child's lr per sample is the higher."""
+    plain, scaled = (
+        (after.lr_per_sample(gpus, flag) or 0) / (before.lr_per_sample(gpus, flag) or inf)
+        for flag in (False, True)
+    )
+    launches = [('The', plain)]
+    if not isclose(plain, scaled):
+        launches.append(('With --auto-scale-lr, the', scaled))
+    return [
+        f"{opening} lr per sample is {ratio:.3g} times the original's on the same GPUs."
+        for opening, ratio in launches
+        if ratio > 1 and not isclose(ratio, 1)
+    ]
 
 
 def _batch_effects(config: LoadedConfig, batch: int, steps: int) -> list[str]:
@@ -210,11 +248,10 @@ def _side_effects(
             f"The total batch is {total}, not the recipe's {recipe.total_batch}, so the run makes "
             f'{recipe.total_batch / total:.3g} times as many updates and results may differ.'
         )
-    by_epoch = not dialect_for(config).by_iteration()
-    if steps > 1 and by_epoch and images and images < _FEW_UPDATES * total:
+    few = few_updates(config, images, total) if steps > 1 else ''
+    if few:
         warnings.append(
-            f'{images} images at a total batch of {total} leave {images / total:.2g} updates per '
-            'epoch. If the recipe was made for a larger dataset, give a smaller --base-batch.'
+            f'{few}. To make more, fit with --without accumulate, which scales the lr instead.'
         )
     unknown = unknown_counts(config.tree) if stretch != 1 else ()
     if unknown:

@@ -9,21 +9,25 @@ from typing import Any, Iterator, NamedTuple, Sequence
 
 from mmfit.config import dialect_for
 from mmfit.config.chain import read_chain
+from mmfit.config.fingerprint import COUNTS, RATES, RECIPE, fingerprint, keys_behind
 from mmfit.config.header import JSON_KEY, Header, header_fields
-from mmfit.config.recipe.finding import written_values
-from mmfit.config.recipe.rebatch import recipe_after
+from mmfit.config.origins import origins
+from mmfit.config.recipe.finding import find_recipe, written_values
+from mmfit.config.recipe.rebatch import LEVERS, recipe_after
 from mmfit.config.writer import preamble
 from mmfit.config.writer.data_files import json_text, require_expressible, yaml_text
 from mmfit.config.writer.literals import PythonSource, comment, is_literal, is_name
-from mmfit.config.writer.overrides import merged_overrides
+from mmfit.config.writer.overrides import merged_overrides, pinned_paths
+from mmfit.config.writer.work_dir import WORK_DIR
 from mmfit.core.config_file import STYLES
 from mmfit.core.difference import edits_between
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import LoadedConfig
 from mmfit.core.results import Change
-from mmfit.core.tree import REMOVE, KeyPath, Opaque, Reference, Tree
+from mmfit.core.tree import REMOVE, KeyPath, Opaque, Reference, Tree, lookup, walk
 
 _CONFIG_DICT_ATTRIBUTES = {*dir(dict), 'lazy', 'merge', 'to_dict', 'build_lazy', 'freeze'}
+_NO_LONGER_FOLLOWS = 'The fitted config restates a value made from {} and no longer follows it.'
 
 
 class Child(NamedTuple):
@@ -56,7 +60,7 @@ def render_child(
     if config.overrides and config.path:
         changes = [Change('--cfg-options', config.overrides, 'as given to mmfit.'), *changes]
     changes = [part for change in changes for part in change.parts or (change,)]
-    source = config.package_path or _relative_path(config.path, output)
+    source = config.package_path or _path_from(output, config.path)
     obstacle = _obstacle(config, source, style)
     flat = config.path is None or bool(obstacle)
     lazy = config.style == 'lazy' and not flat
@@ -67,6 +71,13 @@ def render_child(
         body = {}
     else:
         body = {'_base_': [_dotted(source)], **merged_overrides(base, fitted.tree)}
+
+    if lazy:
+        pinned = [edit.path for edit in edits_between(base, fitted.tree)]
+    else:
+        pinned = list(pinned_paths({k: v for k, v in body.items() if k != '_base_'}))
+    if not flat:
+        header = _with_fingerprint(header, config, changes, pinned)
 
     python = PythonSource(fitted.tree, inherits_imports=lazy)
     if style != 'python':
@@ -101,19 +112,57 @@ def render_child(
             f'{config.path.name} cannot be inherited from ({obstacle.rstrip(".")}), so the fitted '
             'config is a full copy. Later changes to the original will not reach it.'
         )
-    return Child(text + '\n', (*warnings, *_frozen_values(config, body)))
+    if os.path.isabs(source) and not flat:
+        warnings.append(
+            f'{output.parent} is reached through a link, from where no relative path leads to '
+            f'{Path(source).name}, so the fitted config names it by its absolute path.'
+        )
+    warnings += _pinned_variables(config, fitted.tree, pinned)
+    return Child(text + '\n', tuple(dict.fromkeys((*warnings, *_frozen_values(config, body)))))
 
 
-def _relative_path(path: Path | None, output: Path) -> str:
-    """Links are not resolved, because the loaders do not resolve them either."""
+def _with_fingerprint(
+    header: Header, config: LoadedConfig, changes: Sequence[Change], pinned: Sequence[KeyPath]
+) -> Header:
+    """Later fits apply the same --cfg-options, so what those set in the base does not matter."""
+    given = {edit.path for edit in config.overrides}
+    names = keys_behind(config, [path for path in pinned if path not in {*given, (WORK_DIR,)}])
+    levers = {change.lever for change in changes}
+    if levers.intersection(LEVERS):
+        names.append(RECIPE)
+        names += [RATES] * (
+            header.written is not None and header.written.lr != dialect_for(config).lr()
+        )
+        before = find_recipe(config, header.target.gpus, header.options.base_batch)
+        names += [COUNTS] * (before.iteration_batch != header.recipe.iteration_batch)
+    digests = fingerprint(config, names, header.target.gpus, header.options.base_batch)
+    return replace(
+        header, fingerprint=digests, overrides=config.overrides, package_base=config.package_path
+    )
+
+
+def _path_from(output: Path, base: Path | None) -> str:
+    """Relative, unless a link is in the way.
+
+    mmengine opens a base's path both as it stands and with each `..` cancelled, so after a link
+    to a folder only an absolute path leads to the same file both times.
+    """
+    if base is None:
+        return ''
     try:
-        return Path(os.path.relpath(path, output.parent)).as_posix() if path else ''
+        relative = Path(os.path.relpath(base, output.parent))
     except ValueError:  # another drive
         return ''
+    arrives = os.path.realpath(output.parent / relative) == os.path.realpath(base)
+    return (relative if arrives else base).as_posix()
 
 
 def _dotted(source: str) -> str:
-    return source if source.startswith('../') or '::' in source else f'./{source}'
+    return (
+        source
+        if source.startswith('../') or '::' in source or os.path.isabs(source)
+        else f'./{source}'
+    )
 
 
 def _obstacle(config: LoadedConfig, source: str, style: str) -> str:
@@ -224,6 +273,20 @@ def _overlap(first: KeyPath, second: KeyPath) -> bool:
     return all(a == b for a, b in zip(first, second))
 
 
+def _pinned_variables(
+    config: LoadedConfig, fitted: Tree, pinned: Sequence[KeyPath]
+) -> Iterator[str]:
+    """The child states a value, or one worked out from it, that its base takes from outside."""
+    made_from, given = origins(config), {edit.path for edit in config.overrides}
+    for path in pinned:
+        if path in given or lookup(config.tree, *path) is None:
+            continue
+        inner = (key for _, node in walk(lookup(fitted, *path)) for key in node)
+        for key in (path[-1], *inner):
+            for origin in sorted(made_from.get(str(key), ())):
+                yield _NO_LONGER_FOLLOWS.format(origin)
+
+
 def _frozen_values(config: LoadedConfig, body: Tree) -> Iterator[str]:
     """Restating a list copies the values that its file took from the environment."""
     restated = repr({key: value for key, value in body.items() if key != '_base_'})
@@ -231,7 +294,7 @@ def _frozen_values(config: LoadedConfig, body: Tree) -> Iterator[str]:
     for name, default in variables.items():
         value = os.environ.get(name, default)
         if value and (value in restated if not value.isdigit() else '_base_' not in body):
-            yield f'The fitted config restates a value made from ${name} and no longer follows it.'
+            yield _NO_LONGER_FOLLOWS.format(f'${name}')
     given = repr(config.overrides)
     for folder in dict.fromkeys(path.parent.as_posix() for path in config.files):
         if len(folder) > 1 and f"'{folder}" in restated and folder not in given:

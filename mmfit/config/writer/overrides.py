@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Iterator
 
 from mmfit.core.difference import same
-from mmfit.core.tree import Tree
+from mmfit.core.tree import KeyPath, Tree
 
 
 def merged_overrides(base: Tree, fitted: Tree) -> Tree:
     """The body of a `_base_` child, whose dicts are merged into the base's and lists are not."""
     unset = {key: None for key in base if key not in fitted}  # a child cannot drop a variable
     return _changed_items(base, {**fitted, **unset})
+
+
+def pinned_paths(body: Tree, path: KeyPath = ()) -> Iterator[KeyPath]:
+    """Where that body hides the base's value, whatever it later becomes."""
+    for key, value in body.items():
+        if isinstance(value, dict) and value and not value.get('_delete_'):
+            yield from pinned_paths(value, (*path, key))
+        else:
+            yield (*path, key)
 
 
 def _changed_items(old: Tree, new: Tree) -> Tree:

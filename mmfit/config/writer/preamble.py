@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from mmfit.config.header import COMMENT_PREFIX, Header, header_fields
+from mmfit.config.option_words import option_words
 from mmfit.config.writer.data_files import json_text
 from mmfit.config.writer.literals import WIDTH, comment
 from mmfit.core.command import fit_command
@@ -30,7 +31,8 @@ def summary(header: Header) -> str:
 def preamble(config: LoadedConfig, source: str, header: Header) -> list[str]:
     lines = comment(summary(header), wrap=False)
     if source:
-        asked = (header.target, header.workload, header.options, config.overrides)
+        settings = option_words(config.overrides, config.file_tree or {}).words
+        asked = (header.target, header.workload, header.options, settings)
         lines += comment(f'  {fit_command(source, *asked)}', wrap=False)
     groups: list[dict[str, Any]] = [{}]
     for name, value in header_fields(header).items():

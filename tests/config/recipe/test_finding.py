@@ -9,6 +9,7 @@ from mmfit.core.job import Target, Workload
 from tests.config.config_samples import engine, mmcv1, write
 
 AUTO_SCALE = dict(auto_scale_lr=dict(enable=False, base_batch_size=16))
+OWN_LR = 'optim_wrapper = dict(optimizer=dict(lr=0.001))'
 
 
 @pytest.mark.parametrize(
@@ -86,21 +87,67 @@ def test_a_schedule_that_is_named_after_its_batch(workers, tmp_path):
         ('work_dir = "mine"', 32, '8xb4'),
         ('train_dataloader = dict(batch_size=4, num_workers=1)', 32, '8xb4'),
         ('train_dataloader = dict(dataset=dict(pipeline=[], filter_cfg=None))', 32, '8xb4'),
-        ('train_dataloader = dict(batch_size=3)', 6, 'its own batch'),
-        ('_base_.train_dataloader.batch_size = 3', 6, 'its own batch'),
+        ('train_dataloader = dict(batch_size=3)', 32, '8xb4'),
+        ('_base_.train_dataloader.batch_size = 3', 32, '8xb4'),
         ('optim_wrapper = dict(optimizer=dict(lr=0.001))', 8, 'its own lr'),
         ('_base_.optim_wrapper["optimizer"]["lr"] /= 2', 8, 'its own lr'),
-        ('mine = {"data_root": "b"}\ntrain_dataloader = dict(dataset=mine)', 8, 'its own dataset'),
-        ('optim_wrapper = dict(accumulative_counts=3)', 24, 'its own accumulation'),
+        ('mine = {"data_root": "b"}\ntrain_dataloader = dict(dataset=mine)', 32, '8xb4'),
+        ('optim_wrapper = dict(accumulative_counts=3)', 32, '8xb4'),
         ('auto_scale_lr = dict(base_batch_size=64)', 64, 'auto_scale_lr'),
+        (f'{OWN_LR}\nauto_scale_lr = dict(base_batch_size=64)', 64, 'auto_scale_lr'),
     ],
 )
-def test_a_child_that_departs_is_its_own_recipe(workers, tmp_path, body, total, source):
+def test_the_recipe_goes_with_the_lr(workers, tmp_path, body, total, source):
     write(tmp_path / 'net_8xb4.py', engine(**AUTO_SCALE).tree)
     path = write(tmp_path / 'mine.py', f'_base_ = "net_8xb4.py"\n{body}\n')
     recipe = find_recipe(workers.load(path), 2)
     assert recipe.total_batch == total
     assert source in recipe.source
+
+
+@pytest.mark.parametrize(
+    'base, name, body, total, advice',
+    [
+        ('net_8xb4.py', 'paper.py', OWN_LR, 8, '--base-batch 32'),
+        ('net.py', 'paper.py', f'{OWN_LR}\ntrain_dataloader = dict(batch_size=1)', 2, 'batch 4.'),
+        ('net_8xb4.py', 'mine.py', 'train_dataloader = dict(batch_size=3)', 32, '--base-batch 6'),
+        ('net.py', 'mine.py', 'train_dataloader = dict(batch_size=3)', 16, '--base-batch 6'),
+        ('net_8xb4.py', 'cats_1xb4.py', 'work_dir = "a"', 32, '--base-batch 8'),
+    ],
+)
+def test_the_other_reading_of_an_lr_is_named(workers, tmp_path, base, name, body, total, advice):
+    write(tmp_path / base, engine(**AUTO_SCALE).tree)
+    recipe = find_recipe(workers.load(write(tmp_path / name, f'_base_ = "{base}"\n{body}')), 2)
+    (warning,) = recipe.warnings
+    assert recipe.total_batch == total and advice in warning
+
+
+@pytest.mark.parametrize('body', ['', 'optimizer = dict(lr=0.1)'])
+def test_a_gpu_count_that_nothing_names_is_called_a_guess(workers, tmp_path, body):
+    write(tmp_path / 'parts.py', mmcv1('mmseg').tree)
+    config = workers.load(write(tmp_path / 'paper.py', f'_base_ = "parts.py"\n{body}'))
+    (warning,) = find_recipe(config, 1).warnings
+    assert 'a guess' in warning and '--base-batch 16' in warning
+    assert find_recipe(config, 4).warnings == find_recipe(config, 1, 16).warnings == ()
+
+
+def test_a_shared_schedule_keeps_its_total_under_any_batch(workers, tmp_path):
+    tree = engine(dict(batch_size=3), **AUTO_SCALE).tree
+    schedule = {key: tree.pop(key) for key in ('optim_wrapper', 'auto_scale_lr')}
+    write(tmp_path / '_base_' / 'schedule.py', schedule)
+    path = write(tmp_path / 'mine.py', {'_base_': '_base_/schedule.py', **tree})
+    assert find_recipe(workers.load(path), 1).lr_batch == 16
+
+
+@pytest.mark.parametrize('length, counted_at', [('', 32), ('train_cfg = dict(max_iters=9)', 2)])
+def test_a_length_that_is_set_with_the_batch_counts_that_batch(
+    workers, original, length, counted_at
+):
+    body = f'_base_ = "{original.name}"\ntrain_dataloader = dict(batch_size=2)\n{length}'
+    config = workers.load(write(original.with_name('mine.py'), body))
+    recipe = find_recipe(config, 1)
+    assert (recipe.lr_batch, recipe.iteration_batch) == (32, counted_at)
+    assert find_recipe(config, 1, base_batch=2).iteration_batch == 2
 
 
 def test_a_childs_name_counts_unless_it_only_copies_the_bases(workers, tmp_path):
@@ -141,8 +188,11 @@ def test_a_config_object_has_the_recipe_of_its_file_until_it_is_changed(workers,
     cfg = mmengine.Config.fromfile(path)
     assert find_recipe(workers.adopt_with_origin(cfg), 1).total_batch == 32
     cfg.train_dataloader.dataset.data_root = 'balloons'
+    cfg.train_dataloader.batch_size = 3
+    assert find_recipe(workers.adopt_with_origin(cfg), 1).total_batch == 32
+    cfg.optim_wrapper.optimizer.lr = 0.5
     recipe = find_recipe(workers.adopt_with_origin(cfg), 1)
-    assert recipe.total_batch == 4 and 'the Config object sets its own dataset' in recipe.source
+    assert recipe.total_batch == 3 and 'the Config object sets its own lr' in recipe.source
     path.unlink()
     assert workers.adopt_with_origin(cfg).files == ()
 
@@ -184,11 +234,13 @@ def test_a_second_fit_starts_from_the_original_recipe(workers, original, suffix,
     assert {**trees[0], '__mmfit__': None} == {**trees[1], '__mmfit__': None}
 
 
-def test_a_fitted_config_that_was_changed_since_is_its_own_recipe(workers, original):
+def test_a_fitted_config_whose_lr_was_changed_since_is_its_own_recipe(workers, original):
     first, _ = fit(workers, original, 'first.py', 1, 2)
     child = write(first.with_name('child.py'), '_base_ = "first.py"\nwork_dir = "here"\n')
     assert find_recipe(workers.load(child), 2).total_batch == 32
     write(first, first.read_text().replace('accumulative_counts=16', 'accumulative_counts=3'))
+    assert find_recipe(workers.load(child), 2).total_batch == 32
+    write(original, original.read_text().replace('0.02', '0.01'))
     assert find_recipe(workers.load(child), 2).total_batch == 2 * 2 * 3
 
 

@@ -1,5 +1,7 @@
+import numpy
 import pytest
 
+from mmfit.config.native import to_tree
 from mmfit.config.recipe.finding import find_recipe
 from mmfit.config.recipe.rebatch import allowed_batches, rebatch
 from mmfit.core.errors import MMFitError
@@ -323,3 +325,56 @@ def test_a_model_that_needs_pairs_is_never_left_a_last_batch_of_one(config, key)
         return set(rebatch(config, recipe_for(config, 1), 1, 2, **options).changes[0].keys)
 
     assert keys(needs_pairs=True) - keys() == ({key} if key else set())
+
+
+@pytest.mark.parametrize(
+    'milestones', [range(200, 800, 200), numpy.arange(200, 800, 200), {600, 200, 400}]
+)
+def test_milestones_follow_however_they_are_spelled(milestones):
+    steps = dict(type='MultiStepLR', by_epoch=False, milestones=milestones)
+    config = engine(**to_tree(dict(param_scheduler=[steps])))
+    assert halved(config)['param_scheduler'][0]['milestones'] == [400, 800, 1200]
+    assert warnings_of(config) == ''
+
+
+def test_the_lr_of_a_parameter_group_follows_and_its_multiplier_does_not():
+    keys = {'head.fc': dict(lr=0.1), 'backbone': dict(lr_mult=0.1)}
+    config = engine(optim_wrapper=dict(optimizer=dict(lr=1), paramwise_cfg=dict(custom_keys=keys)))
+    scaled = halved(config, accumulate=False)['optim_wrapper']['paramwise_cfg']['custom_keys']
+    assert scaled == {'head.fc': dict(lr=0.05), 'backbone': dict(lr_mult=0.1)}
+    assert 'Left as' not in warnings_of(config, accumulate=False)
+
+
+@pytest.mark.parametrize(
+    'settings, key',
+    [
+        (dict(custom_hooks=[dict(type='Phases', at_iters=[5, 9])]), 'Phases.at_iters'),
+        (dict(custom_hooks=[dict(type='Phases', plan=[dict(step=5)])]), 'Phases.plan.0.step'),
+        (dict(custom_hooks=[dict(type='Phases', at_iters=range(9))]), 'Phases.at_iters'),
+        (dict(custom_hooks=[dict(type='Cool', final_lr=0.1)]), 'Cool.final_lr'),
+        (dict(param_scheduler=dict(type='Odd', by_epoch=False, hold_iters=5)), 'Odd.hold_iters'),
+        (
+            dict(param_scheduler=dict(type='Odd', by_epoch=False, milestones=numpy.ones(2))),
+            'Odd.milestones',
+        ),
+        (dict(model=dict(type='Teacher', burn_in_iters=5)), 'Teacher.burn_in_iters'),
+    ],
+)
+def test_counts_and_rates_that_are_left_alone_are_listed(settings, key):
+    assert key in warnings_of(engine(**to_tree(settings)), accumulate=False)
+
+
+def test_a_static_graph_is_never_given_accumulation_under_ddp():
+    config = engine(model_wrapper_cfg=dict(type='MMDistributedDataParallel', static_graph=True))
+    changes, warnings = rebatch(config, recipe_for(config, 2), 2, 1)
+    assert changed(config, changes).tree['optim_wrapper'] == dict(
+        type='OptimWrapper', optimizer=dict(type='SGD', lr=0.005)
+    )
+    assert 'static_graph' in warnings[0]
+    assert halved(config)['optim_wrapper']['accumulative_counts'] == 2
+    assert 'without a launcher' in warnings_of(config)
+
+    accumulating = engine(**halved(config))
+    changes, _ = rebatch(accumulating, recipe_for(accumulating, 1), 2, 1)
+    wrapper = changed(accumulating, changes).tree['optim_wrapper']
+    assert (wrapper['accumulative_counts'], wrapper['optimizer']['lr']) == (1, 0.01)

@@ -284,6 +284,19 @@ def test_environment_variables_stay_live_or_are_reported(workers, tmp_path, monk
     assert warnings == ()
 
 
+@pytest.mark.parametrize(
+    'length', ["{{'$LENGTH:400'}}", "int('{{$LENGTH:400}}')", "int(os.getenv('LENGTH', 400))"]
+)
+def test_a_count_from_the_environment_is_said_to_be_pinned(workers, tmp_path, length):
+    write(tmp_path / 'base.py', engine(train_cfg=dict(by_epoch=False)).tree)
+    body = f'_base_ = "base.py"\nimport os\nn = {length}\ntrain_cfg = dict(max_iters=n)\ndel os'
+    config = workers.load(write(tmp_path / 'mine.py', body))
+    output = tmp_path / 'fitted.py'
+    (warning,) = render(config, usual_changes(config), output).warnings
+    assert '$LENGTH' in warning
+    assert render(config, [change((('train_cfg', 'val_begin'), 2))], output).warnings == ()
+
+
 @pytest.mark.parametrize('suffix', SUFFIXES)
 def test_the_same_input_gives_the_same_bytes_anywhere(workers, tmp_path, suffix):
     write(tmp_path / 'here' / 'net.py', engine().tree)
@@ -332,6 +345,9 @@ def test_headers_of_format_1_stay_readable(tmp_path):
         ('"gpus": 4', '"gpus": 0', 'gpus is 0'),
         ('"recipe_batch": 64, ', '', "'recipe_batch' is missing"),
         ('14913}', '149', 'damaged'),
+        ('"a_later_field": true', '"train_data": [{"objects": -1}]', 'objects is -1'),
+        ('"a_later_field": true', '"val_data": [7]', 'damaged'),
+        ('"a_later_field": true', '"options": {"batch": "two"}', 'batch is'),
     ],
 )
 def test_a_header_that_cannot_be_trusted_is_refused(tmp_path, old, new, message):

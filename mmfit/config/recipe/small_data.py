@@ -1,0 +1,48 @@
+"""A dataset too small for the recipe's total batch keeps its updates, and the lr is scaled."""
+
+from __future__ import annotations
+
+from mmfit.config import dialect_for
+from mmfit.config.header import Recipe
+from mmfit.core.job import LoadedConfig
+from mmfit.core.tree import lookup, type_name
+
+_FEW_UPDATES = 20  # in an epoch
+
+
+def few_updates(config: LoadedConfig, images: int | None, total: int) -> str:
+    """A clause that says how few updates an epoch has at this total batch, or '' with enough."""
+    dialect = dialect_for(config)
+    if not images or dialect.by_iteration():
+        return ''
+    samples, dataset = images, lookup(config.tree, *dialect.dataset_root('train'))
+    while isinstance(dataset, dict):
+        if type_name(dataset) == 'RepeatDataset':
+            samples *= dataset.get('times', 1)
+        dataset = dataset.get('dataset')
+    if samples >= _FEW_UPDATES * total:
+        return ''
+    return (
+        f'{images} images at a total batch of {total} leave {round(samples / total, 1):g} updates '
+        'per epoch'
+    )
+
+
+def for_dataset(recipe: Recipe, config: LoadedConfig, gpus: int, images: int | None) -> Recipe:
+    """`recipe`, or the config's own smaller total where accumulating up to it would starve the run.
+
+    The counts stay too: a warm-up that is stretched to the recipe's samples would never end.
+    """
+    dialect = dialect_for(config)
+    settings = dialect.settings()
+    per_iteration = gpus * settings.train_batch
+    own = per_iteration * settings.accumulation
+    few = few_updates(config, images, recipe.total_batch)
+    if own >= recipe.total_batch or not few or not dialect.lr():
+        return recipe
+    said = (
+        f'{few}, so the total stays {own} and the lr is scaled to it instead. '
+        f'--base-batch {recipe.total_batch} accumulates all the same.'
+    )
+    source = f"the config's batch, as its dataset is too small for {recipe.total_batch}"
+    return Recipe(own, source, per_iteration, recipe.lr_batch, gpus, (*recipe.warnings, said))
