@@ -130,7 +130,8 @@ class Estimator:
             'settings': asdict(step_settings(dialect_for(config).settings(), phase)),
             'torch_version': self._torch(config),
             'capability': self._capability,
-            'distributed': phase == 'train' and self.target.gpus > 1,
+            'distributed': phase == 'train'
+            and dialect_for(config).is_distributed(self.target.gpus),
         }
         key = trace_key(worker.fingerprint, question)
         if key not in self._traces:
@@ -162,9 +163,10 @@ class Estimator:
     def _assumptions(self, config: LoadedConfig) -> list[str]:
         major, minor = self._torch(config)
         gpus = self.target.gpus
+        ddp = 'under DDP' if dialect_for(config).is_distributed(gpus) else 'without DDP'
         lines = [
             f'Training runs on torch {major}.{minor} and '
-            + ('one GPU without DDP' if gpus == 1 else f'{gpus} GPUs under DDP')
+            + (f'one GPU {ddp}' if gpus == 1 else f'{gpus} GPUs {ddp}')
             + ', with no other process on the card.',
             f'The model code is {self.worker(config).model_code}.',
             self.data(config, 'train').source,
