@@ -4,6 +4,7 @@
 # mmfit: {"capability": [8, 6], "recipe_batch": 16, "recipe_gpus": 1}
 # mmfit: {"recipe_source": "the config itself (1 GPU x 16), as no file names another"}
 # mmfit: {"iteration_batch": 16, "lr_batch": 16, "batch": 16, "accumulation": 1, "lr": 0.01}
+# mmfit: {"base:fp16.loss_scale": "dc937b59"}
 _base_ = ['./retinanet_r50.py']
 
 # amp: activations in fp16, with a dynamic loss scale. The weights stay fp32.

@@ -4,6 +4,10 @@
 # mmfit: {"capability": [8, 6], "recipe_batch": 256, "recipe_gpus": 1}
 # mmfit: {"recipe_source": "the config itself (1 GPU x 256), as no file names another"}
 # mmfit: {"iteration_batch": 128, "lr_batch": 256, "batch": 128, "accumulation": 2, "lr": 0.00025}
+# mmfit: {"base:data.samples_per_gpu": "51e8ea28", "base:optimizer_config.type": "dc937b59"}
+# mmfit: {"base:optimizer_config.cumulative_iters": "dc937b59"}
+# mmfit: {"base:optimizer_config.loss_scale": "dc937b59", "base:the batch or lr": "74637852"}
+# mmfit: {"base:the iteration counts": "4f53cda1"}
 _base_ = ['./swin_tiny.py']
 
 # batch: 256 -> 128 per GPU.

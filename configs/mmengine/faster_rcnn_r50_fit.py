@@ -4,6 +4,10 @@
 # mmfit: {"capability": [7, 5], "recipe_batch": 16, "recipe_gpus": 1}
 # mmfit: {"recipe_source": "the config itself (1 GPU x 16), as no file names another"}
 # mmfit: {"iteration_batch": 8, "lr_batch": 16, "batch": 8, "accumulation": 2, "lr": 0.02}
+# mmfit: {"base:train_dataloader.batch_size": "b17ef6d1", "base:optim_wrapper.type": "252d333b"}
+# mmfit: {"base:optim_wrapper.accumulative_counts": "dc937b59"}
+# mmfit: {"base:optim_wrapper.loss_scale": "dc937b59", "base:param_scheduler": "921e0160"}
+# mmfit: {"base:the batch or lr": "dc172895", "base:the iteration counts": "be7042dc"}
 _base_ = ['./faster_rcnn_r50.py']
 
 # batch: 16 -> 8 per GPU.

@@ -4,6 +4,8 @@
 # mmfit: {"capability": [7, 5], "recipe_batch": 8, "recipe_gpus": 1}
 # mmfit: {"recipe_source": "the config itself (1 GPU x 8), as no file names another"}
 # mmfit: {"iteration_batch": 8, "lr_batch": 8, "batch": 8, "accumulation": 1, "lr": 0.01}
+# mmfit: {"base:model.backbone.with_cp": "dc937b59", "base:optim_wrapper.type": "252d333b"}
+# mmfit: {"base:optim_wrapper.loss_scale": "dc937b59", "base:model.backbone.type": "35554573"}
 _base_ = ['./pspnet_r50.py']
 
 # amp: activations in fp16, with a dynamic loss scale. The weights stay fp32.

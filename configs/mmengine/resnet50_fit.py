@@ -4,6 +4,7 @@
 # mmfit: {"capability": [7, 5], "recipe_batch": 256, "recipe_gpus": 1}
 # mmfit: {"recipe_source": "the config itself (1 GPU x 256), as no file names another"}
 # mmfit: {"iteration_batch": 256, "lr_batch": 256, "batch": 256, "accumulation": 1, "lr": 0.1}
+# mmfit: {"base:optim_wrapper.type": "252d333b", "base:optim_wrapper.loss_scale": "dc937b59"}
 _base_ = ['./resnet50.py']
 
 # amp: activations in fp16, with a dynamic loss scale. The weights stay fp32.
