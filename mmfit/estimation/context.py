@@ -15,8 +15,10 @@ def capability_of(target: Target) -> tuple[int, int]:
     return (target.card and target.card.capability) or ASSUMED_CAPABILITY
 
 
-def outside_allocator(target: Target) -> dict[str, int]:
-    return {'context': target.context_mib or context_allowance(target), 'nccl': _nccl(target)}
+def outside_allocator(target: Target, distributed: bool = False) -> dict[str, int]:
+    """`distributed` says that the job starts NCCL even on one GPU."""
+    nccl = _nccl(target) if distributed or target.gpus > 1 else 0
+    return {'context': target.context_mib or context_allowance(target), 'nccl': nccl}
 
 
 def context_allowance(target: Target) -> int:
@@ -31,6 +33,4 @@ def context_allowance(target: Target) -> int:
 
 def _nccl(target: Target) -> int:
     """Reports range from 500 to 1600, the high ones with many NVLink channels."""
-    if target.gpus == 1:
-        return 0
-    return 1200 if capability_of(target) in _DATA_CENTRE else 600
+    return 1200 if target.gpus > 1 and capability_of(target) in _DATA_CENTRE else 600

@@ -153,8 +153,10 @@ class Estimator:
     ) -> PhaseEstimate:
         if key not in self._phases:
             platform = (self._capability, self._torch(config))
+            target = self.target_of(config)
+            distributed = dialect_for(config).is_distributed(target.gpus)
             estimates = [
-                estimate_phase(trace, schedule(trace, *platform), self.target_of(config))
+                estimate_phase(trace, schedule(trace, *platform), target, distributed)
                 for trace in traces
             ]
             self._phases[key] = max(estimates, key=lambda estimate: estimate.required_mib)

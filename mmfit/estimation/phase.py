@@ -22,7 +22,9 @@ _MODULE_DEPTH = 2  # backbone.layer1 says more than either backbone or one convo
 _CONTAINERS = frozenset({'stages', 'layers', 'blocks'})
 
 
-def estimate_phase(trace: Trace, schedule: Schedule, target: Target) -> PhaseEstimate:
+def estimate_phase(
+    trace: Trace, schedule: Schedule, target: Target, distributed: bool
+) -> PhaseEstimate:
     peak = find_peak(schedule)
     allocated = math.ceil(peak.allocated / MIB)
     breakdown = _breakdown(peak, schedule, allocated)
@@ -30,7 +32,7 @@ def estimate_phase(trace: Trace, schedule: Schedule, target: Target) -> PhaseEst
     extra = {
         'fragmentation': max(math.ceil(smallest_capacity(schedule) / MIB) - allocated, 0),
         'last batch': round((trace.leftover_ratio - 1) * per_pixel),
-        **outside_allocator(target),
+        **outside_allocator(target, distributed),
         'margin': overheads.margin_mib(allocated, trace.varying),
     }
     tensors = _tensors(peak, schedule)

@@ -67,7 +67,8 @@ class Check:
             stack.enter_context(self._workers.interruptible(self.deadline.check))
             self._config = self._running_config()
             self._workload = self._with_fork_modules(self.options.workload)
-            self._target = self.budget.target(ranks.world_size())
+            gpus = ranks.world_size()
+            self._target = self.budget.target(gpus, dialect_for(self._config).is_distributed(gpus))
             try:
                 return self._judge(not_live)
             except StateLostError as error:

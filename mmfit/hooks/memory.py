@@ -127,7 +127,7 @@ class Budget:
             rank=rank,
         )
 
-    def target(self, gpus: int) -> Target:
+    def target(self, gpus: int, distributed: bool = False) -> Target:
         """A real card counts without what other processes hold on it."""
         card = self.card
         major, minor = map(int, torch.__version__.split('.')[:2])
@@ -136,7 +136,8 @@ class Budget:
             return target
         target = with_measured_context(replace(target, card=catalogued(card)))
         # Already taken out of the capacity, and counted again by every estimate.
-        mib = min(card.memory_mib, self.capacity_mib + sum(outside_allocator(target).values()))
+        outside = sum(outside_allocator(target, distributed).values())
+        mib = min(card.memory_mib, self.capacity_mib + outside)
         return replace(target, card=Card(format_mib(mib), mib, card.capability))
 
 

@@ -16,7 +16,8 @@ def spare_mib(estimate: Estimate, card: Card) -> int:
     target = estimate.target
     if card != target.card:
         target = with_measured_context(replace(target, card=card, context_mib=None))
-    own = outside_allocator(target) if card.capability and target.torch else {}
+    distributed = bool(estimate.train.overheads.get('nccl'))
+    own = outside_allocator(target, distributed) if card.capability and target.torch else {}
     needs = (
         phase.allocated_mib + sum({**phase.overheads, **own}.values())
         for phase in estimate.phases.values()

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import pytest
 
+from mmfit.arguments import make_target
 from mmfit.config.option_words import option_words
 from mmfit.core.difference import same
-from mmfit.core.job import Target
 from mmfit.core.tree import Edit
 from mmfit.estimation.estimator import Estimator
 from mmfit.planner.launch import launch_command
+from mmfit.report.other_cards import spare_mib
 from tests.config.config_samples import engine, mmcv1, write
 
 
@@ -64,10 +65,14 @@ def test_sync_bn_gets_a_launcher_where_the_script_does_not_revert_it(config, com
     assert launch_command(synced, Path('net.py'), 1) == command
 
 
-def test_the_buckets_of_that_launch_are_counted(workers, load_stock):
+def test_the_buckets_and_nccl_of_that_launch_are_counted(workers, load_stock):
     plain = load_stock('mmcls', 'mmcv1', 'resnet/resnet18_8xb16_cifar10.py')
     synced = plain.edited([Edit(('model', 'backbone', 'norm_cfg'), dict(type='SyncBN'))])
-    estimator = Estimator(workers, Target())
+    estimator = Estimator(workers, make_target('t4'))
     assert not estimator.train(plain).breakdown.get('ddp')
     parts = estimator.train(synced).breakdown
     assert parts['ddp'] == pytest.approx(parts['parameters'], abs=2)
+    assert estimator.train(plain).overheads['nccl'] == 0
+    estimate, card = estimator.estimate(synced), estimator.target.card
+    assert estimate.train.overheads['nccl'] == estimate.val.overheads['nccl'] > 0
+    assert spare_mib(estimate, card) == card.memory_mib - estimate.required_mib
