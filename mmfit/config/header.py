@@ -217,8 +217,9 @@ def _datasets(fields: dict[str, Any]) -> tuple[RecordedDataset, ...]:
         if any(min(size) < 1 for size in sizes):
             raise ValueError(f'sizes is {stored["sizes"]!r}')
         names = ('objects', 'images', 'annotations', 'annotation_bytes')
-        counts = (_whole(stored, name, least=0) if name in stored else None for name in names)
-        return RecordedDataset(phase, str(stored.get('name', '')), sizes, *counts)
+        counts = {name: _whole(stored, name, least=0) for name in names if name in stored}
+        name, folder = str(stored.get('name', '')), str(stored.get('folder', ''))
+        return RecordedDataset(phase, name, sizes, folder=folder, **counts)
 
     return tuple(dataset(phase, it) for phase in _PHASES for it in fields.get(f'{phase}_data', ()))
 

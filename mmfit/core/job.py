@@ -80,6 +80,7 @@ class RecordedDataset:
     images: int | None = None
     annotations: int | None = None
     annotation_bytes: int | None = None
+    folder: str = ''  # a digest of the folders above, unless each machine has its own
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,9 @@ def datasets_to_record(config: LoadedConfig, workload: Workload) -> tuple[Record
     records: list[RecordedDataset] = []
     for phase in phases:
         found = _find_all(config, phase, workload, lambda line: None)
-        records += [as_record(phase, each.source, each.survey) for each in found if each.was_read]
+        records += [
+            as_record(config, phase, each.source, each.survey) for each in found if each.was_read
+        ]
         if any(each.place.endswith(_LIKE_RECORDED) for each in found):
             records += [
                 old for old in workload.recorded if old.phase == phase and old not in records
@@ -88,7 +90,7 @@ def _find_all(
     records = [record for record in workload.recorded if record.phase == phase]
     assumed = Survey(ASSUMED_SIZES, package_of(config).task.assumed_objects)
     found = []
-    for source, recorded in zip(sources, matched(sources, records)):
+    for source, recorded in zip(sources, matched(config, sources, records)):
         each = _find(source, config, _is_all_given(config, workload), progress)
         if recorded and not each.was_read:
             each = _Found(source, recorded, f'as mmfit fit read from {source.name}', True)

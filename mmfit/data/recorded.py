@@ -2,26 +2,38 @@
 
 from __future__ import annotations
 
+import hashlib
+import os
 from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Iterable, Sequence
 
-from mmfit.core.job import Phase, RecordedDataset
+from mmfit.config.chain import read_chain
+from mmfit.config.dialects.keys import names_files
+from mmfit.config.origins import origins
+from mmfit.core.job import LoadedConfig, Phase, RecordedDataset
 from mmfit.data.locations import Location
 from mmfit.data.survey import Survey, worst_sizes
 
 
-def as_record(phase: Phase, source: Location, survey: Survey) -> RecordedDataset:
+def as_record(
+    config: LoadedConfig, phase: Phase, source: Location, survey: Survey
+) -> RecordedDataset:
     counts = survey.objects, survey.images, survey.annotations, survey.annotation_bytes
-    return RecordedDataset(phase, _name(source), worst_sizes(survey.sizes), *counts)
+    sizes = worst_sizes(survey.sizes)
+    return RecordedDataset(phase, _path(source).name, sizes, *counts, _folder(config, source))
 
 
-def matched(sources: Sequence[Location], records: Iterable[RecordedDataset]) -> list[Survey | None]:
+def matched(
+    config: LoadedConfig, sources: Sequence[Location], records: Iterable[RecordedDataset]
+) -> list[Survey | None]:
     """The record of each source. Those of one name are paired in order."""
     left = list(records)
     surveys: list[Survey | None] = []
     for source in sources:
-        record = next((each for each in left if each.name == _name(source)), None)
+        namesakes = [each for each in left if each.name == _path(source).name]
+        folder = _folder(config, source) if namesakes else ''
+        record = next((each for each in namesakes if folder in ('', each.folder)), None)
         if record:
             left.remove(record)
         surveys.append(_as_survey(record) if record else None)
@@ -41,6 +53,17 @@ def _as_survey(record: RecordedDataset) -> Survey:
     return Survey(record.sizes, *counts)
 
 
-def _name(source: Location) -> str:
-    """The folders above it differ from one machine to the next."""
-    return PurePosixPath(source.name.replace('\\', '/')).name
+def _path(source: Location) -> PurePosixPath:
+    return PurePosixPath(source.name.replace('\\', '/'))
+
+
+def _folder(config: LoadedConfig, source: Location) -> str:
+    """What tells one train.json from another, or '' where each machine has a folder of its own."""
+    if any(map(names_files, origins(config))):
+        return ''
+    if os.path.isabs(source.name):
+        # One that no file spells out was made from the config's own place, or the like.
+        values = (value for link in read_chain(config) for value in link.values.values())
+        if not any(isinstance(it, str) and it[1:] and source.name.startswith(it) for it in values):
+            return ''
+    return hashlib.sha256(ascii(str(_path(source).parent)).encode()).hexdigest()[:8]

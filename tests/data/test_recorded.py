@@ -39,9 +39,10 @@ def recorded(tmp_path):
     return workload
 
 
-def test_the_record_stands_in_under_any_folder_and_is_handed_on(recorded):
-    config = job('/mnt/a/t.json', '/mnt/b/t.json')
+def test_the_record_stands_in_and_is_handed_on(recorded):
+    config = job('a/t.json', './b/t.json')
     assert figures(config, recorded) == ((9000, 300), 700, 2, 702)
+    assert figures(job('/mnt/a/t.json', '/mnt/b/t.json'), recorded) == figures(config, recorded)
     assert datasets_to_record(config, recorded) == recorded.recorded
 
 
@@ -60,3 +61,28 @@ def test_a_renamed_dataset_is_taken_to_be_no_milder(recorded):
 
 def test_an_assumption_is_not_recorded():
     assert datasets_to_record(job('absent.json'), Workload()) == ()
+
+
+@pytest.mark.parametrize(
+    'first, second, is_same',
+    [
+        ("'pets'", "'pets/'", True),
+        ("'pets'", "'crowds'", False),
+        ("'HERE/pets'", "'HERE/crowds'", False),
+        ("'{{fileDirname}}/pets'", "'{{fileDirname}}/pets'", True),
+        ("'{{$PETS:pets}}'", "'{{$PETS:mounted}}'", True),
+    ],
+)
+def test_a_record_is_not_lent_to_a_namesake(workers, tmp_path, first, second, is_same):
+    def load(path, root):
+        write(path.with_name('parts.py'), engine(dict(dataset=dict(type='CocoDataset'))).tree)
+        dataset = f"dict(data_root={root.replace('HERE', str(tmp_path))}, ann_file='t.json')"
+        text = f"_base_ = 'parts.py'\ntrain_dataloader = dict(dataset={dataset})"
+        return workers.load(write(path, text))
+
+    file = annotations(tmp_path / 'pets/t.json', 400, 2)
+    recorded = Workload(recorded=datasets_to_record(load(tmp_path / 'job.py', first), Workload()))
+    file.unlink()
+    later = load(tmp_path / 'ci' / 'job.py', second)
+    expected = ((400, 300), 2) if is_same else figures(later, Workload())[:2]
+    assert figures(later, recorded)[:2] == expected

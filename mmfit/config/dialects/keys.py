@@ -231,3 +231,8 @@ def recipe_role(path: KeyPath) -> str:
     in_loader = top == 'train_dataloader' or path[:-1] in (('data',), ('data', 'train_dataloader'))
     is_batch = key in ('batch_size', 'samples_per_gpu', 'imgs_per_gpu') and 'dataset' not in path
     return 'batch' if in_loader and is_batch else ''
+
+
+def names_files(key: str | int) -> bool:
+    """Whether a dataset's key of either generation says where its files are."""
+    return key in ('data_root', 'ann_file', 'data_prefix', 'img_prefix', 'img_dir', 'split')
