@@ -43,10 +43,14 @@ class Link:
 
 def read_chain(config: LoadedConfig) -> list[Link]:
     """Nearest first."""
-    links = [_read_file(path) for path in config.files]
+    links = read_links(config.files)
     options = dict(leaf for edit in config.overrides for leaf in _leaves(edit.path, edit.value))
     label = '--cfg-options' if config.path else 'the Config object'
     return [Link(None, options, label=label), *links] if options else links
+
+
+def read_links(files: Sequence[Path]) -> list[Link]:
+    return [_read_file(path) for path in files]
 
 
 def restates(path: KeyPath, value: Any, bases: Sequence[Link]) -> bool:

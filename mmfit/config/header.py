@@ -9,8 +9,10 @@ from __future__ import annotations
 import json
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Iterable, Iterator, Mapping
+from typing import Any, Iterable, Iterator, Mapping, Sequence
 
+from mmfit.config.chain import read_links, restates
+from mmfit.config.dialects.keys import names_training_files
 from mmfit.core.config_file import read_config_text
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import Card, Phase, RecordedDataset, Target, Workload
@@ -138,17 +140,39 @@ def headers_along(files: Iterable[Path]) -> Iterator[tuple[Path, Header]]:
     return ((path, header) for path, header in headers if header)
 
 
-def with_recorded_workload(workload: Workload, files: Iterable[Path]) -> Workload:
+def with_recorded_workload(workload: Workload, files: Sequence[Path]) -> Workload:
     """`workload`, completed by what the fits of a config and its bases knew of the data."""
-    for _, header in headers_along(files):
+    for path, header in headers_along(files):
+        known = header.workload
+        if _trains_on_other_files(files, files.index(path)):
+            known = _as_lower_bound(known)
         workload = replace(
             workload,
-            image_size=workload.image_size or header.workload.image_size,
-            objects=workload.objects or header.workload.objects,
-            imports=tuple(dict.fromkeys((*header.workload.imports, *workload.imports))),
-            recorded=workload.recorded or header.workload.recorded,
+            image_size=workload.image_size or known.image_size,
+            objects=workload.objects or known.objects,
+            imports=tuple(dict.fromkeys((*known.imports, *workload.imports))),
+            recorded=workload.recorded or known.recorded,
         )
     return workload
+
+
+def _trains_on_other_files(files: Sequence[Path], fitted: int) -> bool:
+    """Whether any file before `files[fitted]` points the training data elsewhere."""
+    links = read_links(files) if fitted else []
+    return any(
+        names_training_files(path) and not restates(path, value, links[index + 1 :])
+        for index, link in enumerate(links[:fitted])
+        for path, value in link.values.items()
+    )
+
+
+def _as_lower_bound(known: Workload) -> Workload:
+    """Records without a name match no dataset: they only raise what is assumed of an absent one."""
+    records = [replace(record, name='') for record in known.recorded]
+    if known.image_size or known.objects:
+        sizes = (known.image_size,) if known.image_size else ()
+        records += [RecordedDataset(phase, '', sizes, known.objects) for phase in _PHASES]
+    return Workload(imports=known.imports, recorded=tuple(records))
 
 
 def _stored_fields(path: Path, text: str) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from mmfit.data.survey import Progress, Size, Survey, worst_sizes
 from mmfit.packages import package_of
 
 ASSUMED_SIZES = ((1920, 1080), (1080, 1920), (1600, 1200), (1200, 1600))
-_LIKE_RECORDED = ', so the worse of an assumption and what mmfit fit read from other files'
+_LIKE_RECORDED = ', so the worse of an assumption and what mmfit fit knew of other files'
 
 
 class _Found(NamedTuple):

@@ -96,3 +96,16 @@ def test_check_without_the_dataset_uses_what_fit_read(tmp_path):
     assert document(*arguments)['text'] == fitted['text']
     grandchild = document('fit', 'mine.py', '--gpu', 't4', '--batch', '2')['text']
     assert '"objects": 9' in grandchild and '[[640, 480]]' in grandchild
+
+
+def test_a_child_with_other_data_is_not_held_to_its_bases_image_size(tmp_path):
+    (tmp_path / 'photos' / 'cat').mkdir(parents=True)
+    Image.new('RGB', (640, 480)).save(tmp_path / 'photos' / 'cat' / 'a.png')
+    job = JOB.replace("'ImageNet'", "'CustomDataset'")
+    (tmp_path / 'job.py').write_text(job.replace("dict(type='Resize', scale=224), ", ''))
+    document('fit', 'job.py', '--gpu', 't4', '--batch', '4', '--image-size', '64x48')
+    for root in ('absent', 'photos'):
+        body = f'train_dataloader = dict(dataset=dict(data_root={root!r}))'
+        (tmp_path / f'{root}.py').write_text(f"_base_ = 'job_fit.py'\n{body}")
+    rows = document('check', 'absent.py', 'photos.py')
+    assert [row['train']['input_shape'][2:] for row in rows] == [[48, 64], [480, 640]]

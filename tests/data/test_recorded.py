@@ -4,7 +4,9 @@ import json
 
 import pytest
 
-from mmfit.core.job import Workload
+from mmfit.config.header import Header, Recipe, with_recorded_workload
+from mmfit.config.writer.child import render_child
+from mmfit.core.job import Target, Workload
 from mmfit.data import data_facts, datasets_to_record
 from tests.config.config_samples import engine, write
 
@@ -86,3 +88,16 @@ def test_a_record_is_not_lent_to_a_namesake(workers, tmp_path, first, second, is
     later = load(tmp_path / 'ci' / 'job.py', second)
     expected = ((400, 300), 2) if is_same else figures(later, Workload())[:2]
     assert figures(later, recorded)[:2] == expected
+
+
+def test_given_figures_are_a_lower_bound_for_a_childs_absent_data(workers, tmp_path):
+    base = workers.load(write(tmp_path / 'job.py', job('a.json').tree))
+    header = Header(Target(), Workload((9000, 300), 700), Recipe(4, '', 4, 4))
+    write(tmp_path / 'fit.py', render_child(base, (), tmp_path / 'fit.py', header).text)
+    dataset = dict(datasets=[dict(type='CocoDataset', ann_file='b.json')])
+    tree = dict(_base_='fit.py', train_dataloader=dict(dataset=dataset))
+    mine = workers.load(write(tmp_path / 'mine.py', tree))
+    workload = with_recorded_workload(Workload(), mine.files)
+    assert figures(mine, workload)[:2] == ((9000, 300), 700)
+    annotations(tmp_path / 'b.json', 500, 900)
+    assert figures(mine, workload)[:2] == ((500, 300), 900)

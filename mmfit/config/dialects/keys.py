@@ -236,3 +236,9 @@ def recipe_role(path: KeyPath) -> str:
 def names_files(key: str | int) -> bool:
     """Whether a dataset's key of either generation says where its files are."""
     return key in ('data_root', 'ann_file', 'data_prefix', 'img_prefix', 'img_dir', 'split')
+
+
+def names_training_files(path: KeyPath) -> bool:
+    in_dataset = path[:2] in (('train_dataloader', 'dataset'), ('data', 'train'))
+    is_whole = path[-1] in ('train', 'dataset', 'datasets')  # a list of them, or a computed one
+    return in_dataset and (is_whole or any(map(names_files, path)))
