@@ -38,8 +38,8 @@ def check(configs: tuple[str, ...], as_json: bool, **given: Any) -> None:
     """Print one line for each CONFIG. Exit 1 if any fails, and 2 if any has an error.
 
     A config fails if it does not fit, or if mmfit wrote it and its base has since changed in a
-    value that it was worked out from. For such a config and its children, options that you leave
-    out are taken from its header. A folder stands for every config under it that mmfit wrote.
+    value that it was worked out from. For such a config, options that you leave out are taken
+    from its header. A folder stands for every config under it that mmfit wrote.
     """
     target = options.make(make_target, local=False)
     workload = options.make(make_workload)
@@ -75,9 +75,9 @@ def check(configs: tuple[str, ...], as_json: bool, **given: Any) -> None:
 def _completed(
     target: Target, gpus: int | None, workload: Workload, files: Sequence[Path]
 ) -> tuple[Target, Workload]:
-    """What the options say, then what the nearest header says, then the local GPU."""
-    header = next((header for _, header in headers_along(files)), None)
-    if header:
+    """What the options say, then the file's header, then the local GPU, then a base's header."""
+    path, header = next(headers_along(files), (None, None))
+    if header and (path == files[0] or not (target.card or local_card())):
         target = completed_target(target, gpus, header.target)
     card = target.card or local_card()
     if card is None:

@@ -1,11 +1,13 @@
 import re
 import shlex
 import shutil
+import sys
 
 import pytest
 from PIL import Image
 from ruamel.yaml import YAML
 
+from mmfit.core.job import Card
 from tests.support.commands import JOB, SMALL, document, run
 from tests.support.stacks import ROOT
 
@@ -109,3 +111,16 @@ def test_a_child_with_other_data_is_not_held_to_its_bases_image_size(tmp_path):
         (tmp_path / f'{root}.py').write_text(f"_base_ = 'job_fit.py'\n{body}")
     rows = document('check', 'absent.py', 'photos.py')
     assert [row['train']['input_shape'][2:] for row in rows] == [[48, 64], [480, 640]]
+
+
+def test_a_users_child_takes_its_bases_target_only_for_want_of_a_card(tmp_path, monkeypatch):
+    def target(*options):
+        (row,) = document('check', 'mine.py', *options)
+        return row['target']['memory_mib'], row['gpus']
+
+    document('fit', 'job.py', '--memory', '8GiB', '--gpus', '2', '--batch', '4')
+    (tmp_path / 'mine.py').write_text("_base_ = 'job_fit.py'")
+    assert target() == (8192, 2)
+    assert target('--memory', '4GiB') == (4096, 1)
+    monkeypatch.setattr(sys.modules['mmfit.cli.check'], 'local_card', lambda: Card('Mine', 3000))
+    assert target() == (3000, 1)
