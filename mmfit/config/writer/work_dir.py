@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path, PurePosixPath
 
+from mmfit.config import dialect_for
 from mmfit.config.chain import read_chain
 from mmfit.config.origins import CHANCE, origins
 from mmfit.core.job import LoadedConfig
@@ -41,6 +42,8 @@ def own_work_dir(config: LoadedConfig, output: Path) -> Change | None:
     if PurePosixPath(new) == folder:
         new += '_fit'
     why = f"{new}, so that this run does not write over the original's checkpoints."
+    if dialect_for(config).resumes():
+        why += ' A run that resumes from its latest checkpoint finds none there, and starts anew.'
     return Change(WORK_DIR, (Edit((WORK_DIR,), new),), why)
 
 

@@ -37,3 +37,9 @@ def test_a_folder_that_is_no_danger_stays(load, tmp_path):
     stamped = load('import time\nday = time.strftime("%F")\nwork_dir = f"runs/{day}"\ndel time')
     change = own_work_dir(stamped, child)
     assert change.edits == () and '--work-dir' in change.why
+
+
+@pytest.mark.parametrize('resume', [False, True])
+def test_a_run_that_resumed_is_told_that_it_starts_anew(load, tmp_path, resume):
+    change = own_work_dir(load(f'work_dir = "a"\nresume = {resume}'), tmp_path / 'net_fit.py')
+    assert ('starts anew' in change.why) == resume
