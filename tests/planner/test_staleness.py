@@ -8,6 +8,7 @@ from mmfit.config import dialect_for
 from mmfit.config.header import Header
 from mmfit.config.recipe.finding import find_recipe
 from mmfit.config.recipe.rebatch import rebatch
+from mmfit.config.recipe.small_data import for_dataset
 from mmfit.config.writer.child import render_child
 from mmfit.core.job import Target, Workload
 from mmfit.core.results import Change
@@ -128,3 +129,16 @@ def test_a_child_of_a_packages_config_is_fresh(workers, stale, tmp_path):
     assert stale(write(output, text)) is None
     tampered = text.replace('"base:param_scheduler": "', '"base:param_scheduler": "0')
     assert stale(write(output, tampered)).refit.startswith(f'mmfit fit {config.package_path} ')
+
+
+def test_a_warm_up_that_a_small_dataset_left_alone_may_change(workers, stale, tmp_path):
+    text = BASE.replace('by_epoch=False, max_iters=1000', 'by_epoch=True, max_epochs=3')
+    base, output = write(tmp_path / 'net_8xb4.py', text), tmp_path / 'child.py'
+    config = workers.load(base)
+    recipe = for_dataset(find_recipe(config, 1), config, 1, images=60)
+    changes, _ = rebatch(config, recipe, 1, 4)
+    write(output, render_child(config, changes, output, Header(Target(), Workload(), recipe)).text)
+    write(base, text.replace('step_size=300', 'step_size=30'))
+    assert stale(output) is None
+    write(base, text.replace('lr=0.02', 'lr=0.04'))
+    assert stale(output)

@@ -12,7 +12,7 @@ from mmfit.config.chain import read_chain
 from mmfit.config.fingerprint import COUNTS, RATES, RECIPE, fingerprint, keys_behind
 from mmfit.config.header import JSON_KEY, Header, header_fields
 from mmfit.config.origins import origins
-from mmfit.config.recipe.finding import find_recipe, written_values
+from mmfit.config.recipe.finding import written_values
 from mmfit.config.recipe.rebatch import LEVERS, recipe_after
 from mmfit.config.writer import preamble
 from mmfit.config.writer.data_files import json_text, require_expressible, yaml_text
@@ -56,6 +56,7 @@ def render_child(
     style = output_style(output)
     fitted = config.edited(edit for change in changes for edit in change.edits)
     recipe = recipe_after(header.recipe, config, tuple(changes), header.target.gpus)
+    stretched = recipe.iteration_batch != header.recipe.iteration_batch
     header = replace(header, recipe=recipe, written=written_values(fitted))
     if config.overrides and config.path:
         changes = [Change('--cfg-options', config.overrides, 'as given to mmfit.'), *changes]
@@ -77,7 +78,7 @@ def render_child(
     else:
         pinned = list(pinned_paths({k: v for k, v in body.items() if k != '_base_'}))
     if not flat:
-        header = _with_fingerprint(header, config, changes, pinned)
+        header = _with_fingerprint(header, config, changes, pinned, stretched)
 
     python = PythonSource(fitted.tree, inherits_imports=lazy)
     if style != 'python':
@@ -122,7 +123,11 @@ def render_child(
 
 
 def _with_fingerprint(
-    header: Header, config: LoadedConfig, changes: Sequence[Change], pinned: Sequence[KeyPath]
+    header: Header,
+    config: LoadedConfig,
+    changes: Sequence[Change],
+    pinned: Sequence[KeyPath],
+    stretched: bool,
 ) -> Header:
     """Later fits apply the same --cfg-options, so what those set in the base does not matter."""
     given = {edit.path for edit in config.overrides}
@@ -133,8 +138,7 @@ def _with_fingerprint(
         names += [RATES] * (
             header.written is not None and header.written.lr != dialect_for(config).lr()
         )
-        before = find_recipe(config, header.target.gpus, header.options.base_batch)
-        names += [COUNTS] * (before.iteration_batch != header.recipe.iteration_batch)
+        names += [COUNTS] * stretched
     digests = fingerprint(config, names, header.target.gpus, header.options.base_batch)
     return replace(
         header, fingerprint=digests, overrides=config.overrides, package_base=config.package_path
