@@ -64,7 +64,7 @@ def test_a_stale_child_fails_with_a_command_that_mends_it(tmp_path, monkeypatch)
     base.parent.mkdir()
     base.write_text(f'{JOB}work_dir = "runs/a"\n')
     monkeypatch.chdir(base.parent)
-    options = ('--without', 'amp', '--cfg-options', 'steps=[6, 9]')
+    options = ('--without', 'amp,checkpoint', '--cfg-options', 'steps=[6, 9]')
     first = document('fit', 'net.py', *SMALL, '-o', 'small.py', *options)
     assert "work_dir = 'runs/a_small'" in first['text'] and 'runs/a_small' in first['notes'][-1]
     monkeypatch.chdir(tmp_path)
