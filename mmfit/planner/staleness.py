@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Sequence
 
 from mmfit.config.fingerprint import changed_since
 from mmfit.config.header import Header, headers_along
 from mmfit.config.option_words import option_words
 from mmfit.core.command import as_argument, fit_command
+from mmfit.core.errors import MMFitError
 from mmfit.core.job import LoadedConfig
 from mmfit.stacks import Workers
 
@@ -34,20 +36,16 @@ def find_stale(config: LoadedConfig, workers: Workers, python: str | None = None
     for path, header in reversed(list(headers_along(config.files))):
         if header.fingerprint:
             files = config.files if path == config.path else workers.load(path).files
-            stale = _compare(path, header, files[1], workers, python) if files[1:] else None
+            stale = _compare(path, header, files[1:], workers, python) if files[1:] else None
             if stale:
                 return stale
     return None
 
 
 def _compare(
-    child: Path, header: Header, base_file: Path, workers: Workers, python: str | None
+    child: Path, header: Header, bases: Sequence[Path], workers: Workers, python: str | None
 ) -> Stale | None:
-    # The file that the child really inherits from counts, should someone have pointed it elsewhere.
-    in_package = header.package_base.partition('::')[2]
-    still_named = in_package and base_file.as_posix().endswith(f'/{in_package}')
-    name = header.package_base if still_named else _from_here(base_file)
-    written = workers.load(name)
+    name, written = _training_base(header, bases, workers)
     base = replace(written.edited(header.overrides), overrides=header.overrides)
     changed = changed_since(header.fingerprint, base, header.target.gpus, header.options.base_batch)
     if not changed:
@@ -57,6 +55,22 @@ def _compare(
     more += ['--python', python] if python else []
     refit = fit_command(name, header.target, header.workload, header.options, settings.words, more)
     return Stale(_from_here(child), tuple(changed), refit, tuple(settings.lost))
+
+
+def _training_base(
+    header: Header, bases: Sequence[Path], workers: Workers
+) -> tuple[str, LoadedConfig]:
+    """The nearest base that is a whole config: someone may have swapped it, or added another."""
+    in_package = header.package_base.partition('::')[2]
+    failures = []
+    for path in bases:
+        still_named = in_package and path.as_posix().endswith(f'/{in_package}')
+        name = header.package_base if still_named else _from_here(path)
+        try:
+            return name, workers.load(name)
+        except MMFitError as failure:
+            failures.append(failure)
+    raise failures[0]
 
 
 def _from_here(path: Path) -> str:

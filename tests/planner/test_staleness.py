@@ -142,3 +142,12 @@ def test_a_warm_up_that_a_small_dataset_left_alone_may_change(workers, stale, tm
     assert stale(output) is None
     write(base, text.replace('lr=0.02', 'lr=0.04'))
     assert stale(output)
+
+
+def test_a_base_that_was_added_by_hand_is_not_taken_for_the_original(fit, stale, tmp_path):
+    child = fit(write(tmp_path / 'base.py', BASE))
+    write(tmp_path / 'logging_on.py', "log_level = 'DEBUG'")
+    write(child, child.read_text().replace('_base_ = [', "_base_ = ['./logging_on.py', "))
+    assert stale(child) is None
+    write(tmp_path / 'base.py', BASE.replace('lr=0.02', 'lr=1'))
+    assert stale(child).refit.startswith('mmfit fit base.py ')
