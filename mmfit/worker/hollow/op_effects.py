@@ -106,7 +106,7 @@ def derive(
         largest=max((tensor.numel() for tensor in touched), default=0),
         effort=math.inf if is_layer and not is_small_product else effort,
         noise=(is_layer, _index_range(op, args, kwargs), _fill(op, inputs, made)),
-        scratch=scratch_sizes(op, args, platform.torch),
+        scratch=scratch_sizes(op, args, result, platform.torch),
         convolutions=convolutions,
         seconds=roofline_seconds(operations, touched, platform.capability >= (7, 0)),
     )

@@ -13,9 +13,15 @@ from mmfit.worker.hollow.rules import Rules
 
 aten = torch.ops.aten
 _RULES = Rules()
+_REDUCTIONS = frozenset({aten.sum, aten.nansum, aten.mean, aten.prod})
+_SCANS = frozenset({aten.cumsum, aten.cumprod})
 
 
-def scratch_sizes(op: Any, args: Sequence[Any], torch_version: tuple[int, int]) -> tuple[int, ...]:
+def scratch_sizes(
+    op: Any, args: Sequence[Any], output: Any, torch_version: tuple[int, int]
+) -> tuple[int, ...]:
+    if op.overloadpacket in _REDUCTIONS or op.overloadpacket in _SCANS:
+        return _converted_input(op, args[0], output)
     if op.overloadpacket is aten.binary_cross_entropy_with_logits:
         # Composed of pointwise ops, and of fewer since it is written with log_sigmoid.
         logits, *_ = args
@@ -48,6 +54,23 @@ def size_of(tensor: Tensor) -> int:
 
 def _copy_of(tensor: Tensor, memory_format: Any = torch.contiguous_format) -> int:
     return 0 if tensor.is_contiguous(memory_format=memory_format) else size_of(tensor)
+
+
+def _converted_input(op: Any, source: Tensor, output: Tensor) -> tuple[int, ...]:
+    """The kernel reads the type that it writes, so the sum of a mask starts with an int64 copy.
+
+    Only a reduction from half precision to float32 converts as it reads.
+    """
+    widens_half = source.dtype in (torch.float16, torch.bfloat16) and output.dtype == torch.float32
+    if source.dtype == output.dtype or (widens_half and op.overloadpacket in _REDUCTIONS):
+        return ()
+    return (source.numel() * output.element_size(),)
+
+
+@_RULES.register(aten.count_nonzero)
+def _count_nonzero(source: Tensor, *options: Any) -> list[int]:
+    mask = 0 if source.dtype == torch.bool else source.numel()
+    return [mask, 8 * source.numel()]  # it is the sum of a mask
 
 
 @_RULES.register(aten.convolution)
