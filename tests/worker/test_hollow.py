@@ -9,6 +9,7 @@ from torch import nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
+from mmfit.runtime.trained_model import confident_positions, confident_scores
 from mmfit.worker.hollow.device import hollow_device, move_to_device
 from mmfit.worker.hollow.mmcv_ops import run_kernel
 from mmfit.worker.hollow.op_effects import Platform
@@ -300,3 +301,30 @@ def test_a_wider_scalar_is_assigned_through_a_mask_only_from_the_cpu(place, refu
         weights[weights == 0] = torch.ones((), device=place)
         weights[weights == 0] = 2.0
         assert bool(meter.mode.amp_hazards) == refused
+
+
+def confident_mask(meter, *shape):
+    meter.mode.score_thresholds = frozenset({0.05})
+    scores = torch.empty(*shape, device='cuda')
+    return scores, scores > 0.05
+
+
+@pytest.mark.parametrize('priors', [151_200, 1 << 30])  # no host could hold the second mask
+def test_few_scores_pass_however_many_there_are(priors):
+    classes = 1203
+    expected = range(priors * classes)[confident_positions(priors * classes)]
+    with device() as meter:
+        scores, passed = confident_mask(meter, priors, classes)
+        assert len(scores[passed]) == len(expected)
+        assert passed.nonzero().tolist() == [list(divmod(place, classes)) for place in expected]
+        assert meter.peak == pytest.approx(5 * priors * classes, abs=1 << 20)
+
+
+@pytest.mark.parametrize(
+    'part', [lambda m: m, lambda m: m[1], lambda m: m[2, 7:], lambda m: m[:, :, 3], lambda m: ~m]
+)
+def test_any_part_of_the_passing_scores_is_what_a_trial_gets(part):
+    with confident_scores({'model': {'score_thr': 0.05}}):
+        expected = part(torch.zeros(3, 101, 80) > 0.05).nonzero().tolist()
+    with device() as meter:
+        assert part(confident_mask(meter, 3, 101, 80)[1]).nonzero().tolist() == expected

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from mmfit.runtime.trained_model import confident_positions
 from mmfit.worker.hollow.rules import Rules
-from mmfit.worker.hollow.values import Noise, View, on_cpu
+from mmfit.worker.hollow.values import Noise, SparseMask, View, on_cpu
 
 if TYPE_CHECKING:
     from mmfit.worker.hollow.mode import HollowMode
@@ -18,9 +19,6 @@ READERS = Rules()  # called with the mode, the op and then the op's own argument
 
 LARGEST_REAL_TENSOR = 1 << 23  # elements; anything larger is one number, broadcast
 _TRIVIAL = 64
-# Scores that pass a test-time threshold. Noise would pass none or millions; a trained model on a
-# crowded image passes enough to fill NMS, whose usual input limit is 1000.
-CONFIDENT_CANDIDATES = 2000
 
 
 def run_on_cpu(
@@ -102,7 +100,21 @@ def _move(mode: HollowMode, op: Any, source: Tensor, **options: Any) -> Tensor:
     return torch.empty_like(source, device='cpu', dtype=dtype).copy_(mode.read(source))
 
 
+def _sparse_positions(mode: HollowMode, mask: Tensor) -> list[int] | None:
+    """Where the flattened mask is true, if that is known without building it."""
+    if not (mask.is_meta and mask.dim() and mask.numel() and mask.is_contiguous()):
+        return None
+    view = mode.view_of(mask)
+    if not isinstance(view.value, SparseMask):
+        return None
+    inside = range(view.offset, view.offset + mask.numel())
+    return [place - view.offset for place in view.value.positions if place in inside]
+
+
 def _count_true(mode: HollowMode, mask: Tensor) -> int:
+    positions = _sparse_positions(mode, mask)
+    if positions is not None:
+        return len(positions)
     if mask.is_meta:
         value = mode.view_of(mask).value
         if isinstance(value, Noise) and not value.high:
@@ -112,6 +124,12 @@ def _count_true(mode: HollowMode, mask: Tensor) -> int:
 
 @READERS.register(aten.nonzero.default)
 def _nonzero(mode: HollowMode, op: Any, mask: Tensor) -> Tensor:
+    positions = _sparse_positions(mode, mask)
+    if positions is not None:
+        flat = torch.tensor(positions, dtype=torch.long)
+        strides = [mask.shape[axis + 1 :].numel() for axis in range(mask.dim())]
+        axes = [flat // stride % size for size, stride in zip(mask.shape, strides)]
+        return mode.place(torch.stack(axes, dim=1), 'nonzero')
     if mask.is_meta and mask.numel() > LARGEST_REAL_TENSOR:
         count = _count_true(mode, mask)
         if count > LARGEST_REAL_TENSOR:
@@ -167,8 +185,9 @@ def _all_finite(mode: HollowMode, op: Any, values: Tensor) -> Tensor:
 @READERS.register(aten.gt.Scalar, aten.ge.Scalar)
 def _exceeds(mode: HollowMode, op: Any, scores: Tensor, threshold: float) -> Tensor:
     is_score = threshold in mode.score_thresholds and scores.is_floating_point()
-    if not (is_score and scores.is_meta and scores.numel() <= 16 * LARGEST_REAL_TENSOR):
+    if not (is_score and scores.is_meta):
         return mode.functional(op, (scores, threshold), {})
-    passed = torch.zeros(scores.numel(), dtype=torch.bool)
-    passed[:: max(scores.numel() // CONFIDENT_CANDIDATES, 1)] = True
-    return mode.place(passed.view(scores.shape), op.overloadpacket.__name__)
+    passed = torch.empty(scores.shape, dtype=torch.bool, device='meta')
+    contents = SparseMask(scores.numel(), confident_positions(scores.numel()))
+    mode.ledger.record(passed, op.overloadpacket.__name__, contents)
+    return passed

@@ -113,6 +113,21 @@ class Result(Value):
         self.position, self.layout = position, layout
 
 
+class SparseMask(Result):
+    """A mask that is true only at `positions` of its storage. It is built only if it is read."""
+
+    __slots__ = ('positions',)
+
+    def __init__(self, elements: int, positions: slice) -> None:
+        def build() -> torch.Tensor:
+            mask = torch.zeros(elements, dtype=torch.bool)
+            mask[positions] = True
+            return mask
+
+        super().__init__(Call(build, [], {}, [], in_place=False))
+        self.positions = range(elements)[positions]
+
+
 class Call:
     """An op with its arguments, device tensors replaced by views."""
 
