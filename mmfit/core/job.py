@@ -106,6 +106,7 @@ class DataFacts:
     annotations: int | None = None
     annotation_bytes: int | None = None
     objects_given: bool = False  # by --objects, so the dataset's mean says nothing about it
+    size_given: bool = False  # by --image-size, which names the largest file and not every file
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,7 @@ def data_facts(
         annotations=_total(survey.annotations for survey in surveys),
         annotation_bytes=_total(survey.annotation_bytes for survey in surveys),
         objects_given=workload.objects is not None,
+        size_given=workload.image_size is not None,
     )
 
 

@@ -307,3 +307,9 @@ def test_stock_configs_get_known_figures(
     train, val = (data_facts(config, phase, Workload()) for phase in ('train', 'val'))
     assert f'known figures of {name}' in train.source
     assert val.images == images < train.images
+
+
+def test_a_given_size_is_told_from_one_that_was_found():
+    dataset = {'type': 'CocoDataset', 'ann_file': 'absent.json'}
+    assert facts(dataset, image_size=(800, 600)).size_given
+    assert not facts(dataset).size_given

@@ -100,6 +100,8 @@ def worst_batches(
         assumptions.append(LEFTOVERS.format(ratio=leftover))
     warnings = tuple(dict.fromkeys(note for dataset in datasets for note in dataset.warnings))
     varying = _varies(dialect, list(owners), data)
+    if phase == 'val' and facts.size_given and not varying:
+        varying = any(_follows_file_size(dataset, progress) for dataset in datasets)
     common = WorstBatch(None, 0, varying, tuple(dict.fromkeys(assumptions)), warnings, leftover)
     return [_make(selection, owners, dialect, data, facts, common) for selection in selections]
 
@@ -224,6 +226,19 @@ def _varies(dialect: Dialect, candidates: Sequence[State], data: PhaseData) -> b
         if 'BatchFixedSizePad' in names or lookup(model, 'data_preprocessor', 'size'):
             return False
     return len({candidate.shape for candidate in candidates}) > 1
+
+
+def _follows_file_size(dataset: SyntheticDataset, progress: Progress | None) -> bool:
+    """Whether a narrower or a lower file than the largest leaves the pipeline in another shape."""
+    width, height = max(dataset.facts.image_sizes, key=math.prod)
+    sizes = ((math.ceil(width / 2), height), (width, math.ceil(height / 2)))
+    facts = replace(dataset.facts, image_sizes=sizes)
+    try:
+        smaller = synthetic_dataset(dataset.source, dataset.data, facts, False, progress)
+    except ModelError:  # such files may not exist, so this is no fault; varying is the safe side
+        return True
+    pools = [*dataset.groups.values(), *smaller.groups.values()]
+    return len({candidate.shape for pool in pools for candidate in pool}) > 1
 
 
 def _ordinary_share(facts: DataFacts) -> float:

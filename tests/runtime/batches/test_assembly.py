@@ -8,6 +8,7 @@ from tests.support.pipelines import (
     ADE,
     MASK_RCNN,
     SQUARE,
+    YOLOX,
     batches,
     boxes_of,
     choice_resize,
@@ -115,3 +116,23 @@ def test_the_result_cap_reaches_the_validation_batch(generation):
     assert original() == (1500, 2000)
     tree['custom_hooks'] = [dict(type='ValCapHook', max_edge=1000)]
     assert original() == (750, 1000)
+
+
+@pytest.mark.parametrize(
+    ('package', 'config', 'varies'),
+    [
+        ('mmseg', ADE, True),
+        ('mmdet', MASK_RCNN, True),
+        ('mmdet', ('ssd/ssd300_coco.py',) * 2, False),  # stretches every file to one size
+        ('mmdet', YOLOX, False),  # pads every file to one square
+    ],
+)
+def test_a_given_size_leaves_room_for_smaller_validation_files(generation, package, config, varies):
+    tree = stock(package, generation, config)
+
+    def varying(**how):
+        facts = DataFacts(((800, 600),), 1, '', **how)
+        return {batch.varying for batch in batches(tree, package, generation, 'val', facts, 1)}
+
+    assert varying() == {False}  # every file was found to be of this size
+    assert varying(size_given=True) == {varies}
