@@ -7,7 +7,7 @@ import os
 import sys
 import time
 import traceback
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from typing import TYPE_CHECKING, Any, Iterator
 
 import click
@@ -31,10 +31,24 @@ def print_error(error: MMFitError) -> None:
     click.echo(f'Error: {printable(str(error), sys.stderr)}', err=True)
 
 
+def flush_output() -> bool:
+    """Whether all that was printed got out. What cannot is dropped, or Python would exit 120."""
+    delivered = True
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            delivered = False
+            with suppress(OSError), open(os.devnull, 'wb') as nowhere:
+                os.dup2(nowhere.fileno(), stream.fileno())
+    return delivered
+
+
 def as_error(failure: Exception) -> MMFitError:
     """Any failure as a cause and a remedy."""
     if os.environ.get('MMFIT_DEBUG'):
-        traceback.print_exception(type(failure), failure, failure.__traceback__)
+        with suppress(OSError):
+            traceback.print_exception(type(failure), failure, failure.__traceback__)
     if isinstance(failure, MMFitError):
         return failure
     if isinstance(failure, click.ClickException):

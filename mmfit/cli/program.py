@@ -5,13 +5,13 @@ from __future__ import annotations
 import importlib
 import signal
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Iterator, Sequence
 
 import click
 
 from mmfit import __version__
-from mmfit.cli.output import as_error, print_error, print_json
+from mmfit.cli.output import as_error, flush_output, print_error, print_json
 from mmfit.core.errors import MMFitError
 from mmfit.report import SCHEMA
 
@@ -25,6 +25,7 @@ COMMANDS = {
     'gpus': 'List the cards that --gpu knows.',
     'setup': 'Install ahead of time what estimates need.',
 }
+FAILED = 2
 INTERRUPTED = 130
 
 
@@ -44,19 +45,47 @@ class Program(click.Group):
         with formatter.section('Commands'):
             formatter.write_dl(list(COMMANDS.items()))
 
+    def make_context(self, *arguments: Any, **options: Any) -> click.Context:
+        with _failing_on_a_closed_pipe():
+            return super().make_context(*arguments, **options)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with _failing_on_a_closed_pipe():
+            return super().invoke(ctx)
+
     def main(self, args: Sequence[str] | None = None, *_: Any, **__: Any) -> Any:
         arguments = list(sys.argv[1:] if args is None else args)
         try:
             with _stopped_cleanly():
                 status = super().main(arguments or ['--help'], 'mmfit', standalone_mode=False)
+        except SystemExit as stop:
+            status = stop.code
         except Exception as failure:
-            interrupted = isinstance(failure, click.Abort)
-            error = MMFitError('Interrupted.') if interrupted else as_error(failure)
-            print_error(error)
-            if '--json' in arguments:
-                print_json({'schema': SCHEMA, 'error': str(error)})
-            status = INTERRUPTED if interrupted else 2
-        sys.exit(status or 0)
+            status = INTERRUPTED if isinstance(failure, click.Abort) else FAILED
+            _report(failure, as_json='--json' in arguments)
+        delivered = flush_output()
+        sys.exit((status or 0) if delivered or status == INTERRUPTED else FAILED)
+
+
+def _report(failure: Exception, as_json: bool) -> None:
+    """Either stream may be the very thing that failed."""
+    error = MMFitError('Interrupted.') if isinstance(failure, click.Abort) else as_error(failure)
+    with suppress(OSError):
+        print_error(error)
+    if as_json:
+        with suppress(OSError):
+            print_json({'schema': SCHEMA, 'error': str(error)})
+
+
+@contextmanager
+def _failing_on_a_closed_pipe() -> Iterator[None]:
+    """click and rich would exit 1, which here means "does not fit"."""
+    try:
+        yield
+    except BrokenPipeError:
+        sys.exit(FAILED)
+    except SystemExit as stop:
+        sys.exit(FAILED if isinstance(stop.__context__, BrokenPipeError) else stop.code)
 
 
 @contextmanager

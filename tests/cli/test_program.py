@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shlex
 import shutil
@@ -79,6 +80,37 @@ def test_a_terminated_run_still_prints_its_document_and_stops_its_worker(tmp_pat
         assert json.load(front.stdout)['error'] == 'Interrupted.'
     assert front.returncode == 130
     assert not psutil.pid_exists(int(pid_file.read_text()))
+
+
+@pytest.mark.skipif(not os.path.exists('/dev/full'), reason='needs a device that is always full')
+@pytest.mark.parametrize(
+    ('command', 'sink', 'errors_too', 'unbuffered'),
+    [
+        ('gpus', 'pipe', False, ''),
+        ('gpus --json', 'pipe', False, '1'),
+        ('gpus', 'disk', False, '1'),
+        ('gpus --json', 'disk', False, ''),
+        ('--help', 'disk', True, ''),
+        ('nonsense --json', 'pipe', True, ''),
+    ],
+)
+def test_a_closed_pipe_or_a_full_disk_exits_2(command, sink, errors_too, unbuffered):
+    reader, pipe = os.pipe()
+    os.close(reader)
+    with open(pipe, 'wb') as closed, open('/dev/full', 'wb') as full:
+        stream = closed if sink == 'pipe' else full
+        done = subprocess.run(
+            [sys.executable, '-m', 'mmfit', *command.split()],
+            stdout=stream,
+            stderr=stream if errors_too else subprocess.PIPE,
+            env={**os.environ, 'PYTHONUNBUFFERED': unbuffered},
+            cwd=ROOT,
+            text=True,
+        )
+    assert done.returncode == 2
+    if not errors_too:
+        assert 'Traceback' not in done.stderr
+        assert 'No space left' in done.stderr if sink == 'disk' else not done.stderr
 
 
 def imported_by(*arguments):
