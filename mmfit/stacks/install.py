@@ -13,7 +13,7 @@ from typing import Callable, Iterable, Sequence
 from mmfit.core.cache_folder import cache_dir
 from mmfit.core.errors import NoWorkerError
 from mmfit.core.job import Generation
-from mmfit.stacks import pins
+from mmfit.stacks import integrity, pins
 from mmfit.stacks.environment import foreign_environ
 
 Notify = Callable[[str], None]
@@ -38,6 +38,11 @@ def stack_folder(generation: Generation) -> Path:
     return cache_dir() / 'stacks' / f'{generation}-{_digest(pins.STACKS[generation])}'
 
 
+def has_stack(generation: Generation) -> bool:
+    """Whether it is installed and undamaged."""
+    return integrity.is_intact(stack_folder(generation), len(pins.STACKS[generation]))
+
+
 def worker_python() -> Path:
     """The Python of the environment that `build_worker_environment` makes."""
     return _python_in(_worker_folder())
@@ -54,23 +59,29 @@ def install_stack(generation: Generation, python: str, notify: Notify) -> Path:
         _run([*pip, str(tools), '--no-compile', *pins.BUILD_TOOLS])
         (tools / 'sitecustomize.py').write_text(_BUILD_SITE, encoding='utf-8')
         _run([*pip, str(staging / 'ready'), '--no-build-isolation', *requirements], tools)
-        # Some wheels ship their test suites as top-level packages.
-        for stray in ('benchmarks', 'bin', 'tests', 'yapftests'):
+        for stray in integrity.STRAYS:
             shutil.rmtree(staging / 'ready' / stray, ignore_errors=True)
 
     folder = stack_folder(generation)
-    _create(folder, build, notify, what=packages, command=f'mmfit setup {generation}')
+    command = f'mmfit setup {generation}'
+    _create(folder, lambda: has_stack(generation), build, notify, what=packages, command=command)
     return folder
 
 
-def build_worker_environment(notify: Notify) -> Path:
+def build_worker_environment(notify: Notify, works: Callable[[], bool] = lambda: True) -> Path:
+    """One that is already there is kept if it `works`."""
+
     def build(staging: Path) -> None:
         notify(f'Building a worker environment in {cache_dir()} (about {pins.WORKER_DOWNLOAD}).')
         _run([sys.executable, '-m', 'venv', str(staging / 'ready')])
         python = str(_python_in(staging / 'ready'))
         _run([python, '-m', 'pip', 'install', *pins.WORKER_REQUIREMENTS])
 
-    _create(_worker_folder(), build, notify, what='torch for the worker', command='mmfit setup')
+    def is_ready() -> bool:
+        return worker_python().exists() and works()
+
+    what = 'torch for the worker'
+    _create(_worker_folder(), is_ready, build, notify, what=what, command='mmfit setup')
     return worker_python()
 
 
@@ -91,13 +102,19 @@ class _StepFailed(Exception):
 
 
 def _create(
-    folder: Path, build: Callable[[Path], None], notify: Notify, *, what: str, command: str
+    folder: Path,
+    is_ready: Callable[[], bool],
+    build: Callable[[Path], None],
+    notify: Notify,
+    *,
+    what: str,
+    command: str,
 ) -> None:
     """Have `build` fill staging/ready, then rename that to `folder`. One run at a time does."""
+    if is_ready():
+        return
     from filelock import FileLock, Timeout
 
-    if folder.is_dir():
-        return
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         lock = FileLock(f'{folder}.lock')
@@ -107,8 +124,11 @@ def _create(
             notify(f'Waiting for another mmfit run that is installing {what}.')
             lock.acquire()
         try:
-            if not folder.is_dir():
+            if not is_ready():
+                if os.path.lexists(folder):
+                    notify(f'{folder} is damaged, and will be replaced.')
                 _build_and_rename(folder, build)
+                is_ready()  # seals a stack while its folder can be written to
         finally:
             lock.release()
     except _StepFailed as failure:
@@ -131,6 +151,8 @@ def _build_and_rename(folder: Path, build: Callable[[Path], None]) -> None:
     staging.mkdir()
     try:
         build(staging)
+        if os.path.lexists(folder):
+            folder.rename(staging / 'damaged')
         (staging / 'ready').rename(folder)
     finally:
         shutil.rmtree(staging, ignore_errors=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Callable, Iterable, Iterator, Mapping
@@ -26,6 +27,7 @@ class Provider:
         self._python = python or os.environ.get('MMFIT_PYTHON')
         self._may_install = may_install
         self._confirm = confirm
+        self._intact: set[Path] = set()
         self.notify = notify
 
     @cached_property
@@ -38,8 +40,8 @@ class Provider:
         return Environment(self._python) if self._python else None
 
     @cached_property
-    def _built(self) -> Environment:
-        return Environment(install.worker_python())
+    def _built(self) -> Environment | None:
+        return _built_environment()
 
     def tracing_python(self, packages: Iterable[Package]) -> Environment:
         needs = (need for package in packages for need in package.compiled_needs.items())
@@ -58,7 +60,7 @@ class Provider:
                     [self.chosen.python, '-m', 'pip', 'install', *packages]
                 )
             raise NoWorkerError(f'{self.chosen.python} {_shortcoming(self.chosen, needs)}.', remedy)
-        return self._offer_environment(f'This Python {_shortcoming(self.home, needs)}.')
+        return self._offer_environment(f'This Python {_shortcoming(self.home, needs)}.', needs)
 
     def loading_python(self) -> Environment:
         """Reading a config needs mmengine but no torch."""
@@ -73,24 +75,28 @@ class Provider:
 
     def stack(self, generation: Generation, environment: Environment) -> Path:
         folder = install.stack_folder(generation)
-        if folder.is_dir():
+        if folder in self._intact and folder.is_dir():
             return folder
-        if not self._may_install:
+        if self._may_install:
+            install.install_stack(generation, environment.python, self.notify)
+        elif not install.has_stack(generation):
+            state = 'damaged' if folder.exists() else 'not'
             raise NoWorkerError(
-                f"The packages for {generation} configs are not in mmfit's cache.",
+                f"The packages for {generation} configs are {state} in mmfit's cache.",
                 f'Install them (about {pins.STACK_DOWNLOAD}) with: mmfit setup {generation}',
             )
-        return install.install_stack(generation, environment.python, self.notify)
+        self._intact.add(folder)
+        return folder
 
     def _candidates(self) -> Iterator[Environment]:
         if self.chosen:
             yield self.chosen
             return
         yield self.home
-        if install.worker_python().exists():
+        if self._built:
             yield self._built
 
-    def _offer_environment(self, cause: str) -> Environment:
+    def _offer_environment(self, cause: str, needs: Mapping[str, str]) -> Environment:
         offer = (
             f'{cause} Build a separate environment for mmfit in its cache? It downloads about '
             f'{pins.WORKER_DOWNLOAD} and leaves your packages alone.'
@@ -101,8 +107,19 @@ class Provider:
                 'Name another Python with --python or MMFIT_PYTHON, or build one in '
                 f"mmfit's cache (about {pins.WORKER_DOWNLOAD} to download) with: mmfit setup",
             )
-        install.build_worker_environment(self.notify)
+
+        def works() -> bool:
+            built = _built_environment()
+            return built is not None and not _shortcoming(built, needs)
+
+        self._built = Environment(install.build_worker_environment(self.notify, works))
         return self._built
+
+
+def _built_environment() -> Environment | None:
+    with suppress(NoWorkerError):  # absent or damaged: either way it has to be built
+        return Environment(install.worker_python())
+    return None
 
 
 def _can_trace(environment: Environment) -> bool:
