@@ -1,7 +1,8 @@
 """The messages between the front and a worker: one line of JSON each.
 
 request  {"version", "question", "arguments", "cwd"}
-reply    {"version", "answer"} or {"version", "error": {"type", "cause", "remedy", "traceback"}}
+reply    {"version", "answer"} or {"version", "error": {"type", "cause", "remedy", "traceback"}},
+         and with either, what `worker.recorder` saw: {"inputs", "undeclared_code"}
 """
 
 from __future__ import annotations

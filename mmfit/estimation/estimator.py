@@ -135,12 +135,12 @@ class Estimator:
         }
         key = trace_key(worker.fingerprint, question)
         if key not in self._traces:
-            answer = self._disk.read(key)
+            answer = self._disk.read(key, worker.would_read)
             if answer is None:
                 self.progress(f'Tracing a {PHASE_NAMES[phase]} step')
-                answer = worker.ask('trace', **question)
+                answer, inputs = worker.ask_with_inputs('trace', **question)
                 self.traces_made += 1
-                self._disk.write(key, answer)
+                self._disk.write(key, answer, inputs)
             self._traces[key] = [Trace.from_answer(trace) for trace in answer]
         return key, self._traces[key]
 

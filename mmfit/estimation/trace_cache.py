@@ -1,4 +1,4 @@
-"""Traces on disk, keyed by everything that could change them."""
+"""Traces on disk, each under a key for its question and with the inputs that its worker read."""
 
 from __future__ import annotations
 
@@ -9,13 +9,14 @@ import json
 import os
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, Callable
 
 from mmfit.core.atomic import write_whole
 from mmfit.core.errors import MMFitError
+from mmfit.core.inputs import Inputs
 from mmfit.core.tree import encode
 
-_MOST_TRACES = 5000  # about 30 kB each
+_MOST_TRACES = 5000  # about 60 kB each
 
 
 def trace_key(fingerprint: str, question: dict[str, Any]) -> str:
@@ -30,16 +31,19 @@ class TraceCache:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
-    def read(self, key: str) -> Any:
+    def read(self, key: str, are_current: Callable[[Inputs], bool]) -> Any:
         try:
-            return json.loads(gzip.decompress((self.folder / key).read_bytes()))
-        except (OSError, EOFError, ValueError, zlib.error):
+            entry = json.loads(gzip.decompress((self.folder / key).read_bytes()))
+            answer, inputs = entry['answer'], Inputs(**entry['inputs'])
+        except (OSError, EOFError, ValueError, KeyError, TypeError, zlib.error):
             return None
+        return answer if are_current(inputs) else None
 
-    def write(self, key: str, answer: Any) -> None:
+    def write(self, key: str, answer: Any, inputs: Inputs) -> None:
         with contextlib.suppress(OSError, MMFitError):
             self.folder.mkdir(parents=True, exist_ok=True)
-            content = gzip.compress(json.dumps(answer).encode(), compresslevel=1)
+            entry = {'answer': answer, 'inputs': vars(inputs)}
+            content = gzip.compress(json.dumps(entry).encode(), compresslevel=1)
             write_whole(self.folder / key, content)
             self._drop_oldest()
 

@@ -1,4 +1,4 @@
-"""A digest of all the code that a worker would run, made without starting one."""
+"""A digest of the code that a worker is set up with, made without starting one."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def fingerprint(layout: Layout) -> str:
 
 def _facts(layout: Layout) -> Iterator[str]:
     yield from (layout.environment.python, layout.environment.version, *layout.hidden)
-    yield from map(str, layout.stacks)
+    yield repr((layout.stacks, layout.modules, layout.roots, layout.own_imports, layout.script))
     for environment in (layout.environment, layout.lender):
         for folder in filter(is_installation, map(Path, environment.path)):
             # Each distribution's metadata folder has its version in its name.
@@ -47,10 +47,11 @@ def _code_files(layout: Layout) -> Iterator[str]:
         for folder in dict.fromkeys([*layout.roots, *map(Path, layout.lender.path)])
         if not is_installation(folder) and not os.path.exists(folder / 'os.py')
     ]
-    pending = list(layout.modules)
-    seen = {'mmfit', *map(module_name, pending)}
+    # A stack's name says what it holds, and the provider has checked that it does.
+    pending = [place for place in layout.modules if place.parent not in layout.stacks]
+    seen = {'mmfit', *map(module_name, layout.modules)}
     for place in pending:
-        follow = not is_installation(place.parent) and place.parent not in layout.stacks
+        follow = not is_installation(place.parent)
         for file in _python_files(place):
             yield file
             for name in sorted(_imported_names(file) - seen) if follow else ():

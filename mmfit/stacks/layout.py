@@ -24,6 +24,10 @@ class Layout:
     roots: tuple[Path, ...] = ()  # the user's project folders, ahead of installed packages
     stacks: tuple[Path, ...] = ()  # pinned stacks, behind installed packages
     hidden: tuple[str, ...] = ()  # modules that must not be imported
+    # What the config adds to the packages, in order. An import can register, replace or patch
+    # anything and cannot be undone, so each list gets a process of its own.
+    own_imports: tuple[str, ...] = ()
+    script: Path | None = None  # a config whose own code uses the packages, and may do the same
 
     def command(self) -> list[str]:
         """Starts a worker or, with a script and its arguments appended, runs that in its place."""

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+import re
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Iterable, Sequence
 
+from mmfit.config import dialect_for
 from mmfit.config.detect import named_modules
 from mmfit.core.job import Generation, LoadedConfig
 from mmfit.core.tree import Tree, type_name, walk
@@ -19,12 +21,14 @@ from mmfit.stacks.environment import (
     is_installation,
     version_text,
 )
-from mmfit.stacks.layout import Layout
+from mmfit.stacks.layout import Layout, module_name
 from mmfit.stacks.provider import Provider
 
 _LEGACY_TRAINING_TORCH = (1, 13)
 # The worker's own copies of these are always the ones to use.
 _NOT_THE_USERS = frozenset({*FRAMEWORK_MODULES, 'mmfit', 'torch', 'torchvision', 'numpy'})
+# What a stock worker imports anyway, and mmfit's hook, which none imports.
+_SHARED_IMPORT = re.compile(rf'({"|".join(FRAMEWORK_MODULES)})(\.models|\.datasets)?|mmfit\.hooks')
 
 
 @dataclass(frozen=True)
@@ -86,7 +90,8 @@ def find_model_code(config: LoadedConfig, imports: Sequence[str], provider: Prov
     places = _users_frameworks(package, generation, folders, provider, environment)
     own_copy = places.get(package)
     stack = install.stack_folder(generation)
-    if _needs_stack(generation, {package, *named}, places, (environment, provider.home)):
+    environments = (environment, provider.home)
+    if stack.is_dir() or _needs_stack(generation, {package, *named}, places, environments):
         stack = provider.stack(generation, environment)
     stacks = (stack,) if stack.is_dir() else ()
     for name in FRAMEWORK_MODULES:
@@ -97,13 +102,16 @@ def find_model_code(config: LoadedConfig, imports: Sequence[str], provider: Prov
     hidden = [name for name in FRAMEWORK_MODULES if name not in places]
     if not (projects or custom or _mentions_timm(config.tree)):
         hidden.append('timm')  # the packages import it whenever they can, which takes seconds
+    forks = [at for at in places.values() if not _holds_installs(at.parent)]
+    own_imports = _own_imports(config, imports, modules, {*map(module_name, (*forks, *custom))})
     layout = Layout(
         environment,
         provider.home,
         modules=(*sorted(places.values()), *custom),
-        roots=tuple(dict.fromkeys([*projects, folders[0]] if projects or custom else [])),
+        roots=tuple(dict.fromkeys([*projects, folders[0]] if projects or own_imports else [])),
         stacks=stacks,
         hidden=tuple(hidden),
+        own_imports=own_imports,
     )
     origin = str(own_copy) if own_copy else "mmfit's pinned packages"
     return ModelCode(
@@ -111,6 +119,22 @@ def find_model_code(config: LoadedConfig, imports: Sequence[str], provider: Prov
         *_training_torch(own_copy, generation, provider.home, environment),
         f'{package} {version_text(places.get(package))}'.strip() + f' from {origin}',
     )
+
+
+def _own_imports(
+    config: LoadedConfig, imports: Sequence[str], named: set[str], own: set[str]
+) -> tuple[str, ...]:
+    """The modules that are imported for this config, less those that stock configs may share."""
+    listed = [*imports, *map(str, dialect_for(config).custom_imports())]
+    imported = {module.partition('.')[0] for module in listed}
+    # mmcv 1.x imports no scope by itself, so `mmcls.X` must not live off another config's import.
+    scopes = set(NAMES) - imported if config.generation == 'mmcv1' else set()
+    others = sorted(named - {config.package})
+    modules = [
+        *(module for module in listed if not _SHARED_IMPORT.fullmatch(module)),
+        *(module for module in others if module.partition('.')[0] in own | scopes),
+    ]
+    return tuple(dict.fromkeys(modules))
 
 
 def _holds_installs(folder: Path) -> bool:

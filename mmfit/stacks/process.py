@@ -16,6 +16,7 @@ from typing import IO, Any, Callable
 
 from mmfit.core import errors, protocol
 from mmfit.core.errors import MMFitError
+from mmfit.core.inputs import Inputs, variable_state
 from mmfit.stacks.layout import MMFIT_FOLDER, Layout
 from mmfit.stacks.watchdog import Watchdog
 
@@ -36,11 +37,14 @@ class WorkerProcess:
     """Runs until it is closed or collected, or a question gets no answer."""
 
     def __init__(self, layout: Layout) -> None:
+        self.inputs = Inputs()  # all that it has read since it started
+        self.ran_undeclared_code = False  # imported by the code that it ran, not named by a config
+        self._environ = layout.environ()
         self._log = tempfile.TemporaryFile('a+b')  # noqa: SIM115
         try:
             self.child = subprocess.Popen(
                 layout.command(),
-                env=layout.environ(),
+                env=self._environ,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=2 if os.environ.get('MMFIT_DEBUG') else self._log,
@@ -68,6 +72,10 @@ class WorkerProcess:
         except BaseException:
             self.close()  # or a late answer would be taken for the next question's
             raise
+        read = Inputs(**reply['inputs'])
+        read.variables = {name: variable_state(name, self._environ) for name in read.variables}
+        self.inputs = self.inputs.followed_by(read)
+        self.ran_undeclared_code |= reply['undeclared_code']
         if 'error' in reply:
             error = reply['error']
             kind = getattr(errors, error['type'], MMFitError)

@@ -1,12 +1,12 @@
-"""The pool of workers, and loading configs through it."""
+"""A worker for each config, and loading configs through them."""
 
 from __future__ import annotations
 
 import os
-import threading
+import re
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Callable, Iterator, Mapping, Sequence
 
@@ -15,6 +15,7 @@ from mmfit.config.native import to_tree
 from mmfit.core.config_file import check_config_file, stock_configs
 from mmfit.core.difference import edits_between
 from mmfit.core.errors import MMFitError
+from mmfit.core.inputs import Inputs, file_state
 from mmfit.core.job import LoadedConfig
 from mmfit.core.tree import Edit, Tree
 from mmfit.packages import NAMES, find_package
@@ -22,28 +23,39 @@ from mmfit.stacks import model_code
 from mmfit.stacks.environment import Environment
 from mmfit.stacks.fingerprint import fingerprint
 from mmfit.stacks.layout import Layout
-from mmfit.stacks.process import WorkerProcess
+from mmfit.stacks.pool import Pool, Question
 from mmfit.stacks.provider import Provider
-
-_MOST_PROCESSES = 4  # each holds torch and a package: about a gigabyte
 
 
 class Worker:
     """Answers questions with the model code that one config needs."""
 
-    def __init__(self, pool: Workers, code: model_code.ModelCode) -> None:
-        self._pool = pool
+    def __init__(self, workers: Workers, code: model_code.ModelCode, tree: Tree) -> None:
+        self._workers = workers
+        self._tree = tree
         self.layout = code.layout
         self.training_torch, self.training_cuda = code.training_torch, code.training_cuda
         self.model_code = code.description
 
-    @cached_property
+    @property
     def fingerprint(self) -> str:
         """Changes with the Python, its packages and the model code. Starts no process."""
-        return fingerprint(self.layout)
+        return self._workers._fingerprint(self.layout)
+
+    def would_read(self, inputs: Inputs) -> bool:
+        """Whether a new process would find these as they are recorded. Starts none."""
+        states = inputs.installed.items()
+        unchanged = all(self._workers._installed_state(path) == was for path, was in states)
+        return unchanged and not inputs.changed(self.layout.environ())
 
     def ask(self, question: str, /, **arguments: Any) -> Any:
-        return self._pool._ask(self.layout, question, arguments)
+        return self.ask_with_inputs(question, **arguments)[0]
+
+    def ask_with_inputs(self, question: str, /, **arguments: Any) -> tuple[Any, Inputs]:
+        """The answer, and all that its process has read since it started."""
+        # The batch and the schedule, which a plan varies, do not choose which code is imported.
+        subject = repr(self._tree.get('model')) + re.sub(r'\b\d+\b', '', repr(self._tree))
+        return self._workers._ask(self.layout, (question, arguments), subject)
 
 
 class Workers:
@@ -62,9 +74,10 @@ class Workers:
         confirm: Callable[[str], bool] | None = None,
     ) -> None:
         self._provider = Provider(python, install, notify or (lambda notice: None), confirm)
-        self._workers: dict[model_code.ModelCode, Worker] = {}
-        self._processes: dict[Layout, WorkerProcess] = {}  # the longest unused first
-        self._lock = threading.Lock()
+        self._pool = Pool()
+        self._fingerprint = lru_cache(None)(fingerprint)
+        self._installed_state = lru_cache(None)(partial(file_state, installed=True))
+        self._scripts: dict[Path, Question] = {}  # how to run each config that uses a package
         self._interrupt: Callable[[str], None] = lambda task: None
 
     def __enter__(self) -> Workers:
@@ -74,8 +87,7 @@ class Workers:
         self.close()
 
     def close(self) -> None:
-        for process in self._processes.values():
-            process.close()
+        self._pool.close()
 
     @contextmanager
     def interruptible(self, interrupt: Callable[[str], None]) -> Iterator[None]:
@@ -103,6 +115,7 @@ class Workers:
         check_config_file(file, name)
         options = to_tree(dict(cfg_options)) if isinstance(cfg_options, Mapping) else cfg_options
         options = [options] if isinstance(options, str) else options
+        self._scripts.pop(file, None)
         answer = self._ask_loader('load', file, name=name, options=options)
         answer.update(
             files=tuple(map(Path, answer['files'])),
@@ -140,28 +153,31 @@ class Workers:
         if like.generation == 'mmengine':
             return self._ask_loader('load_natively', file, config=config)['tree']
         worker = self.for_config(like, imports)
-        answer = worker.ask(
-            'load_natively', path=str(file), environ=dict(os.environ), config=config
-        )
-        return answer['tree']
+        arguments = {'path': str(file), 'environ': dict(os.environ), 'config': config}
+        if worker.layout.script:
+            return self._run_script(worker.layout, file, ('load_natively', arguments))['tree']
+        return worker.ask('load_natively', **arguments)['tree']
 
     def for_config(self, config: LoadedConfig, imports: Sequence[str] = ()) -> Worker:
         self._interrupt('estimating')
         code = model_code.find_model_code(config, imports, self._provider)
-        return self._workers.setdefault(code, Worker(self, code))
+        file = config.path or next(iter(config.files), None)
+        if file in self._scripts:
+            layout = model_code.with_loader(code.layout, self._provider)
+            code = replace(code, layout=replace(layout, script=file))
+        return Worker(self, code, config.tree)
 
-    def _ask(self, layout: Layout, question: str, arguments: dict[str, Any]) -> Any:
+    def _ask(self, layout: Layout, question: Question, subject: str = '') -> tuple[Any, Inputs]:
         self._interrupt('asking the worker')
-        with self._lock:
-            process = self._processes.pop(layout, None)
-            others = [each for each in self._processes.values() if each.running]
-            if len(others) >= _MOST_PROCESSES:
-                others[0].close()
-            if process and not process.running:
-                process.close()
-            process = process if process and process.running else WorkerProcess(layout)
-            self._processes[layout] = process
-            return process.ask(question, arguments, self._interrupt)
+        script = self._scripts.get(layout.script) if layout.script else None
+        if script:
+            script = script[0], {**script[1], 'environ': dict(os.environ)}
+        return self._pool.ask(layout, question, self._interrupt, subject, script)
+
+    def _run_script(self, layout: Layout, file: Path, question: Question) -> Any:
+        """Run a config that uses a package in a new process, where it may register its classes."""
+        self._interrupt('asking the worker')
+        return self._pool.ask_new(replace(layout, script=file), question, self._interrupt)
 
     def _ask_loader(self, question: str, file: Path, **arguments: Any) -> Any:
         """Only reading a config shows which packages it needs, so the loader may ask back."""
@@ -169,7 +185,10 @@ class Workers:
         packages: dict[str, str] = {}
         arguments.update(path=str(file), environ=dict(os.environ), packages=packages)
         while True:
-            answer = self._ask(layout, question, arguments)
+            if 'framework' in arguments:
+                answer = self._run_script(layout, file, (question, arguments))
+            else:
+                answer, _ = self._ask(layout, (question, arguments))
             if 'needs_package' in answer:
                 name = answer['needs_package']
                 packages[name] = str(self._base_package(name, file, layout.environment))
@@ -178,6 +197,8 @@ class Workers:
                 worker = self.for_config(LoadedConfig({}, package, generation, file))
                 layout = model_code.with_loader(worker.layout, self._provider)
             else:
+                if question == 'load' and 'framework' in arguments:
+                    self._scripts[file] = question, arguments
                 return answer
 
     def _base_package(self, name: str, file: Path, environment: Environment) -> Path:

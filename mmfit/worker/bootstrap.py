@@ -15,6 +15,7 @@ import runpy
 import signal
 import sys
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import cache_from_source
 from types import CodeType
 from typing import Any, BinaryIO, Sequence
 
@@ -36,6 +37,21 @@ class _GuestLoader(SourceFileLoader):
             return super().get_code(fullname)
         finally:
             sys.pycache_prefix = previous
+
+
+def _survive_damaged_bytecode() -> None:
+    """Python fails on a cached file that is cut short, though it could compile the source."""
+    from_cache = SourceFileLoader.get_code
+
+    def get_code(loader: Any, fullname: str) -> CodeType | None:
+        try:
+            return from_cache(loader, fullname)
+        except (EOFError, ValueError, TypeError, ImportError):
+            with contextlib.suppress(OSError):
+                os.unlink(cache_from_source(loader.path))
+            return loader.source_to_code(loader.get_data(loader.path), loader.path)
+
+    SourceFileLoader.get_code = get_code  # type: ignore[method-assign, assignment]
 
 
 def _as_guest(spec: ModuleSpec | None) -> ModuleSpec | None:
@@ -129,7 +145,9 @@ def _take_standard_streams() -> tuple[BinaryIO, BinaryIO]:
 
 
 def main() -> None:
-    arrange(json.loads(sys.argv[1]))
+    layout = json.loads(sys.argv[1])
+    _survive_damaged_bytecode()
+    arrange(layout)
     if len(sys.argv) > 2:
         del sys.argv[:2]
         sys.path.insert(0, os.path.dirname(os.path.abspath(sys.argv[0])))
@@ -141,9 +159,10 @@ def main() -> None:
     with contextlib.suppress(AttributeError):  # not on Windows
         faulthandler.register(signal.SIGUSR1)
 
+    from mmfit.worker.recorder import Recorder
     from mmfit.worker.server import serve
 
-    serve(requests, replies)
+    serve(requests, replies, Recorder(layout['stacks'], layout['lender_path']))
 
 
 if __name__ == '__main__':

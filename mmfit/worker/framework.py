@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import importlib.machinery
-import os
 import sys
 import types
 from typing import Any, Sequence
@@ -39,8 +39,6 @@ def activate(config: LoadedConfig, imports: Sequence[str] = ()) -> tuple[Any, li
 
     import_package(config.package, config.generation)
     custom = [module for module in dialect_for(config).custom_imports() if module != _OWN_HOOK]
-    if (imports or custom) and os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
     for module in imports:
         try:
             importlib.import_module(module)
@@ -50,14 +48,18 @@ def activate(config: LoadedConfig, imports: Sequence[str] = ()) -> tuple[Any, li
                 'Run mmfit from the folder that holds this module, and name a Python that has '
                 'its dependencies with --python.',
             ) from error
-    warnings = []
-    for module in custom:
-        try:
-            importlib.import_module(module)
-        except Exception as error:  # often a dataset's module, which the model may not need
-            warnings.append(f'custom_imports: skipped {module} ({type(error).__name__}: {error}).')
+    warnings = [warning for module in custom for warning in _import_or_skip(str(module))]
     steps_for(config.generation).enter_scope(config)
     return to_native(config.tree, config.generation), warnings
+
+
+@functools.lru_cache(maxsize=None)  # a second try would meet what the first one registered
+def _import_or_skip(module: str) -> tuple[str, ...]:
+    try:
+        importlib.import_module(module)
+    except Exception as error:  # often a dataset's module, which the model may not need
+        return (f'custom_imports: skipped {module} ({type(error).__name__}: {error}).',)
+    return ()
 
 
 def import_package(package: str, generation: Generation) -> None:

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import errno
 import importlib
 import os
 import queue
 import signal
 import threading
 import traceback
+from contextlib import suppress
 from typing import Any, BinaryIO
 
 from mmfit.core import errors, protocol
 from mmfit.core.job import LoadedConfig
 from mmfit.worker.old_names import restore_old_names
+from mmfit.worker.recorder import Recorder, Scope
 
 QUESTIONS = {
     'freeze_depths': 'mmfit.worker.switches:freeze_depths',
@@ -21,14 +24,19 @@ QUESTIONS = {
     'switches': 'mmfit.worker.switches:switches',
     'trace': 'mmfit.worker.tracing:trace',
 }
+# What a config reads reaches a trace as its tree, unless its code can touch a package. `load` has a
+# process to itself, while `load_natively` may leave its imports in one that traces.
+_SCOPES: dict[str, Scope] = {'load': 'nothing', 'load_natively': 'imports'}
+_NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
 
 
-def serve(requests: BinaryIO, replies: BinaryIO) -> None:
+def serve(requests: BinaryIO, replies: BinaryIO, recorder: Recorder) -> None:
     inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests, inbox), daemon=True).start()
+    recorder.start()
     restore_old_names()
     while True:
-        replies.write(_reply_to(inbox.get()))
+        replies.write(_reply_to(inbox.get(), recorder))
         replies.flush()
 
 
@@ -41,22 +49,35 @@ def _listen(requests: BinaryIO, inbox: queue.SimpleQueue[bytes]) -> None:
     os._exit(0)
 
 
-def _reply_to(line: bytes) -> bytes:
+def _reply_to(line: bytes, recorder: Recorder) -> bytes:
     try:
         request = protocol.unpack(line)
         os.chdir(request['cwd'])
         module, _, function = QUESTIONS[request['question']].partition(':')
         arguments = request['arguments']
+        limited = request['question'] in _SCOPES and 'framework' not in arguments
+        recorder.scope = _SCOPES[request['question']] if limited else 'everything'
         if 'config' in arguments:
             arguments['config'] = LoadedConfig(*arguments['config'])
         answer = getattr(importlib.import_module(module), function)(**arguments)
-        return protocol.pack({'answer': answer})
+        return protocol.pack({'answer': answer, **recorder.report()})
     except (Exception, SystemExit) as error:
-        return protocol.pack({'error': _describe(error)})
+        return protocol.pack({'error': _describe(error), **recorder.report()})
+
+
+def _disk_is_full(error: BaseException | None) -> bool:
+    while error and not (isinstance(error, OSError) and error.errno in _NO_SPACE):
+        error = error.__context__
+    return error is not None
 
 
 def _describe(error: BaseException) -> dict[str, Any]:
-    if not isinstance(error, errors.MMFitError):
+    if _disk_is_full(error):  # as a ModelError, it would only rule out the plan being tried
+        error = errors.MMFitError(
+            'The worker could not write a file, because the disk is full.',
+            'Free some space, or set TMPDIR to a folder on another disk.',
+        )
+    elif not isinstance(error, errors.MMFitError):
         frame = traceback.extract_tb(error.__traceback__)[-1]
         error = errors.MMFitError(
             f'The worker failed with {type(error).__name__}: {error} '
@@ -65,7 +86,8 @@ def _describe(error: BaseException) -> dict[str, Any]:
         )
     shared_type = next(kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
     details = traceback.format_exc()
-    traceback.print_exc()
+    with suppress(OSError):
+        traceback.print_exc()
     return {
         'type': shared_type.__name__,
         'cause': error.cause,

@@ -92,6 +92,34 @@ def test_the_packages_of_a_generation_share_a_process():
 
 
 @pytest.mark.parametrize(
+    ('imports', 'other', 'shared'),
+    [
+        (['mmcls.models', 'mmfit.hooks'], [], True),
+        (['mmdet.models.my_head'], [], False),
+        (['projects.heads'], ['projects.configs'], False),
+        (['blocks', 'unrelated'], ['unrelated', 'blocks'], False),
+        (['blocks'], ['blocks'], True),
+    ],
+)
+def test_only_equal_imports_share_a_process(fork, monkeypatch, imports, other, shared):
+    monkeypatch.chdir(fork)
+    workers = Workers()
+    first, second = (workers.for_config(job(imports=each)).layout for each in (imports, other))
+    assert (first == second) == shared
+
+
+def test_damaged_bytecode_is_compiled_again(fork, tmp_path, monkeypatch):
+    monkeypatch.delenv('PYTHONDONTWRITEBYTECODE', raising=False)
+    monkeypatch.chdir(fork)
+    worker = Workers().for_config(job(imports=['blocks']))
+    monkeypatch.setenv('MMFIT_CACHE', str(tmp_path / 'cache'))
+    files = imported_files(worker, tmp_path, 'blocks')
+    (bytecode,) = (tmp_path / 'cache').rglob('blocks.*.pyc')
+    bytecode.write_bytes(bytecode.read_bytes()[:20])
+    assert imported_files(worker, tmp_path, 'blocks') == files
+
+
+@pytest.mark.parametrize(
     ('file', 'matters'),
     [
         ('mmdet/models/__init__.py', True),

@@ -114,6 +114,19 @@ def test_a_caller_that_gives_up_ends_the_worker(pool, config, tmp_path):
     assert pool.load(config('answer = 1')).tree['answer'] == 1
 
 
+def test_a_full_disk_is_not_blamed_on_the_config(pool, config):
+    with pytest.raises(MMFitError, match='the disk is full'):
+        pool.load(config('import errno\nraise OSError(errno.ENOSPC, "No space left")'))
+
+
+def test_a_helper_module_is_not_shared_between_configs(config, tmp_path, monkeypatch):
+    (tmp_path / 'common.py').write_text('scales = []')
+    monkeypatch.setenv('PYTHONPATH', str(tmp_path), prepend=os.pathsep)
+    path = config("scales = __import__('common').scales\nscales.append(800)")
+    with Workers() as workers:
+        assert [workers.load(path).tree['scales'] for _ in range(2)] == [[800], [800]]
+
+
 def test_a_worker_that_died_is_replaced(pool, config):
     path = config('pid = os.getpid()')
     first = pool.load(path).tree['pid']
