@@ -42,6 +42,7 @@ class Estimator:
         self.progress = progress or (lambda line: None)
         self._capability = capability_of(target)
         self._disk = TraceCache(cache_dir() / 'traces')
+        self._latest: tuple[LoadedConfig, Worker] | None = None
         self._facts: dict[str, DataFacts] = {}
         self._traces: dict[str, list[Trace]] = {}
         self._phases: dict[tuple[str, ...], PhaseEstimate] = {}
@@ -107,7 +108,9 @@ class Estimator:
         return self._facts[key]
 
     def worker(self, config: LoadedConfig) -> Worker:
-        return self.workers.for_config(config, self.workload.imports)
+        if self._latest is None or self._latest[0] is not config:  # one estimate asks many times
+            self._latest = config, self.workers.for_config(config, self.workload.imports)
+        return self._latest[1]
 
     def target_of(self, config: LoadedConfig) -> Target:
         """The target, with the torch that trains this config and what was measured for the two."""
