@@ -26,7 +26,8 @@ Scope = Literal['everything', 'imports', 'nothing']
 
 _MMFIT = os.path.join(os.path.dirname(os.path.dirname(__file__)), '')
 _IMPORT_SYSTEM = '<frozen importlib'
-_DEVICES = ('/dev/', '/proc/', '/sys/')
+_DEVICE = re.compile(r'/(dev(?!/shm/)|proc|sys)/')
+_INSTALLED = re.compile(r'[/\\](site|dist)-packages[/\\]')
 # Libraries read these to find a terminal, a program or a place for scratch files.
 _SESSION_VARIABLE = re.compile(
     r'_|(OLD)?PWD|SHLVL|SHELL|(LD_LIBRARY_)?PATH|HOME|HOSTNAME|LOGNAME|L?NAME|USER(NAME)?|PAGER'
@@ -39,13 +40,14 @@ class Recorder:
     def __init__(self, stacks: Sequence[str], lender_path: Sequence[str]) -> None:
         self._lender_path = lender_path
         # The front checks these by itself.
-        self._covered = (_MMFIT, *_DEVICES, *_as_prefixes(stacks))
+        self._covered = (_MMFIT, *_as_prefixes(stacks))
         libraries = [sysconfig.get_path('stdlib'), os.path.dirname(os.__file__)]
         self._installations = _as_prefixes([*libraries, *site.getsitepackages()])
         self._new = Inputs()
         self._seen: set[str] = set()
         self._listed: set[str] = set()
         self._scratch: set[str] = set()
+        self._only_named: dict[str, str] = {}  # absolute path: as it was given to `abspath`
         self._copying: list[str] = []
         self._undeclared_code = False
         self._busy = False
@@ -97,11 +99,11 @@ class Recorder:
             self._busy = False
 
     def _watch_probes(self) -> None:
-        def watch(real: Callable[..., Any]) -> Any:
+        def watch(real: Callable[..., Any], handler: Callable[[Any], None] = self._file) -> Any:
             @functools.wraps(real)
             def probe(path: Any, *arguments: Any, **options: Any) -> Any:
                 if options.get('dir_fd') is None:
-                    self._note(self._file, path)
+                    self._note(handler, path)
                 return real(path, *arguments, **options)
 
             return probe
@@ -116,7 +118,7 @@ class Recorder:
         with suppress(AttributeError):  # before Python 3.11, pathlib keeps its own reference
             pathlib._NormalAccessor.stat = staticmethod(os.stat)  # type: ignore[attr-defined]
         # The absolute path alone would hide that another folder gives another file.
-        os.path.abspath = watch(os.path.abspath)
+        os.path.abspath = watch(os.path.abspath, self._named)
 
     def _watch_environ(self) -> None:
         recorder = self
@@ -148,8 +150,18 @@ class Recorder:
         if self._for_own_code():
             self._new.variables[ALL_VARIABLES] = ''
 
+    def _named(self, place: Any) -> None:
+        path = _as_text(place)
+        if path and path not in self._seen:
+            self._file(path)
+            self._only_named[os.path.abspath(path)] = path
+
+    def _take_named(self, path: str) -> str:
+        return path and self._only_named.pop(os.path.abspath(path), '')
+
     def _file(self, place: Any) -> None:
         path = _as_text(place)
+        self._take_named(path)
         if not path or path in self._seen:
             return
         if not self._is_ignored(path):
@@ -172,6 +184,10 @@ class Recorder:
             self._new.files.pop(path, None)
 
     def _opened(self, place: Any, mode: str | None, flags: int) -> None:
+        if flags & os.O_WRONLY:  # `logging` takes a log's absolute path, and never reads it
+            path = self._take_named(_as_text(place))
+            self._new.files.pop(path, None)
+            self._seen.discard(path)
         if flags & (os.O_TRUNC | os.O_EXCL):
             self._made(place)
         elif not flags & os.O_WRONLY and not _as_text(place).endswith('.pyc'):
@@ -220,10 +236,10 @@ class Recorder:
         return not (path[:1] in '<' or self._is_installed(path) or self._is_ignored(path))
 
     def _is_installed(self, path: str) -> bool:
-        return path.startswith(self._installations) or f'-packages{os.sep}' in path
+        return path.startswith(self._installations) or bool(_INSTALLED.search(path))
 
     def _is_ignored(self, path: str) -> bool:
-        if path.startswith(self._covered):
+        if path.startswith(self._covered) or _DEVICE.match(path):
             return True
         while self._scratch and path not in self._scratch:
             path, name = os.path.split(path.rstrip(os.sep))

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -24,6 +25,7 @@ print(json.dumps(recorder.report()['inputs']))
 """
 FILES = {
     'width.txt': '8',
+    'my-packages/width.txt': '8',
     'lib/blocks.py': '',
     'site-packages/library.py': (
         'import os\n'
@@ -63,6 +65,8 @@ def record(code):
     [
         ("open('width.txt').read()", 'width.txt'),
         ("pathlib.Path('width.txt').read_text()", 'width.txt'),
+        ("at = os.path.abspath('width.txt'); open(at).read(); open(at, 'a').close()", 'width.txt'),
+        ("open('my-packages/width.txt').read()", 'my-packages/width.txt'),
         ("os.path.exists('local.yaml')", 'local.yaml'),
         ("pathlib.Path('local.yaml').is_file()", 'local.yaml'),
         ("import glob; glob.glob('lib/*.py')", 'lib/more.py'),
@@ -110,3 +114,17 @@ def test_what_libraries_only_glance_at_and_scratch_files_do_not_count(monkeypatc
     write('new_config.py')
     assert not inputs.changed({**os.environ, 'TERM': 'another', 'JOB_ID': '2', 'NEW': ''})
     assert os.path.abspath('site-packages/library.py') in inputs.installed
+
+
+@pytest.mark.parametrize('mode', ['a', 'w'])
+def test_a_log_that_is_only_written_does_not_count(mode):
+    inputs = record(f"import logging; logging.basicConfig(filename='my.log', filemode={mode!r})")
+    write('my.log')
+    assert not inputs.changed(os.environ)
+
+
+@pytest.mark.skipif(not os.access('/dev/shm', os.W_OK), reason='needs a folder in shared memory')
+def test_a_file_in_shared_memory_counts():
+    with tempfile.NamedTemporaryFile(dir='/dev/shm') as file:
+        inputs = record(f'open({file.name!r}).read()')
+    assert inputs.changed(os.environ)
