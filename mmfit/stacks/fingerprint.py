@@ -26,7 +26,8 @@ def fingerprint(layout: Layout) -> str:
 
 def _facts(layout: Layout) -> Iterator[str]:
     yield from (layout.environment.python, layout.environment.version, *layout.hidden)
-    yield repr((layout.stacks, layout.modules, layout.roots, layout.own_imports, layout.script))
+    yield repr((layout.stacks, layout.modules, layout.roots, layout.own_imports))
+    yield repr((layout.script, layout.script_cwd))
     for environment in (layout.environment, layout.lender):
         for folder in filter(is_installation, map(Path, environment.path)):
             # Each distribution's metadata folder has its version in its name.

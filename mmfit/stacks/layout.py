@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mmfit.core.cache_folder import cache_dir
@@ -28,6 +28,10 @@ class Layout:
     # anything and cannot be undone, so each list gets a process of its own.
     own_imports: tuple[str, ...] = ()
     script: Path | None = None  # a config whose own code uses the packages, and may do the same
+    script_cwd: Path | None = None  # where it runs, and so where its imports may come from
+
+    def with_script(self, file: Path) -> Layout:
+        return replace(self, script=file, script_cwd=Path.cwd())
 
     def command(self) -> list[str]:
         """Starts a worker or, with a script and its arguments appended, runs that in its place."""

@@ -164,7 +164,7 @@ class Workers:
         file = config.path or next(iter(config.files), None)
         if file in self._scripts:
             layout = model_code.with_loader(code.layout, self._provider)
-            code = replace(code, layout=replace(layout, script=file))
+            code = replace(code, layout=layout.with_script(file))
         return Worker(self, code, config.tree)
 
     def _ask(self, layout: Layout, question: Question, subject: str = '') -> tuple[Any, Inputs]:
@@ -177,7 +177,7 @@ class Workers:
     def _run_script(self, layout: Layout, file: Path, question: Question) -> Any:
         """Run a config that uses a package in a new process, where it may register its classes."""
         self._interrupt('asking the worker')
-        return self._pool.ask_new(replace(layout, script=file), question, self._interrupt)
+        return self._pool.ask_new(layout.with_script(file), question, self._interrupt)
 
     def _ask_loader(self, question: str, file: Path, **arguments: Any) -> Any:
         """Only reading a config shows which packages it needs, so the loader may ask back."""

@@ -144,6 +144,16 @@ def test_code_that_no_config_lists_stays_with_its_config(write, names):
         assert [estimate(workers, name)[0] for name in names] == [JOBS[name][1] for name in names]
 
 
+@pytest.mark.slow
+def test_a_script_imports_from_the_folder_of_each_run(write, monkeypatch, tmp_path):
+    write({'job.py': "__import__('local')\n" + config()})
+    for mib in (20, 40):
+        write({f'{mib}/local.py': net(mib)})
+        monkeypatch.chdir(tmp_path / str(mib))
+        with Workers() as workers:
+            assert estimate(workers, tmp_path / 'job')[0] == mib
+
+
 def test_a_trace_is_kept_until_something_that_it_read_changes(write, monkeypatch, tmp_path):
     reader = net("int(open('mib.txt').read()) + int(os.getenv('MORE_MIB'))")
     write({'reader.py': reader, 'mib.txt': '10', 'job.py': config('reader')})
