@@ -27,8 +27,10 @@ from mmfit.stacks.provider import Provider
 _LEGACY_TRAINING_TORCH = (1, 13)
 # The worker's own copies of these are always the ones to use.
 _NOT_THE_USERS = frozenset({*FRAMEWORK_MODULES, 'mmfit', 'torch', 'torchvision', 'numpy'})
-# What a stock worker imports anyway, and mmfit's hook, which none imports.
-_SHARED_IMPORT = re.compile(rf'({"|".join(FRAMEWORK_MODULES)})(\.models|\.datasets)?|mmfit\.hooks')
+# What a stock worker imports anyway, and mmfit's hooks, which change no model.
+_SHARED_IMPORT = re.compile(
+    rf'({"|".join(FRAMEWORK_MODULES)})(\.models|\.datasets)?|mmfit\.hooks(\.val_cap)?'
+)
 
 
 @dataclass(frozen=True)

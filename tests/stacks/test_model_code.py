@@ -95,6 +95,7 @@ def test_the_packages_of_a_generation_share_a_process():
     ('imports', 'other', 'shared'),
     [
         (['mmcls.models', 'mmfit.hooks'], [], True),
+        (['mmfit.hooks.val_cap'], [], True),
         (['mmdet.models.my_head'], [], False),
         (['projects.heads'], ['projects.configs'], False),
         (['blocks', 'unrelated'], ['unrelated', 'blocks'], False),
