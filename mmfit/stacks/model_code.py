@@ -91,13 +91,11 @@ def find_model_code(config: LoadedConfig, imports: Sequence[str], provider: Prov
 
     places = _users_frameworks(package, generation, folders, provider, environment)
     own_copy = places.get(package)
-    stack = install.stack_folder(generation)
-    environments = (environment, provider.home)
-    if stack.is_dir() or _needs_stack(generation, {package, *named}, places, environments):
-        stack = provider.stack(generation, environment)
-    stacks = (stack,) if stack.is_dir() else ()
+    needed = _needs_stack(generation, {package, *named}, places, (environment, provider.home))
+    stack = (provider.stack if needed else provider.optional_stack)(generation, environment)
+    stacks = (stack,) if stack else ()
     for name in FRAMEWORK_MODULES:
-        if stacks and name not in places and (stack / name).is_dir():
+        if stack and name not in places and (stack / name).is_dir():
             places[name] = stack / name
 
     projects = [place.parent for place in (*places.values(), *custom) if place.parent in folders]

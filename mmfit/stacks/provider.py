@@ -28,6 +28,7 @@ class Provider:
         self._may_install = may_install
         self._confirm = confirm
         self._intact: set[Path] = set()
+        self._beyond_repair: set[Path] = set()
         self.notify = notify
 
     @cached_property
@@ -87,6 +88,15 @@ class Provider:
             )
         self._intact.add(folder)
         return folder
+
+    def optional_stack(self, generation: Generation, environment: Environment) -> Path | None:
+        """For a user who has the packages: the stack, if it is there and sound or repairable."""
+        folder = install.stack_folder(generation)
+        if folder.is_dir() and folder not in self._beyond_repair:
+            with suppress(NoWorkerError):
+                return self.stack(generation, environment)
+            self._beyond_repair.add(folder)
+        return None
 
     def _candidates(self) -> Iterator[Environment]:
         if self.chosen:

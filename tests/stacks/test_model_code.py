@@ -10,7 +10,8 @@ import pytest
 
 from mmfit.core.errors import NoWorkerError
 from mmfit.core.job import LoadedConfig
-from mmfit.stacks import Workers, cache_dir
+from mmfit.stacks import Workers, cache_dir, pins
+from mmfit.stacks.install import stack_folder
 from mmfit.stacks.layout import MMFIT_FOLDER
 
 pytestmark = pytest.mark.worker
@@ -107,6 +108,20 @@ def test_only_equal_imports_share_a_process(fork, monkeypatch, imports, other, s
     workers = Workers()
     first, second = (workers.for_config(job(imports=each)).layout for each in (imports, other))
     assert (first == second) == shared
+
+
+@pytest.mark.parametrize('install', [False, True])
+def test_a_damaged_stack_that_is_not_needed_stops_nothing(fork, tmp_path, monkeypatch, install):
+    monkeypatch.chdir(fork)
+    monkeypatch.setattr(pins, 'BUILD_TOOLS', ('mmtiny',))
+    monkeypatch.setenv('MMFIT_CACHE', str(tmp_path / 'cache'))
+    monkeypatch.setenv('PIP_NO_INDEX', '1')
+    monkeypatch.setattr('mmfit.stacks.model_code._needs_stack', lambda *_: False)
+    stack_folder('mmcv1').mkdir(parents=True)
+    notices = []
+    workers = Workers(install=install, notify=notices.append)
+    assert [workers.for_config(job()).layout.stacks for _ in range(2)] == [(), ()]
+    assert sum('Installing' in notice for notice in notices) == install
 
 
 def test_damaged_bytecode_is_compiled_again(fork, tmp_path, monkeypatch):
