@@ -145,6 +145,10 @@ def on_card(sweep: Sweep, groups: tuple[str, ...], old_python: tuple[str, ...]) 
     with card.Judge(sweep.workers, sweep.results / 'card') as judge:
         for group in groups or chosen:
             sweep.run('card', chosen[group], judge.measure)
+    latest = {record['name']: record for record in scoring.read(sweep.results, 'card')}
+    short = [name for name, it in latest.items() if False in (it.get('runs'), it.get('child_runs'))]
+    if short:
+        raise click.ClickException(f'Ran out of memory: {", ".join(short)}')
 
 
 @main.command('speed')

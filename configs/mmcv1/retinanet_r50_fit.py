@@ -1,4 +1,4 @@
-# Fitted by mmfit to 1 x RTX 3090 (23.6 GiB): needs 16.4 GiB, was 26.5 GiB.
+# Fitted by mmfit to 1 x RTX 3090 (23.6 GiB): needs 16.7 GiB, was 27.0 GiB.
 #   mmfit fit retinanet_r50.py --gpu rtx3090
 # mmfit: {"format": 1, "gpus": 1, "gpu": "rtx3090", "card": "RTX 3090", "memory_mib": 24139}
 # mmfit: {"capability": [8, 6], "recipe_batch": 16, "recipe_gpus": 1}

@@ -1,4 +1,4 @@
-# Fitted by mmfit to 1 x Tesla V100 16GB (15.8 GiB): needs 14.4 GiB, was 25.0 GiB.
+# Fitted by mmfit to 1 x Tesla V100 16GB (15.8 GiB): needs 14.9 GiB, was 26.1 GiB.
 #   mmfit fit segformer_b2.py --gpu v100-16gb
 # mmfit: {"format": 1, "gpus": 1, "gpu": "v100-16gb", "card": "Tesla V100 16GB"}
 # mmfit: {"memory_mib": 16130, "capability": [7, 0], "recipe_batch": 16, "recipe_gpus": 1}

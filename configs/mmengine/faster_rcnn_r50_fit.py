@@ -1,4 +1,4 @@
-# Fitted by mmfit to 1 x Tesla T4 (14.6 GiB): needs 11.9 GiB, was 46.3 GiB.
+# Fitted by mmfit to 1 x Tesla T4 (14.6 GiB): needs 12.0 GiB, was 46.8 GiB.
 #   mmfit fit faster_rcnn_r50.py --gpu t4
 # mmfit: {"format": 1, "gpus": 1, "gpu": "t4", "card": "Tesla T4", "memory_mib": 14913}
 # mmfit: {"capability": [7, 5], "recipe_batch": 16, "recipe_gpus": 1}

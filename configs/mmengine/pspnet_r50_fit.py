@@ -1,4 +1,4 @@
-# Fitted by mmfit to 1 x RTX 2080 Ti (10.6 GiB): needs 7.6 GiB, was 22.7 GiB.
+# Fitted by mmfit to 1 x RTX 2080 Ti (10.6 GiB): needs 7.9 GiB, was 23.7 GiB.
 #   mmfit fit pspnet_r50.py --gpu rtx2080ti
 # mmfit: {"format": 1, "gpus": 1, "gpu": "rtx2080ti", "card": "RTX 2080 Ti", "memory_mib": 10825}
 # mmfit: {"capability": [7, 5], "recipe_batch": 8, "recipe_gpus": 1}

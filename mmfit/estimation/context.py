@@ -28,6 +28,8 @@ def context_allowance(target: Target) -> int:
         return 800 if capability < (7, 0) else 1100 if capability < (8, 0) else 1700
     if capability < (8, 0):
         return 400
+    if capability in ((9, 0), (10, 0)):  # measured on an H100: 640 to 779
+        return 800
     return 700 if capability in _DATA_CENTRE or capability >= (10, 0) else 500
 
 

@@ -22,6 +22,7 @@ from mmfit.estimation.phase import estimate_phase
 from mmfit.estimation.schedule import Schedule, training_schedule, validation_schedule
 from mmfit.estimation.trace import Trace
 from mmfit.estimation.trace_cache import TraceCache, trace_key
+from mmfit.packages import package_of
 from mmfit.stacks import Worker, Workers
 
 
@@ -154,12 +155,14 @@ class Estimator:
         traces: list[Trace],
         schedule: Callable[..., Schedule],
     ) -> PhaseEstimate:
+        varying = _sizes_vary(config, traces)
+        key = (*key, str(varying))
         if key not in self._phases:
             platform = (self._capability, self._torch(config))
             target = self.target_of(config)
             distributed = dialect_for(config).is_distributed(target.gpus)
             estimates = [
-                estimate_phase(trace, schedule(trace, *platform), target, distributed)
+                estimate_phase(trace, schedule(trace, *platform), target, distributed, varying)
                 for trace in traces
             ]
             self._phases[key] = max(estimates, key=lambda estimate: estimate.required_mib)
@@ -179,7 +182,7 @@ class Estimator:
         settings = dialect_for(config).settings()
         if settings.val_batch is not None:
             lines.append(self.data(config, 'val').source)
-        varying = any(trace.varying for trace in self._trace(config, 'train')[1])
+        varying = _sizes_vary(config, self._trace(config, 'train')[1])
         lines.append(f'The safety margin for training is {describe_margin(varying)}.')
         if not (self.target.card and self.target.card.capability):
             lines.append('Workspaces and the CUDA context are those of an Ampere card; see --gpu.')
@@ -197,6 +200,13 @@ class Estimator:
         if settings.cudnn_benchmark:
             lines.append("cudnn_benchmark's passing spike is left out: it takes only free memory.")
         return lines
+
+
+def _sizes_vary(config: LoadedConfig, traces: list[Trace]) -> bool:
+    """Results at each file's own size leave uneven segments behind, for training too."""
+    validates = dialect_for(config).settings().val_batch is not None
+    enlarges = validates and package_of(config).task.enlarges_results
+    return enlarges or any(trace.varying for trace in traces)
 
 
 def _unique(*lines: str) -> tuple[str, ...]:

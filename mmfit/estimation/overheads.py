@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-# Measured with `tools/benchmark.py card`. With fixed shapes the replay falls short where training
-# inherits validation's segments: at worst by 217 MiB on 0.9 GiB, and by 636 MiB on 6.9 GiB.
+# Fitted to `tools/benchmark.py card`. The replay falls short where training inherits validation's
+# segments: at worst by 217 MiB on 0.9 GiB, and by 9% where results are enlarged to the file's size.
 _MARGIN_MIB = 300
-# By whether shapes vary. Over 200 varying batches, the worst job needed 8% more than the replay.
-_MARGIN_SHARE = {False: 0.05, True: 0.08}
+_MARGIN_SHARE = {False: 0.05, True: 0.10}  # by whether any tensor's size varies
 
 
 def margin_mib(allocated_mib: int, varying: bool) -> int:
@@ -14,5 +13,5 @@ def margin_mib(allocated_mib: int, varying: bool) -> int:
 
 
 def describe_margin(varying: bool) -> str:
-    reason = ', as batch shapes vary' if varying else ''
+    reason = ', as the sizes of batches or validation results vary' if varying else ''
     return f'{_MARGIN_SHARE[varying]:.0%} of allocated memory plus {_MARGIN_MIB} MiB{reason}'

@@ -23,7 +23,7 @@ _CONTAINERS = frozenset({'stages', 'layers', 'blocks'})
 
 
 def estimate_phase(
-    trace: Trace, schedule: Schedule, target: Target, distributed: bool
+    trace: Trace, schedule: Schedule, target: Target, distributed: bool, varying: bool
 ) -> PhaseEstimate:
     peak = find_peak(schedule)
     allocated = math.ceil(peak.allocated / MIB)
@@ -33,7 +33,7 @@ def estimate_phase(
         'fragmentation': max(math.ceil(smallest_capacity(schedule) / MIB) - allocated, 0),
         'last batch': round((trace.leftover_ratio - 1) * per_pixel),
         **outside_allocator(target, distributed),
-        'margin': overheads.margin_mib(allocated, trace.varying),
+        'margin': overheads.margin_mib(allocated, varying),
     }
     tensors = _tensors(peak, schedule)
     hazards = [

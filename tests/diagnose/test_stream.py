@@ -112,7 +112,9 @@ def test_legacy_text_and_json_logs_give_the_machine():
     assert found.series.train == [2900]
 
 
-@pytest.mark.parametrize('content', [CRASH.encode(), gzip.compress(CRASH.encode('utf-16'))])
+@pytest.mark.parametrize(
+    'content', [CRASH.encode(), gzip.compress(CRASH.encode('utf-16'), mtime=0)]
+)
 def test_standard_input(content):
     assert diagnose(content, name='-')['cause'] == 'cuda-val'
 
@@ -147,7 +149,7 @@ def test_one_endless_line_and_a_flood_of_errors():
     [
         (b'', 'empty'),
         (b' \r\n\n', 'empty'),
-        (gzip.compress(b''), 'empty'),
+        (gzip.compress(b'', mtime=0), 'empty'),
         (bytes(random.Random(0).choices(range(256), k=20_000)), 'binary'),
         (b'PK\x03\x04 archive/data.pkl', 'checkpoint'),
         (b'\x1f\x8bnot really gzip', 'damaged'),

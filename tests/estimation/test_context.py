@@ -47,3 +47,7 @@ def test_a_child_remembers_the_build(job_folder):
     assert row['train']['overheads']['context'] == 1700
     unsaid = document('estimate', 'job.py', *SMALL, '--torch', '1.13')
     assert any('--torch 1.13+cu116' in line for line in unsaid['assumptions'])
+
+
+def test_the_allowance_covers_the_largest_context_measured_on_an_h100():
+    assert outside_allocator(make_target('h100', torch='2.11+cu130'), False)['context'] >= 779

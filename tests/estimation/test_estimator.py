@@ -159,3 +159,13 @@ def test_the_oldest_tracing_torch_agrees_with_the_newest(job, load_stock, estima
     assert oldest.train.allocated_mib == pytest.approx(newest.train.allocated_mib, rel=0.02)
     assert oldest.train.facts.checkpointed_calls == newest.train.facts.checkpointed_calls
     assert oldest.val.allocated_mib == pytest.approx(newest.val.allocated_mib, rel=0.02)
+
+
+def test_training_gets_the_wider_margin_where_validation_enlarges_results(load_stock, estimator):
+    def share(*config):
+        train = estimator().train(load_stock(*config))
+        return round((train.overheads['margin'] - 300) / train.allocated_mib, 2)
+
+    segmentor = ('mmseg', 'mmengine', 'fcn/fcn_r18-d8_4xb2-80k_cityscapes-512x1024.py')
+    assert share(*segmentor) == 0.1
+    assert share(*segmentor, 'val_dataloader=None') == share(*RESNET['mmengine']) == 0.05

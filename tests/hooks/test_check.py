@@ -189,7 +189,7 @@ def test_a_doubtful_host_shortage_changes_no_run():
 def test_a_doubtful_host_shortage_blocks_no_plan_for_the_card(card):
     card.resize(TOO_SMALL_MIB)
     runner = trained(on_misfit='fit', host_memory='1GiB', without=BATCH_ONLY)
-    assert batch_and_steps(runner) == (4, 2)
+    assert batch_and_steps(runner) == (2, 4)  # half the batch leaves no context and margin
     assert 'host RAM may run short' in str(runner.log)
 
 

@@ -25,7 +25,10 @@ _MOST_SIZES = 50
 
 
 class Judge(ExitStack):
-    """What the card did is kept in `folder`, so a changed estimate is judged without training."""
+    """What the card did is kept in `folder`, so a changed estimate is judged without training.
+
+    Delete the folder after a change to the card or to a job.
+    """
 
     def __init__(self, workers: Workers, folder: Path) -> None:
         super().__init__()
