@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Iterable, Iterator, Mapping, Sequence
 
 from mmfit.config.chain import read_links, restates
-from mmfit.config.dialects.keys import names_training_files
+from mmfit.config.dialects.keys import names_dataset_files
 from mmfit.core.config_file import read_config_text
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import Card, Phase, RecordedDataset, Target, Workload
@@ -144,7 +144,7 @@ def with_recorded_workload(workload: Workload, files: Sequence[Path]) -> Workloa
     """`workload`, completed by what the fits of a config and its bases knew of the data."""
     for path, header in headers_along(files):
         known = header.workload
-        if _trains_on_other_files(files, files.index(path)):
+        if _reads_other_files(files, files.index(path)):
             known = _as_lower_bound(known)
         workload = replace(
             workload,
@@ -156,11 +156,11 @@ def with_recorded_workload(workload: Workload, files: Sequence[Path]) -> Workloa
     return workload
 
 
-def _trains_on_other_files(files: Sequence[Path], fitted: int) -> bool:
-    """Whether any file before `files[fitted]` points the training data elsewhere."""
+def _reads_other_files(files: Sequence[Path], fitted: int) -> bool:
+    """Whether any file before `files[fitted]` points the training or validation data elsewhere."""
     links = read_links(files) if fitted else []
     return any(
-        names_training_files(path) and not restates(path, value, links[index + 1 :])
+        names_dataset_files(path) and not restates(path, value, links[index + 1 :])
         for index, link in enumerate(links[:fitted])
         for path, value in link.values.items()
     )

@@ -101,3 +101,15 @@ def test_given_figures_are_a_lower_bound_for_a_childs_absent_data(workers, tmp_p
     assert figures(mine, workload)[:2] == ((9000, 300), 700)
     annotations(tmp_path / 'b.json', 500, 900)
     assert figures(mine, workload)[:2] == ((500, 300), 900)
+
+
+def test_a_bases_image_size_does_not_overrule_other_validation_data(workers, tmp_path):
+    base = workers.load(write(tmp_path / 'job.py', job('a.json').tree))
+    header = Header(Target(), Workload((64, 48)), Recipe(4, '', 4, 4))
+    write(tmp_path / 'fit.py', render_child(base, (), tmp_path / 'fit.py', header).text)
+    annotations(tmp_path / 'b.json', 500, 9)
+    dataset = dict(_delete_=True, type='CocoDataset', ann_file='b.json')
+    tree = dict(_base_='fit.py', val_dataloader=dict(dataset=dataset))
+    mine = workers.load(write(tmp_path / 'mine.py', tree))
+    workload = with_recorded_workload(Workload(), mine.files)
+    assert data_facts(mine, 'val', workload).image_sizes == ((500, 300),)

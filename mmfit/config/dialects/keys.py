@@ -238,7 +238,8 @@ def names_files(key: str | int) -> bool:
     return key in ('data_root', 'ann_file', 'data_prefix', 'img_prefix', 'img_dir', 'split')
 
 
-def names_training_files(path: KeyPath) -> bool:
-    in_dataset = path[:2] in (('train_dataloader', 'dataset'), ('data', 'train'))
-    is_whole = path[-1] in ('train', 'dataset', 'datasets')  # a list of them, or a computed one
+def names_dataset_files(path: KeyPath) -> bool:
+    in_loader = path[:2] in (('train_dataloader', 'dataset'), ('val_dataloader', 'dataset'))
+    in_dataset = in_loader or path[:2] in (('data', 'train'), ('data', 'val'))
+    is_whole = path[-1] in ('train', 'val', 'dataset', 'datasets')  # a list, or a computed one
     return in_dataset and (is_whole or any(map(names_files, path)))
