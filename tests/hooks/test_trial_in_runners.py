@@ -141,7 +141,7 @@ def test_one_of_two_ranks_tries_sync_bn_alone(trainer, stock_config, tmp_path, g
 @pytest.mark.slow
 def test_two_ranks_with_sync_bn_are_fitted_live(trainer, stock_config, tmp_path):
     settings = {'options': {BATCH['mmengine']: 4}, 'ranks': 2, 'val_iterations': 0}
-    mib = 2600 + CONTEXT_MIB + NCCL_MIB
+    mib = 2900 + CONTEXT_MIB + NCCL_MIB
     job = stock_job(stock_config, 'mmengine', 'segmentor', mib=mib, **settings)
     outcome = run(trainer, hooked(job, tmp_path, on_misfit='fit', without=['amp', 'batch']))
     assert RAN_OUT in outcome.log and 'checkpoint:' in outcome.log
