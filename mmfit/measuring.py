@@ -12,7 +12,6 @@ import os
 import sys
 from dataclasses import dataclass
 from typing import Any, Callable
-from unittest import mock
 
 from mmfit.config import dialect_for
 from mmfit.config.native import to_native
@@ -42,6 +41,7 @@ def compare(
 
     from mmfit.hooks.memory import Budget, memory_of
     from mmfit.hooks.trial import measure
+    from mmfit.runtime.patching import one_rank
     from mmfit.runtime.steps import steps_for
 
     progress('Building the model')
@@ -49,7 +49,7 @@ def compare(
     generation = steps_for(config.generation)
     generation.enter_scope(config)
     # `init_weights`, which would download, is left out.
-    with mock.patch('torch.distributed.get_world_size', lambda *_, **__: 1):  # MMSyncBN asks
+    with one_rank():
         model = generation.without_sync_bn(generation.build_model(cfg, package_of(config)))
     memory = memory_of(model.to('cuda' if torch.cuda.is_available() else 'cpu'))
     if memory is None:

@@ -22,7 +22,7 @@ def outside_allocator(target: Target, distributed: bool = False) -> dict[str, in
 
 
 def context_allowance(target: Target) -> int:
-    """The CUDA context with the kernels loaded into it, rounded up from public reports."""
+    """The CUDA context with its loaded kernels, rounded up from measurements and reports."""
     capability = capability_of(target)
     if target.loads_every_kernel:
         return 800 if capability < (7, 0) else 1100 if capability < (8, 0) else 1700

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, Callable, Iterator, Mapping
 from unittest import mock
 
@@ -33,3 +33,8 @@ def patched(owner: Any, stand_ins: Mapping[str, Callable[..., Any]]) -> Iterator
 
 def _caller() -> tuple[int, int]:
     return os.getpid(), threading.get_ident()
+
+
+def one_rank() -> AbstractContextManager[Any]:
+    """MMSyncBN asks for the size of its process group as it is built."""
+    return mock.patch('torch.distributed.get_world_size', lambda *_, **__: 1)

@@ -18,6 +18,7 @@ from mmfit.config import dialect_for
 from mmfit.core.job import LoadedConfig
 from mmfit.core.tree import walk
 from mmfit.packages import package_of
+from mmfit.runtime.patching import one_rank
 from mmfit.runtime.steps import steps_for
 from mmfit.worker.hollow.device import LARGEST_REAL_WEIGHT, seed_everything
 
@@ -31,9 +32,7 @@ def build_model(cfg: Any, config: LoadedConfig) -> nn.Module:
         if isinstance(node.get('teacher_config'), str):
             node['teacher_config'] = _find_stock_config(node['teacher_config'], config.package)
     seed_everything()
-    # MMSyncBN asks for the size of its process group as it is built.
-    one_rank = mock.patch('torch.distributed.get_world_size', lambda *_, **__: 1)
-    with quiet_logs(), one_rank, _without_weights(dialect_for(config).library):
+    with quiet_logs(), one_rank(), _without_weights(dialect_for(config).library):
         return steps_for(config.generation).build_model(cfg, package_of(config))
 
 
