@@ -7,7 +7,7 @@ import re
 from typing import Any, Iterable
 
 from mmfit.core.errors import MMFitError
-from mmfit.core.job import Card, Target, Workload
+from mmfit.core.job import ONE_SIZE, Card, Target, Workload
 from mmfit.core.results import FitOptions
 from mmfit.core.units import format_mib, parse_cuda, parse_size
 from mmfit.estimation.cards import find_card, local_card
@@ -78,6 +78,7 @@ def make_workload(
         image_size=None if image_size is None else _image_size(image_size),
         objects=_count('--objects', objects, MOST_OBJECTS),
         imports=tuple(dict.fromkeys(map(_module, modules))),
+        one_size=str(image_size).strip().lower().startswith(ONE_SIZE),
     )
 
 
@@ -132,11 +133,13 @@ def _torch_version(version: Any) -> tuple[int, int]:
 
 def _image_size(size: Any) -> tuple[int, int]:
     text = 'x'.join(map(str, size)) if isinstance(size, (tuple, list)) else str(size)
-    match = re.fullmatch(r'(\d{1,9})\s*[xX×*,]\s*(\d{1,9})', text.strip())
+    pattern = rf'(?:{ONE_SIZE})?' + r'\s*(\d{1,9})\s*[x×*,]\s*(\d{1,9})'
+    match = re.fullmatch(pattern, text.strip().lower())
     if not match or not all(1 <= int(side) <= LONGEST_SIDE for side in match.groups()):
         raise MMFitError(
             f'--image-size cannot be {size!r}.',
-            f'Give width and height, each from 1 to {LONGEST_SIDE} pixels, as in 4000x3000.',
+            f'Give width and height, each from 1 to {LONGEST_SIDE} pixels, as in 4000x3000. '
+            f'If every file has that size, write {ONE_SIZE}4000x3000.',
         )
     return int(match[1]), int(match[2])
 

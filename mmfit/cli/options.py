@@ -34,7 +34,11 @@ target_options = _together(
 )
 
 data_options = _together(
-    click.option('--image-size', metavar='WxH', help='The largest image file on disk.'),
+    click.option(
+        '--image-size',
+        metavar='WxH',
+        help='The largest image file on disk, or all:WxH if every file has that size.',
+    ),
     click.option('--objects', type=int, metavar='N', help='The most objects in one image.'),
 )
 

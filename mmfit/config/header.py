@@ -84,7 +84,7 @@ def header_fields(header: Header) -> dict[str, Any]:
     fields.update(torch=target.torch, cuda=target.cuda, context_mib=target.context_mib)
     fields.update(host_memory_mib=target.host_memory_mib)
     fields.update(image_size=workload.image_size, objects=workload.objects)
-    fields.update(imports=workload.imports)
+    fields.update(one_size=workload.one_size or None, imports=workload.imports)
     fields.update(recipe_batch=recipe.total_batch, recipe_gpus=recipe.gpus)
     fields.update(recipe_source=recipe.source)
     fields.update(iteration_batch=recipe.iteration_batch, lr_batch=recipe.lr_batch)
@@ -149,6 +149,7 @@ def with_recorded_workload(workload: Workload, files: Sequence[Path]) -> Workloa
         workload = replace(
             workload,
             image_size=workload.image_size or known.image_size,
+            one_size=workload.one_size if workload.image_size else known.one_size,
             objects=workload.objects or known.objects,
             imports=tuple(dict.fromkeys((*known.imports, *workload.imports))),
             recorded=workload.recorded or known.recorded,
@@ -210,7 +211,13 @@ def _parse(fields: dict[str, Any]) -> Header:
             pair('cuda'),
             optional('context_mib'),
         ),
-        Workload(pair('image_size'), optional('objects', least=0), imports, _datasets(fields)),
+        Workload(
+            pair('image_size'),
+            optional('objects', least=0),
+            imports,
+            _datasets(fields),
+            one_size='image_size' in fields and fields.get('one_size') is True,
+        ),
         Recipe(
             _whole(fields, 'recipe_batch'),
             str(fields.get('recipe_source', '')),

@@ -28,7 +28,7 @@ def fit_command(
         ('--gpus', target.gpus if target.gpus > 1 else None),
         ('--torch', target.torch_build or None),
         ('--host-memory', target.host_memory_mib and f'{target.host_memory_mib}MiB'),
-        ('--image-size', workload.image_size and 'x'.join(map(str, workload.image_size))),
+        ('--image-size', workload.image_size_word),
         ('--objects', workload.objects),
         *(('--import', module) for module in workload.imports),
         ('--batch', options.batch),

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Iterable, Literal
+from typing import Iterable, Literal, Tuple
 
 from mmfit.core.tree import Edit, Tree, apply_edits
 
 Generation = Literal['mmcv1', 'mmengine']
 Phase = Literal['train', 'val']
 PHASE_NAMES = {'train': 'training', 'val': 'validation'}
+ONE_SIZE = 'all:'  # before an image size: it is that of every file
+Basis = Literal['known', 'bound', 'assumed']  # `bound` is the user's word for the largest only
+Histogram = Tuple[Tuple[int, int], ...]  # so many objects, in so many images
 
 
 @dataclass(frozen=True)
@@ -87,10 +90,18 @@ class RecordedDataset:
 class Workload:
     """The user's overrides of what would be read from the dataset, and their fork's modules."""
 
-    image_size: tuple[int, int] | None = None  # width, height
+    image_size: tuple[int, int] | None = None  # width, height; a bound, either way up
     objects: int | None = None
     imports: tuple[str, ...] = ()
     recorded: tuple[RecordedDataset, ...] = ()  # from a fitted config's header
+    one_size: bool = False  # every file has exactly `image_size`
+
+    @property
+    def image_size_word(self) -> str | None:
+        """As --image-size takes it."""
+        if self.image_size is None:
+            return None
+        return ONE_SIZE * self.one_size + '{}x{}'.format(*self.image_size)
 
 
 @dataclass(frozen=True)
@@ -105,8 +116,15 @@ class DataFacts:
     images: int | None = None
     annotations: int | None = None
     annotation_bytes: int | None = None
-    objects_given: bool = False  # by --objects, so the dataset's mean says nothing about it
-    size_given: bool = False  # by --image-size, which names the largest file and not every file
+    size_basis: Basis = 'known'
+    objects_basis: Basis = 'known'
+    # One for each set of images that can fill a batch alone, such as a dataset's tall ones. Empty
+    # unless every dataset's files were counted. Counts may be rounded up, never beyond `objects`.
+    object_counts: tuple[Histogram, ...] = ()
+    # The images that the sampler is given, where no filter or wrapper leaves that in doubt.
+    wide_and_tall: tuple[int, int] | None = None
+    mean_pixels: int | None = None  # of the files
+    run_samples: int | None = None  # that all ranks draw in the whole run, rounded up
 
 
 @dataclass(frozen=True)

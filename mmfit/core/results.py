@@ -39,6 +39,18 @@ class StepFacts:
 
 
 @dataclass(frozen=True)
+class Unfollowed:
+    """Something in the job that the estimate leaves out."""
+
+    what: str  # one sentence that names it
+    most_mib: int | None = None  # that it could add; None where nothing bounds that
+    may_spare: tuple[str, ...] = ()  # the categories of a breakdown that it could shrink
+
+    def could_fill(self, spare_mib: int) -> bool:
+        return self.most_mib is None or self.most_mib > spare_mib
+
+
+@dataclass(frozen=True)
 class PhaseEstimate:
     allocated_mib: int  # predicts torch.cuda.max_memory_allocated
     required_mib: int  # the smallest card that runs it
@@ -51,6 +63,8 @@ class PhaseEstimate:
     facts: StepFacts = StepFacts()
     assumptions: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    least_mib: int = 0  # no smaller card runs it, with kind data and the smallest overheads
+    unfollowed: tuple[Unfollowed, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -58,6 +72,7 @@ class HostEstimate:
     required_mib: int
     breakdown: dict[str, int] = field(default_factory=dict)
     assumptions: tuple[str, ...] = ()
+    least_mib: int = 0  # that the job holds for certain
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import os
 from dataclasses import replace
 from typing import Iterable, NamedTuple
 
-from mmfit.core.job import DataFacts, LoadedConfig, Phase, RecordedDataset, Workload
+from mmfit.core.job import Basis, DataFacts, LoadedConfig, Phase, RecordedDataset, Workload
 from mmfit.data.known import fetches_itself, recognise
 from mmfit.data.locations import Location, find_root, find_sources
 from mmfit.data.reading import read_source
@@ -15,6 +15,7 @@ from mmfit.data.survey import Progress, Size, Survey, worst_sizes
 from mmfit.packages import package_of
 
 ASSUMED_SIZES = ((1920, 1080), (1080, 1920), (1600, 1200), (1200, 1600))
+_MOST_ELONGATED = 4  # to 1; this fills the long edge of every stock resize
 _LIKE_RECORDED = ', so the worse of an assumption and what mmfit fit knew of other files'
 
 
@@ -38,13 +39,13 @@ def data_facts(
     sizes = worst_sizes(size for survey in surveys for size in survey.sizes or ASSUMED_SIZES)
     objects = max(task.assumed_objects if it.objects is None else it.objects for it in surveys)
     if workload.image_size is not None:
-        sizes = (workload.image_size,)
+        sizes = (workload.image_size,) if workload.one_size else _within(workload.image_size)
     if workload.objects is not None:
         objects = workload.objects
 
     figures = [_describe_sizes(sizes, sizes_known, workload)]
+    counted = all(survey.objects is not None for survey in surveys)
     if task.counts_objects:
-        counted = all(survey.objects is not None for survey in surveys)
         figures.append(_describe_objects(objects, counted, workload))
     origins = [] if all_given else list(dict.fromkeys(places))
     if len(origins) > 3:
@@ -57,9 +58,20 @@ def data_facts(
         images=_total(survey.images for survey in surveys),
         annotations=_total(survey.annotations for survey in surveys),
         annotation_bytes=_total(survey.annotation_bytes for survey in surveys),
-        objects_given=workload.objects is not None,
-        size_given=workload.image_size is not None,
+        size_basis=_basis(workload.image_size is not None and not workload.one_size, sizes_known),
+        objects_basis=_basis(workload.objects is not None, counted),
     )
+
+
+def _basis(bounded: bool, known: bool) -> Basis:
+    return 'bound' if bounded else 'known' if known else 'assumed'
+
+
+def _within(bound: Size) -> tuple[Size, ...]:
+    """The extremes among files that are no larger than `bound`, whichever way up."""
+    long = max(bound)
+    strip = (long, min(*bound, -(-long // _MOST_ELONGATED)))
+    return tuple(dict.fromkeys((bound, bound[::-1], strip, strip[::-1])))
 
 
 def datasets_to_record(config: LoadedConfig, workload: Workload) -> tuple[RecordedDataset, ...]:
@@ -122,8 +134,10 @@ def _find(source: Location, config: LoadedConfig, all_given: bool, progress: Pro
 
 def _describe_sizes(sizes: tuple[Size, ...], known: bool, workload: Workload) -> str:
     largest = f'{sizes[0][0]}x{sizes[0][1]}'
-    if workload.image_size is not None:
+    if workload.one_size:
         return f'{largest} images (--image-size)'
+    if workload.image_size is not None:
+        return f'images of any shape up to {largest} (--image-size)'
     if known:
         return f'images up to {largest}'
     return 'assumed 4:3 to 16:9 photos of about 2 megapixels, either way up (set --image-size)'

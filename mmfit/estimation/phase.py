@@ -53,7 +53,8 @@ def estimate_phase(
         ),
         facts=trace.facts,
         assumptions=trace.assumptions,
-        warnings=(*trace.warnings, *hazards),
+        warnings=(*trace.warnings, *(each.what for each in trace.unfollowed), *hazards),
+        unfollowed=trace.unfollowed,
     )
 
 

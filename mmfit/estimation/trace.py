@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from mmfit.core.results import StepFacts, TensorUse
+from mmfit.core.results import StepFacts, TensorUse, Unfollowed
 from mmfit.estimation.workspace import Convolution
 
 _NAME_SETS = ('trainable', 'without_gradient', 'frozen_late', 'reduced_twice')
@@ -27,6 +27,7 @@ class Trace:
     assumptions: tuple[str, ...]
     warnings: tuple[str, ...]
     leftover_ratio: float = 1.0  # pixels of an epoch's last batch over those of this one
+    unfollowed: tuple[Unfollowed, ...] = ()
 
     @classmethod
     def from_answer(cls, answer: dict[str, Any]) -> Trace:
@@ -40,6 +41,9 @@ class Trace:
         fields['convolutions'] = {
             index: Convolution(*call) for index, *call in answer['convolutions']
         }
+        fields['unfollowed'] = tuple(
+            Unfollowed(**_frozen(each, 'may_spare')) for each in answer.get('unfollowed', ())
+        )
         return cls(**fields)
 
     def survivors(self) -> list[int]:

@@ -276,7 +276,7 @@ def test_the_disk_beats_known_figures_and_each_override_beats_the_disk():
     coco_dataset('data/coco/annotations/instances_train2017.json', (800, 600, 3))
     assert facts(COCO).objects == 3
     sized, counted = facts(COCO, image_size=(4000, 3000)), facts(COCO, objects=500)
-    assert (sized.image_sizes, sized.objects) == (((4000, 3000),), 3)
+    assert (sized.image_sizes[0], sized.objects) == ((4000, 3000), 3)
     assert (counted.image_sizes, counted.objects) == (((800, 600),), 500)
     assert '--image-size' in sized.source
     assert '--objects' in counted.source
@@ -309,7 +309,11 @@ def test_stock_configs_get_known_figures(
     assert val.images == images < train.images
 
 
-def test_a_given_size_is_told_from_one_that_was_found():
+def test_a_bound_leaves_the_shape_open_and_one_size_does_not():
     dataset = {'type': 'CocoDataset', 'ann_file': 'absent.json'}
-    assert facts(dataset, image_size=(800, 600)).size_given
-    assert not facts(dataset).size_given
+    bound = facts(dataset, image_size=(800, 600))
+    assert set(bound.image_sizes) == {(800, 600), (600, 800), (800, 200), (200, 800)}
+    same = facts(dataset, image_size=(800, 600), one_size=True)
+    assert same.image_sizes == ((800, 600),)
+    bases = [found.size_basis for found in (bound, same, facts(dataset))]
+    assert bases == ['bound', 'known', 'assumed']

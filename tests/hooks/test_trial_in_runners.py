@@ -52,7 +52,8 @@ def as_on_a_real_card(notes):
 
 def hooked(job, folder, **hook):
     """The job with a config file of its own, which has the hook."""
-    hook = {'type': 'MMFitHook', 'image_size': job.image_size, 'objects': job.objects, **hook}
+    size = 'all:{}x{}'.format(*job.image_size)
+    hook = {'type': 'MMFitHook', 'image_size': size, 'objects': job.objects, **hook}
     config = folder / 'hooked.py'
     config.write_text(
         f'_base_ = [{str(job.config)!r}]\n'
@@ -164,7 +165,7 @@ def test_a_child_with_many_classes_passes_its_own_hook(trainer, stock_config, tm
     result = mmfit.fit(parent, gpu='gtx1650', hook=True, output=tmp_path / 'child.py')
     mib = result.after.target.card.memory_mib
     job = Job(result.output, mib=mib, capability=(7, 5), iterations=1, val_iterations=1)
-    options = {'default_hooks.mmfit.image_size': (1024, 615), 'default_hooks.mmfit.objects': 20}
+    options = {'default_hooks.mmfit.image_size': 'all:1024x615', 'default_hooks.mmfit.objects': 20}
     job = replace(job, most_computed=1 << 27)  # or the card lets no score pass on the finest levels
     outcome = run(trainer, replace(job, options=options, around=f'{__file__}:as_on_a_real_card'))
     assert not outcome.out_of_memory

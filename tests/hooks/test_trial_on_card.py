@@ -198,6 +198,6 @@ def test_validation_sorts_no_more_scores_than_the_estimate_assumes(generation, p
         return real(scores, *args, **kwargs)
 
     with mock.patch.object(torch.Tensor, 'sort', sort), mock.patch.object(steps, 'train'):
-        measure(steps, Workload(image_size=(1333, 32), objects=1), memory_of(steps.model))
+        measure(steps, Workload((1333, 32), objects=1, one_size=True), memory_of(steps.model))
     assert 2000 <= sorted_sizes[0] < 2100  # of the finest level's 3.6 million
     assert max(sorted_sizes) <= 5 * 1000  # NMS gets `nms_pre` from each level

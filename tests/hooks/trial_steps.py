@@ -9,7 +9,7 @@ from mmfit.core.job import LoadedConfig, Workload
 from mmfit.packages import package_of
 from mmfit.runtime.steps import steps_for
 
-STRIP = Workload(image_size=(640, 80), objects=4)  # resizes to few pixels
+STRIP = Workload((640, 80), objects=4, one_size=True)  # resizes to few pixels
 
 
 def stock_steps(generation, package, name, options=None, device='cuda'):

@@ -40,7 +40,7 @@ Share = Tuple[int, List[Source]]  # so many samples of each batch are drawn from
 class WorstBatch:
     data: Any  # what the data loader would yield, on the CPU
     sample_bytes: int  # of one sample of the largest size; not the most crowded one
-    varying: bool  # whether the input's shape differs between iterations
+    varying: bool  # whether the input's shape, or that of the results, differs between iterations
     assumptions: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     leftover_ratio: float = 1.0  # pixels of an epoch's last batch over those of this one
@@ -99,9 +99,8 @@ def worst_batches(
     if leftover > 1.1:
         assumptions.append(LEFTOVERS.format(ratio=leftover))
     warnings = tuple(dict.fromkeys(note for dataset in datasets for note in dataset.warnings))
-    varying = _varies(dialect, list(owners), data)
-    if phase == 'val' and facts.size_given and not varying:
-        varying = any(_follows_file_size(dataset, progress) for dataset in datasets)
+    files_differ = data.enlarges_results and len(facts.image_sizes) > 1
+    varying = files_differ or _varies(dialect, list(owners), data)
     common = WorstBatch(None, 0, varying, tuple(dict.fromkeys(assumptions)), warnings, leftover)
     return [_make(selection, owners, dialect, data, facts, common) for selection in selections]
 
@@ -228,26 +227,13 @@ def _varies(dialect: Dialect, candidates: Sequence[State], data: PhaseData) -> b
     return len({candidate.shape for candidate in candidates}) > 1
 
 
-def _follows_file_size(dataset: SyntheticDataset, progress: Progress | None) -> bool:
-    """Whether a narrower or a lower file than the largest leaves the pipeline in another shape."""
-    width, height = max(dataset.facts.image_sizes, key=math.prod)
-    sizes = ((math.ceil(width / 2), height), (width, math.ceil(height / 2)))
-    facts = replace(dataset.facts, image_sizes=sizes)
-    try:
-        smaller = synthetic_dataset(dataset.source, dataset.data, facts, False, progress)
-    except ModelError:  # such files may not exist, so this is no fault; varying is the safe side
-        return True
-    pools = [*dataset.groups.values(), *smaller.groups.values()]
-    return len({candidate.shape for pool in pools for candidate in pool}) > 1
-
-
 def _ordinary_share(facts: DataFacts) -> float:
     """How crowded the other files in a batch, or in a mosaic, are beside the most crowded one.
 
     A batch made only of the one most crowded image never occurs. The others get three times the
     dataset's mean, and at least a quarter of the most.
     """
-    if facts.objects_given or not (facts.images and facts.annotations and facts.objects):
+    if facts.objects_basis == 'bound' or not (facts.images and facts.annotations and facts.objects):
         return 1.0
     return min(1.0, max(0.25, 3 * facts.annotations / facts.images / facts.objects))
 

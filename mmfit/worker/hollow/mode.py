@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from mmfit.core.results import Unfollowed
 from mmfit.worker.hollow import in_place, op_effects, real_ops
 from mmfit.worker.hollow.ledger import Ledger
 from mmfit.worker.hollow.op_effects import MATRIX_PRODUCTS, OpEffects, Platform, effort_of
@@ -45,6 +46,7 @@ class HollowMode(TorchDispatchMode):
         self.score_thresholds: frozenset[float] = frozenset()
         self.amp_hazards: dict[str, None] = {}
         self.warnings: dict[str, None] = {}
+        self.unfollowed: dict[str, Unfollowed] = {}  # by `what`
         self.checkpointed_calls = 0
         self.used_blas = False
         self._handlers: dict[Any, Callable[..., Any]] = {}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Iterable
 from unittest import mock
 
@@ -140,4 +140,5 @@ def _result(
         'input_shape': max(shapes, key=lambda shape: torch.Size(shape).numel(), default=[]),
         'facts': {**facts, 'amp_hazards': list(mode.amp_hazards)},
         'warnings': list(mode.warnings),
+        'unfollowed': list(map(asdict, mode.unfollowed.values())),
     }

@@ -119,20 +119,17 @@ def test_the_result_cap_reaches_the_validation_batch(generation):
 
 
 @pytest.mark.parametrize(
-    ('package', 'config', 'varies'),
-    [
-        ('mmseg', ADE, True),
-        ('mmdet', MASK_RCNN, True),
-        ('mmdet', ('ssd/ssd300_coco.py',) * 2, False),  # stretches every file to one size
-        ('mmdet', YOLOX, False),  # pads every file to one square
-    ],
+    ('package', 'config'),
+    [('mmseg', ADE), ('mmdet', MASK_RCNN), ('mmdet', YOLOX)],  # YOLOX pads all to one square
 )
-def test_a_given_size_leaves_room_for_smaller_validation_files(generation, package, config, varies):
+def test_validation_varies_with_the_files_where_results_take_their_size(
+    generation, package, config
+):
     tree = stock(package, generation, config)
 
-    def varying(**how):
-        facts = DataFacts(((800, 600),), 1, '', **how)
+    def varying(*sizes):
+        facts = DataFacts(sizes, 1, '')
         return {batch.varying for batch in batches(tree, package, generation, 'val', facts, 1)}
 
-    assert varying() == {False}  # every file was found to be of this size
-    assert varying(size_given=True) == {varies}
+    assert varying((800, 600)) == {False}
+    assert varying((800, 600), (400, 300)) == {True}

@@ -80,7 +80,7 @@ def test_mosaic_and_mixup_multiply_the_objects(generation):
     sparse = DataFacts(PHOTOS.image_sizes, 40, '', images=100, annotations=100)
     tree = stock('mmdet', generation, YOLOX)
     assert worst(tree, 'mmdet', generation, facts=sparse).objects == (40 + 4 * 10, 5 * 10)
-    given = replace(sparse, objects_given=True)
+    given = replace(sparse, objects_basis='bound')
     assert worst(tree, 'mmdet', generation, facts=given).objects == (200, 200)
 
 

@@ -20,7 +20,7 @@ def without_cudnn():
 def estimator_for(workers, job, torch):
     """The job's config, and an estimator for its card, ranks and data."""
     target = make_target(_CARDS[tuple(job.capability)], gpus=job.ranks, torch=torch)
-    workload = make_workload(tuple(job.image_size), job.objects, ())
+    workload = make_workload('all:{}x{}'.format(*job.image_size), job.objects, ())
     config, estimator = load_job(workers, job.config, job.options, target, workload)
     if job.feed == 'ordinary':  # as a survey of the generated files would
         given = estimator.data

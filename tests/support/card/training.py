@@ -111,7 +111,7 @@ def _worst_batches(job, cfg, sizes):
     from mmfit.core.job import DataFacts
     from mmfit.runtime.batches import worst_batches
 
-    given = {'image_sizes': [job.image_size], 'objects': job.objects, 'objects_given': True}
+    given = {'image_sizes': [job.image_size], 'objects': job.objects, 'objects_basis': 'bound'}
     found = {}
     for phase, size in sizes.items():
         fields = {'source': '', **job.facts.get(phase, given)}
