@@ -61,6 +61,7 @@ def fit(
     without_levers: str | Iterable[str] = (),
     keep_recipe: bool = False,
     hook: bool = False,
+    allow_tight: bool = False,
     output: str | os.PathLike[str] | None = None,
     force: bool = False,
     dry_run: bool = False,
@@ -69,14 +70,16 @@ def fit(
     """Make `config`, a path or a `Config`, fit the card. The input is never changed.
 
     The arguments are the options of `mmfit fit`. The result's `config` is the patched `Config`,
-    and its `fits` is False where the command exits 1. A path gets a child file beside it; a
+    and its `usable` is False where the command exits 1. A path gets a child file beside it; a
     `Config` gets one only with `output`.
     """
     from mmfit.planner.fit import fit_config  # an estimate starts sooner without the levers
 
     target = make_target(gpu, memory, gpus, torch, host_memory, needs_card=True)
     workload = make_workload(image_size, objects, imports)
-    options = make_fit_options(batch, base_batch, with_levers, without_levers, keep_recipe, hook)
+    options = make_fit_options(
+        batch, base_batch, with_levers, without_levers, keep_recipe, hook, allow_tight
+    )
     with stacks.Workers(python, notify=_notify) as workers:
         loaded, estimator = load_job(workers, config, cfg_options, target, workload)
         path = None if output is None else Path(output)

@@ -89,6 +89,7 @@ def make_fit_options(
     without_levers: str | Iterable[str] = (),
     keep_recipe: bool = False,
     hook: bool = False,
+    allow_tight: bool = False,
 ) -> FitOptions:
     forced, forbidden = _levers(with_levers), _levers(without_levers)
     if forced & forbidden:
@@ -101,6 +102,7 @@ def make_fit_options(
         forbidden=forbidden,
         keep_recipe=keep_recipe,
         hook=hook,
+        allow_tight=allow_tight,
     )
 
 

@@ -55,7 +55,7 @@ def compare(
     if memory is None:
         raise MMFitError('torch sees no GPU here.', 'Run this on the machine that you train on.')
     target = Budget(catalogued(memory.card())).target(gpus=1)
-    estimate = Estimator(workers, target, workload, progress).estimate(config)
+    estimate = Estimator(workers, target, workload, progress).estimate(config, break_even=False)
 
     steps = generation(model, config, dialect.settings())
     steps.prepare_model()

@@ -62,6 +62,7 @@ class Sweep:
         record: Record = {
             'measured_mib': case.measured_mib,
             'measured_val_mib': case.measured_val_mib,
+            'outcome': case.outcome,
         }
         try:
             target = make_target(gpu=case.gpu, gpus=case.gpus, torch=case.torch)
@@ -73,7 +74,13 @@ class Sweep:
             **record,
             'allocated_mib': estimate.train.allocated_mib,
             'required_mib': estimate.train.required_mib,
+            'least_mib': estimate.train.least_mib,
+            'card_mib': target.card and target.card.memory_mib,
+            'verdict': estimate.verdict,
+            'depends_on': estimate.depends_on,
+            'break_even': estimate.break_even,
             'overheads': estimate.train.overheads,
+            'val_required_mib': estimate.val and estimate.val.required_mib,
             'val_mib': estimate.val and estimate.val.allocated_mib,
             'parameters_mib': estimate.train.breakdown.get('parameters', 0),
         }

@@ -32,14 +32,15 @@ _NOT_SEARCHED = ('data', 'work_dirs', 'node_modules', 'site-packages')
 @click.argument('configs', metavar='CONFIG...', nargs=-1, required=True)
 @options.target_options
 @options.workload_options
+@click.option('--allow-tight', is_flag=True, help='Pass a config that may or may not fit.')
 @options.python_option
 @options.json_option
-def check(configs: tuple[str, ...], as_json: bool, **given: Any) -> None:
+def check(configs: tuple[str, ...], allow_tight: bool, as_json: bool, **given: Any) -> None:
     """Print one line for each CONFIG. Exit 1 if any fails, and 2 if any has an error.
 
-    A config fails if it does not fit, or if mmfit wrote it and its base has since changed in a
-    value that it was worked out from. For such a config, options that you leave out are taken
-    from its header. A folder stands for every config under it that mmfit wrote.
+    A config fails if it does not fit or is tight, or if mmfit wrote it and its base has since
+    changed in a value that it was worked out from. For such a config, options that you leave out
+    are taken from its header. A folder stands for every config under it that mmfit wrote.
     """
     target = options.make(make_target, local=False)
     workload = options.make(make_workload)
@@ -66,10 +67,10 @@ def check(configs: tuple[str, ...], as_json: bool, **given: Any) -> None:
             outcomes.append((name, outcome, stale))
             if not as_json:
                 with progress.paused():
-                    print_check(name, outcome, stdout, str(stale or ''))
+                    print_check(name, outcome, stdout, str(stale or ''), allow_tight)
     if as_json:
         print_json([_document(*each) for each in outcomes])
-    sys.exit(max(_status(outcome, stale) for _, outcome, stale in outcomes))
+    sys.exit(max(_status(outcome, stale, allow_tight) for _, outcome, stale in outcomes))
 
 
 def _completed(
@@ -110,7 +111,7 @@ def _document(name: str, outcome: Estimate | MMFitError, stale: Stale | None) ->
     return {**estimate_document(outcome), 'config': name, 'stale': change}
 
 
-def _status(outcome: Estimate | MMFitError, stale: Stale | None) -> int:
+def _status(outcome: Estimate | MMFitError, stale: Stale | None, allow_tight: bool) -> int:
     if isinstance(outcome, MMFitError):
         return 2
-    return 0 if outcome.fits and not stale else 1
+    return 0 if outcome.passes(allow_tight) and not stale else 1

@@ -57,4 +57,6 @@ def _next_command(config: str, result: Estimate) -> str:
     if result.target.card is None:
         card = (*suggested_cards(result), common_cards()[-1])[0]
         return options.command_line('fit', config, gpu=card.key, force=False)
-    return options.command_line('check' if result.fits else 'fit', config, force=False)
+    if result.overflows and not result.unsupported:
+        return options.command_line('fit', config, force=False)
+    return options.command_line('check', config, force=False) if result.fits else ''

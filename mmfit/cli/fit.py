@@ -35,6 +35,7 @@ from mmfit.report.terminal import print_fit
 @click.option('--without', 'without_levers', multiple=True, metavar='LEVER', help='Forbid a lever.')
 @click.option('--keep-recipe', is_flag=True, help='Forbid the levers that change results.')
 @click.option('--hook', is_flag=True, help='Add MMFitHook to the child config.')
+@click.option('--allow-tight', is_flag=True, help='Write the closest plan if it may fit.')
 @click.option('-o', '--output', metavar='FILE', help='The child config. Default: beside CONFIG.')
 @click.option('--force', is_flag=True, help='Overwrite existing output files.')
 @click.option('--dry-run', is_flag=True, help='Show the child config instead of writing it.')
@@ -74,7 +75,7 @@ def fit(config: str, html: str | None, force: bool, as_json: bool, **given: Any)
         print_json(fit_document(result))
     else:
         print_fit(result, following)
-    sys.exit(0 if result.fits else 1)
+    sys.exit(0 if result.usable else 1)
 
 
 def _named_as_typed(result: FitResult, config: str) -> FitResult:
@@ -90,9 +91,11 @@ def _named_as_typed(result: FitResult, config: str) -> FitResult:
 
 
 def _next_command(config: str, result: FitResult) -> str:
-    if result.fits:
+    if result.usable:
         unwritten = result.text and not result.output
         return options.command_line('fit', config, dry_run=False) if unwritten else result.launch
+    if result.after.verdict == 'tight':
+        return options.command_line('fit', config, allow_tight=True)
     larger = suggested_cards(result.after)
     if 'host' in result.after.overflows or not larger:
         return ''

@@ -263,6 +263,7 @@ def _options(stored: dict[str, Any]) -> FitOptions:
         forbidden=frozenset(map(str, stored.get('forbidden', ()))),
         keep_recipe=bool(stored.get('keep_recipe')),
         hook=bool(stored.get('hook')),
+        allow_tight=bool(stored.get('allow_tight')),
     )
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from mmfit.config import dialect_for
 from mmfit.core.job import LoadedConfig, Phase, Settings
+from mmfit.core.results import Unfollowed
 
 # Every other field of `Settings` reaches the trace. Hiding these lets more traces be shared.
 _HOST_ONLY = ('train_workers', 'val_workers', 'persistent_workers', 'prefetch_factor', 'pin_memory')
@@ -44,3 +45,7 @@ def unmodelled_keys(config: LoadedConfig) -> list[str]:
     return [
         f'The estimate does not model {key}, which may change the memory needed.' for key in named
     ]
+
+
+def unfollowed_keys(config: LoadedConfig) -> list[Unfollowed]:
+    return [Unfollowed(what) for what in (*unmodelled_features(config), *unmodelled_keys(config))]

@@ -39,7 +39,7 @@ def fit_command(
     words = ['mmfit', 'fit', as_argument(config)]
     words += [str(word) for flag in flags if flag[1] is not None for word in flag]
     words += ['--keep-recipe'] * options.keep_recipe + ['--hook'] * options.hook
-    words += more
+    words += ['--allow-tight'] * options.allow_tight + list(more)
     return shlex.join([*words, '--cfg-options', *settings] if settings else words)
 
 

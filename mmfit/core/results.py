@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from mmfit.core.job import Generation, LoadedConfig, Phase, Target
 from mmfit.core.tree import Edit
+
+Verdict = Literal['fits', 'tight', 'no']
+_WORST_FIRST: tuple[Verdict, ...] = ('no', 'tight', 'fits')
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,15 @@ class PhaseEstimate:
     least_mib: int = 0  # no smaller card runs it, with kind data and the smallest overheads
     unfollowed: tuple[Unfollowed, ...] = ()
 
+    def could_overflow(self, card_mib: int) -> list[Unfollowed]:
+        spare = max(card_mib - self.required_mib, 0)
+        return [each for each in self.unfollowed if each.could_fill(spare)]
+
+    def verdict(self, card_mib: int) -> Verdict:
+        if self.least_mib > card_mib:
+            return 'no'
+        return 'tight' if self.required_mib > card_mib or self.could_overflow(card_mib) else 'fits'
+
 
 @dataclass(frozen=True)
 class HostEstimate:
@@ -86,6 +98,9 @@ class Estimate:
     host: HostEstimate
     assumptions: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    depends_on: tuple[str, ...] = ()  # what decides a `tight` verdict
+    break_even: tuple[str, ...] = ()  # with what data it fits, where the data is not known
+    unsupported: str = ''  # a clause: why the card cannot run the job, whatever its memory
 
     @property
     def phases(self) -> dict[Phase, PhaseEstimate]:
@@ -104,11 +119,31 @@ class Estimate:
         return tuple(part for part, need, limit in parts if limit is not None and need > limit)
 
     @property
+    def verdicts(self) -> dict[str, Verdict]:
+        """For each of 'train', 'val' and 'host' that has a limit."""
+        card, limit = self.target.card, self.target.host_memory_mib
+        parts: dict[str, Verdict] = {
+            name: phase.verdict(card.memory_mib) for name, phase in self.phases.items() if card
+        }
+        if limit is not None:
+            short: Verdict = 'no' if self.host.least_mib > limit else 'tight'
+            parts['host'] = short if self.host.required_mib > limit else 'fits'
+        return {**parts, 'train': 'no'} if self.unsupported else parts
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """The worst of `verdicts`, or None when no card was named."""
+        return min(self.verdicts.values(), key=_WORST_FIRST.index) if self.target.card else None
+
+    @property
     def fits(self) -> bool | None:
         """None when no card was named and nothing else overflows."""
         if self.overflows:
             return False
-        return True if self.target.card else None
+        return self.verdict == 'fits' if self.target.card else None
+
+    def passes(self, allow_tight: bool) -> bool:
+        return self.verdict == 'fits' or (allow_tight and self.verdict == 'tight')
 
 
 @dataclass(frozen=True)
@@ -142,6 +177,8 @@ class FitOptions:
     forbidden: frozenset[str] = frozenset()
     keep_recipe: bool = False
     hook: bool = False
+    allow_tight: bool = False  # take the closest plan where only a doubt keeps it from fitting
+    ran_short: frozenset[str] = frozenset()  # parts that really did, so that there is no doubt
 
 
 @dataclass(frozen=True)
@@ -157,10 +194,19 @@ class FitResult:
     launch: str = ''  # the command that trains the child on the assumed GPU count
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    allow_tight: bool = False
 
     @property
     def fits(self) -> bool:
         return bool(self.after.fits)
+
+    @property
+    def usable(self) -> bool:
+        """Whether the plan is one to train: it fits, or is tight in a way that was accepted.
+
+        No lever makes up for what could not be followed, so that alone withholds no plan.
+        """
+        return self.after.verdict != 'no' and (self.allow_tight or not self.after.overflows)
 
     @property
     def config(self) -> Any:

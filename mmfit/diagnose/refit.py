@@ -21,6 +21,7 @@ from mmfit.levers.catalogue import named
 from mmfit.planner.destination import check_destination
 from mmfit.planner.fit import fit_config
 
+_SHORT_PHASES = {'cuda-train': 'train', 'cuda-val': 'val'}
 _GPU_LEVERS = named(lambda lever: not lever.spares_host)
 _HOST_REMEDIES = named(lambda lever: lever.last_resort and lever.relieves == 'host')
 
@@ -34,7 +35,7 @@ def estimate_and_fit(
     try:
         config = request.workers.adopt(sanitized(tree))
         estimator = Estimator(request.workers, target, request.workload, request.progress)
-        estimate = estimator.estimate(config)
+        estimate = estimator.estimate(config, break_even=False)
     except MMFitError as error:
         reason = f'{error.cause} {error.remedy}'.strip()
         if imports:
@@ -84,12 +85,12 @@ def _verdict(diagnosis: Diagnosis, estimate: Estimate, request: Request) -> list
     if card is None:
         return [f'{needs}. Pass --gpu to compare that with yours.']
     verdict = [f'{needs}, and {card.name} has {format_mib(card.memory_mib)}.']
-    if estimate.fits and diagnosis.cause in ('cuda-train', 'cuda-val') and not request.target.card:
+    if not estimate.overflows and diagnosis.cause in _SHORT_PHASES and not request.target.card:
         verdict.append(
             'Yet it overflowed, so the estimate lacks something, most likely your data. Run this '
             'where the dataset is, or pass --image-size and --objects.'
         )
-    elif not estimate.fits and not request.output:
+    elif estimate.overflows and not request.output:
         verdict.append('-o FILE writes a config that fits.')
     return verdict
 
@@ -109,12 +110,15 @@ def _fit(
     settings = dialect_for(config).settings()
     # The run in the log is the recipe, whatever its files were once called.
     options = FitOptions(base_batch=settings.train_batch * settings.accumulation * logged.gpus)
+    same_card = request.target.card in (None, logged.card)
+    if same_card and diagnosis.cause in _SHORT_PHASES:
+        options = replace(options, ran_short=frozenset({_SHORT_PHASES[diagnosis.cause]}))
     if diagnosis.cause in HOST_CAUSES:
         limited = (
-            estimator.target.host_memory_mib and 'host' in estimator.estimate(config).overflows
+            estimator.target.host_memory_mib
+            and 'host' in estimator.estimate(config, break_even=False).overflows
         )
         forced = frozenset() if limited or not settings.train_workers else _HOST_REMEDIES
-        same_card = request.target.card in (None, logged.card)
         forbidden = _GPU_LEVERS if same_card else frozenset()
         options = replace(options, forced=forced, forbidden=forbidden)
     return fit_config(config, estimator, options, output=request.output, force=request.force)
@@ -134,11 +138,11 @@ def _restore_imports(output: Path, fitted: Tree, declared: Tree, imports: list[s
 
 
 def _with_result(diagnosis: Diagnosis, result: FitResult) -> Diagnosis:
-    if not result.fits:
+    if not result.usable:
         after = result.after
         closest = after.host.required_mib if 'host' in after.overflows else after.required_mib
         advice = f'Nothing fits, so no file was written. The closest needs {format_mib(closest)}.'
-        return replace(diagnosis.advised(advice), nothing_fits=True)
+        return replace(diagnosis.advised(advice, *after.depends_on), nothing_fits=True)
     if result.output is None:
         return diagnosis.advised('By the estimate the config needs no change, so none was written.')
     changes = [

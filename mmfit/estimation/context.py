@@ -21,6 +21,17 @@ def outside_allocator(target: Target, distributed: bool = False) -> dict[str, in
     return {'context': target.context_mib or context_allowance(target), 'nccl': nccl}
 
 
+def least_outside_allocator(target: Target, distributed: bool) -> int:
+    """A tenth less than the smallest figures that were measured or reported."""
+    nccl = 330 if distributed or target.gpus > 1 else 0
+    capability = (target.card and target.card.capability) or (0, 0)
+    if target.loads_every_kernel:
+        context = 640 if capability < (7, 0) else 790 if capability < (8, 0) else 1340
+    else:
+        context = 120 if capability < (8, 0) else 450 if capability in _DATA_CENTRE else 270
+    return min(context, target.context_mib or context) + nccl
+
+
 def context_allowance(target: Target) -> int:
     """The CUDA context with its loaded kernels, rounded up from measurements and reports."""
     capability = capability_of(target)

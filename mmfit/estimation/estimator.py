@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 from dataclasses import asdict, replace
-from functools import partial
-from typing import Callable
+from functools import reduce
+from typing import Callable, Iterator
 
 from mmfit.config import dialect_for
 from mmfit.config.lint import lint
-from mmfit.config.step_keys import step_settings, unmodelled_features, unmodelled_keys
+from mmfit.config.run_length import mixed_last_batch, with_run_length
+from mmfit.config.step_keys import step_settings, unfollowed_keys
 from mmfit.core.cache_folder import cache_dir
+from mmfit.core.errors import ModelError
 from mmfit.core.job import PHASE_NAMES, DataFacts, LoadedConfig, Phase, Target, Workload
 from mmfit.core.results import Estimate, HostEstimate, PhaseEstimate
 from mmfit.core.tree import lookup
 from mmfit.data import data_facts
+from mmfit.estimation.bf16 import bf16_fault, bf16_warnings
 from mmfit.estimation.card_records import with_measured_context
-from mmfit.estimation.context import capability_of
+from mmfit.estimation.context import capability_of, least_outside_allocator
+from mmfit.estimation.doubts import with_doubts
 from mmfit.estimation.host_ram import estimate_host
+from mmfit.estimation.least import PER_BATCH, kind_data, least_tensor_mib, meets_its_worst
 from mmfit.estimation.overheads import describe_margin
-from mmfit.estimation.phase import estimate_phase
+from mmfit.estimation.phase import estimate_phase, with_last_batch
 from mmfit.estimation.schedule import Schedule, training_schedule, validation_schedule
 from mmfit.estimation.trace import Trace
 from mmfit.estimation.trace_cache import TraceCache, trace_key
@@ -46,44 +51,94 @@ class Estimator:
         self._latest: tuple[LoadedConfig, Worker] | None = None
         self._facts: dict[str, DataFacts] = {}
         self._traces: dict[str, list[Trace]] = {}
-        self._phases: dict[tuple[str, ...], PhaseEstimate] = {}
+        self._phases: dict[tuple[str, str, bool], PhaseEstimate] = {}
 
-    def estimate(self, config: LoadedConfig) -> Estimate:
-        train, val, host = self.train(config), self.val(config), self.host(config)
-        phases = [train, val] if val else [train]
-        return Estimate(
+    def estimate(self, config: LoadedConfig, break_even: bool = True) -> Estimate:
+        """Without `break_even`, a few traces are spared where the data is not known."""
+        settings, target = dialect_for(config).settings(), self.target_of(config)
+        names: tuple[Phase, ...] = ('train',) if settings.val_batch is None else ('train', 'val')
+        phases = {
+            name: replace(self.phase(config, name), least_mib=self.least(config, name))
+            for name in names
+        }
+        host = self.host(config)
+        estimate = Estimate(
             config=str(config.path or '<config>'),
             package=config.package,
             generation=config.generation,
-            target=self.target_of(config),
-            train=train,
-            val=val,
+            target=target,
+            train=phases['train'],
+            val=phases.get('val'),
             host=host,
             assumptions=_unique(
                 *self._assumptions(config),
-                *(line for phase in phases for line in phase.assumptions),
+                *(line for phase in phases.values() for line in phase.assumptions),
                 *host.assumptions,
             ),
             warnings=_unique(
                 *config.warnings,
                 *lint(config),
-                *unmodelled_features(config),
-                *unmodelled_keys(config),
-                *(line for phase in phases for line in phase.warnings),
+                *bf16_warnings(settings, target),
+                *(each.what for each in phases['train'].unfollowed),
+                *(line for phase in phases.values() for line in phase.warnings),
             ),
+            unsupported=bf16_fault(settings, target),
         )
+        return with_doubts(estimate, self, config, break_even)
 
     def train(self, config: LoadedConfig) -> PhaseEstimate:
-        key, traces = self._trace(config, 'train')
-        return self._worst((key,), config, traces, training_schedule)
+        return self.phase(config, 'train')
 
     def val(self, config: LoadedConfig) -> PhaseEstimate | None:
-        if dialect_for(config).settings().val_batch is None:
-            return None
-        train_key, (training, *_) = self._trace(config, 'train')
-        key, traces = self._trace(config, 'val')
-        schedule = partial(validation_schedule, training)
-        return self._worst((key, train_key), config, traces, schedule)
+        validates = dialect_for(config).settings().val_batch is not None
+        return self.phase(config, 'val') if validates else None
+
+    def phase(
+        self, config: LoadedConfig, phase: Phase, workload: Workload | None = None
+    ) -> PhaseEstimate:
+        """Without its `least_mib`, which can take a trace. A `workload` replaces the user's."""
+        key, traces = self._trace(config, phase, self.data(config, phase, workload))
+        varying = _sizes_vary(config, traces)
+        whole_key = (key, self._trace(config, 'train')[0] if phase == 'val' else '', varying)
+        if whole_key not in self._phases:
+            target = self.target_of(config)
+            distributed = dialect_for(config).is_distributed(target.gpus)
+
+            def steps(last: bool) -> Iterator[PhaseEstimate]:
+                for trace in (each for each in traces if each.is_last == last):
+                    schedule = self._schedule(config, phase, trace)
+                    yield estimate_phase(trace, schedule, target, distributed, varying)
+
+            worst = max(steps(last=False), key=lambda step: step.required_mib)
+            self._phases[whole_key] = reduce(with_last_batch, steps(last=True), worst)
+        step = self._phases[whole_key]
+        keys = unfollowed_keys(config) if phase == 'train' else ()
+        return replace(step, unfollowed=(*keys, *step.unfollowed))
+
+    def least(self, config: LoadedConfig, phase: Phase, lucky: bool = True) -> int:
+        """The card below which it fails: with kind data, or unless `lucky` on its worst batch."""
+        facts, settings = self.data(config, phase), dialect_for(config).settings()
+        traces = [trace for trace in self.traces(config, phase) if not trace.is_last]
+        unfollowed = (*self.train(config).unfollowed, *self.phase(config, phase).unfollowed)
+        spared = {category for each in unfollowed for category in each.may_spare}
+
+        def most(some: list[Trace]) -> int:
+            return max(least_tensor_mib(self._schedule(config, phase, it), spared) for it in some)
+
+        tensors = most(traces)
+        if lucky and not meets_its_worst(phase, settings.val_batch or 1, facts, traces):
+            try:
+                mild = self._trace(config, phase, kind_data(facts), lucky=True)[1]
+            except ModelError:  # the pipeline refuses kind data, so only the model is certain
+                spared.update(PER_BATCH)
+                mild = traces
+            tensors = min(tensors, most(mild))
+        target = self.target_of(config)
+        distributed = dialect_for(config).is_distributed(target.gpus)
+        return tensors + least_outside_allocator(target, distributed)
+
+    def traces(self, config: LoadedConfig, phase: Phase) -> list[Trace]:
+        return self._trace(config, phase)[1]
 
     def host(self, config: LoadedConfig) -> HostEstimate:
         settings = dialect_for(config).settings()
@@ -101,12 +156,17 @@ class Estimator:
             train[0].parameter_bytes,
         )
 
-    def data(self, config: LoadedConfig, phase: Phase) -> DataFacts:
+    def data(
+        self, config: LoadedConfig, phase: Phase, workload: Workload | None = None
+    ) -> DataFacts:
+        workload = workload or self.workload
         dataset = lookup(config.tree, *dialect_for(config).dataset_root(phase))
-        key = repr((config.package, config.path, phase, dataset))
+        key = repr((config.package, config.path, phase, dataset, workload))
         if key not in self._facts:
-            self._facts[key] = data_facts(config, phase, self.workload, self.progress)
-        return self._facts[key]
+            self._facts[key] = data_facts(config, phase, workload, self.progress)
+        facts = self._facts[key]
+        counts = phase == 'train' and package_of(config).task.counts_objects
+        return with_run_length(facts, config, self.target.gpus) if counts else facts
 
     def worker(self, config: LoadedConfig) -> Worker:
         if self._latest is None or self._latest[0] is not config:  # one estimate asks many times
@@ -124,49 +184,45 @@ class Estimator:
     def _torch(self, config: LoadedConfig) -> tuple[int, int]:
         return self.target.torch or self.worker(config).training_torch
 
-    def _trace(self, config: LoadedConfig, phase: Phase) -> tuple[str, list[Trace]]:
+    def _trace(
+        self,
+        config: LoadedConfig,
+        phase: Phase,
+        facts: DataFacts | None = None,
+        lucky: bool = False,
+    ) -> tuple[str, list[Trace]]:
+        facts = facts or self.data(config, phase)
+        ends_epochs = phase == 'train' and not lucky
         worker = self.worker(config)
         question = {
             'config': replace(config, tree=dialect_for(config).step_tree(phase)).for_worker,
             'imports': list(self.workload.imports),
             'phase': phase,
-            'facts': asdict(self.data(config, phase)),
+            'facts': asdict(facts),
             'settings': asdict(step_settings(dialect_for(config).settings(), phase)),
             'torch_version': self._torch(config),
             'capability': self._capability,
             'distributed': phase == 'train'
             and dialect_for(config).is_distributed(self.target.gpus),
+            'last_batch': mixed_last_batch(facts, config, self.target.gpus) if ends_epochs else 0,
+            'lucky': lucky,
         }
         key = trace_key(worker.fingerprint, question)
         if key not in self._traces:
             answer = self._disk.read(key, worker.would_read)
             if answer is None:
-                self.progress(f'Tracing a {PHASE_NAMES[phase]} step')
+                self.progress(f'Tracing a {"mild " * lucky}{PHASE_NAMES[phase]} step')
                 answer, inputs = worker.ask_with_inputs('trace', **question)
                 self.traces_made += 1
                 self._disk.write(key, answer, inputs)
             self._traces[key] = [Trace.from_answer(trace) for trace in answer]
         return key, self._traces[key]
 
-    def _worst(
-        self,
-        key: tuple[str, ...],
-        config: LoadedConfig,
-        traces: list[Trace],
-        schedule: Callable[..., Schedule],
-    ) -> PhaseEstimate:
-        varying = _sizes_vary(config, traces)
-        key = (*key, str(varying))
-        if key not in self._phases:
-            platform = (self._capability, self._torch(config))
-            target = self.target_of(config)
-            distributed = dialect_for(config).is_distributed(target.gpus)
-            estimates = [
-                estimate_phase(trace, schedule(trace, *platform), target, distributed, varying)
-                for trace in traces
-            ]
-            self._phases[key] = max(estimates, key=lambda estimate: estimate.required_mib)
-        return self._phases[key]
+    def _schedule(self, config: LoadedConfig, phase: Phase, trace: Trace) -> Schedule:
+        platform = (self._capability, self._torch(config))
+        if phase == 'train':
+            return training_schedule(trace, *platform)
+        return validation_schedule(self.traces(config, 'train')[0], trace, *platform)
 
     def _assumptions(self, config: LoadedConfig) -> list[str]:
         major, minor = self._torch(config)

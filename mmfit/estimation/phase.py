@@ -17,7 +17,6 @@ from mmfit.estimation.schedule import Schedule
 from mmfit.estimation.trace import Trace
 
 _LISTED = 12
-_GROW_WITH_PIXELS = ('inputs', 'activations', 'backward', 'workspace')
 _MODULE_DEPTH = 2  # backbone.layer1 says more than either backbone or one convolution
 _CONTAINERS = frozenset({'stages', 'layers', 'blocks'})
 
@@ -28,10 +27,9 @@ def estimate_phase(
     peak = find_peak(schedule)
     allocated = math.ceil(peak.allocated / MIB)
     breakdown = _breakdown(peak, schedule, allocated)
-    per_pixel = sum(breakdown.get(category, 0) for category in _GROW_WITH_PIXELS)
     extra = {
         'fragmentation': max(math.ceil(smallest_capacity(schedule) / MIB) - allocated, 0),
-        'last batch': round((trace.leftover_ratio - 1) * per_pixel),
+        'last batch': 0,
         **outside_allocator(target, distributed),
         'margin': overheads.margin_mib(allocated, varying),
     }
@@ -55,6 +53,23 @@ def estimate_phase(
         assumptions=trace.assumptions,
         warnings=(*trace.warnings, *(each.what for each in trace.unfollowed), *hazards),
         unfollowed=trace.unfollowed,
+    )
+
+
+def with_last_batch(usual: PhaseEstimate, last: PhaseEstimate) -> PhaseEstimate:
+    """A batch that comes once an epoch, if at all, is allowed for but not called the peak."""
+    extra = last.required_mib - usual.required_mib
+    if extra <= 0:
+        return usual
+    said = (
+        'AspectRatioBatchSampler can mix wide and tall images in the last batch of an epoch, as '
+        f'{" x ".join(map(str, last.input_shape))}. Required memory allows for that.'
+    )
+    return replace(
+        usual,
+        required_mib=last.required_mib,
+        overheads={**usual.overheads, 'last batch': extra},
+        assumptions=(*usual.assumptions, said),
     )
 
 

@@ -26,7 +26,8 @@ class Trace:
     varying: bool
     assumptions: tuple[str, ...]
     warnings: tuple[str, ...]
-    leftover_ratio: float = 1.0  # pixels of an epoch's last batch over those of this one
+    has_objects: bool = False  # whose number bears on the step's memory
+    is_last: bool = False  # the batch that ends an epoch, where wide and tall images meet
     unfollowed: tuple[Unfollowed, ...] = ()
 
     @classmethod

@@ -168,7 +168,7 @@ class Check:
         estimator = self._estimator(self._target)
         estimator.data(self._config, 'train')  # the trial needs it too, so it may take all the time
         with self._sparing_the_trial():
-            estimate = estimator.estimate(self._config)
+            estimate = estimator.estimate(self._config, break_even=False)
         for warning in estimate.warnings:
             self._warn(warning)
         return estimate if self.run.validates else replace(estimate, val=None)
@@ -252,8 +252,12 @@ class Check:
             return ''
         if unmodelled_features(self._config):
             return 'Training goes on, since it uses features that the check does not follow.'
-        if self.budget.capacity_mib and not any(found.out_of_memory for found in trial.values()):
+        if any(found.out_of_memory for found in trial.values()):
+            return ''
+        if self.budget.capacity_mib:
             return 'Training goes on, since no measurement bears the estimate out.'
+        if estimate and estimate.verdict == 'tight':
+            return ' '.join(['Training goes on, since it may run.', *estimate.depends_on])
         return ''
 
     def _report_fit(self, estimate: Estimate | None, trial: dict[Phase, Measurement]) -> None:
@@ -311,10 +315,11 @@ class Check:
         if mib != card.memory_mib:
             card = Card(format_mib(mib), mib, card.capability)
         estimator = self._estimator(replace(self._target, card=card))
-        options = replace(options, forced=forced, forbidden=forbidden)
+        proved = frozenset(filter(None, [short]))
+        options = replace(options, forced=forced, forbidden=forbidden, ran_short=proved)
         fit = functools.partial(fit_config, config, estimator, options)
         result = self._attempt('fit the config', lambda: fit(output=self._free_path()))
-        return result if result and result.fits and result.changes and result.output else None
+        return result if result and result.changes and result.output else None
 
     def _free_path(self) -> Path:
         """In a folder of its own: a run dumps its config over the work dir's file of that name."""

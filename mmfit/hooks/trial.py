@@ -10,6 +10,7 @@ from typing import Any, Callable
 import torch
 
 from mmfit.config.native import to_native
+from mmfit.config.run_length import with_run_length
 from mmfit.core.job import PHASE_NAMES, Phase, Workload
 from mmfit.data import data_facts
 from mmfit.hooks import ranks
@@ -45,7 +46,8 @@ def measure(
     once training is measured, that peak is returned and `cut_short` is told of the work instead.
     """
     with Leftovers(steps.model, memory) as leftovers:
-        trial = _Trial(steps, workload, memory, leftovers, withhold_mib, progress or _ignore)
+        gpus = ranks.world_size()
+        trial = _Trial(steps, workload, gpus, memory, leftovers, withhold_mib, progress or _ignore)
         return trial.run(validates, cut_short or _ignore)
 
 
@@ -57,6 +59,7 @@ def _ignore(work: str) -> None:
 class _Trial:
     steps: Steps
     workload: Workload
+    gpus: int
     memory: CudaMemory
     leftovers: Leftovers
     withhold_mib: int
@@ -67,6 +70,7 @@ class _Trial:
         with kept_rng(), ranks.alone():
             cfg = to_native(config.tree, config.generation)
             facts = data_facts(config, phase, self.workload, self.progress)
+            facts = with_run_length(facts, config, self.gpus) if phase == 'train' else facts
             self.progress(f'Finding the worst {PHASE_NAMES[phase]} batch')
             worst = worst_batches(
                 cfg, config.package, config.generation, phase, facts, size, self.progress

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Sequence
+from typing import Iterable, Sequence
 
 from mmfit.core.errors import ModelError
 from mmfit.core.job import Card, LoadedConfig
 from mmfit.core.results import FitOptions, PhaseEstimate
-from mmfit.levers.base import Option, Situation, Unavailable
+from mmfit.levers.base import Option, Part, Situation, Unavailable
 from mmfit.levers.batch import Batches
 from mmfit.levers.catalogue import GRADED, named
 from mmfit.levers.hook import hook_options
@@ -50,6 +50,7 @@ class Trials:
         self.batches = Batches(original, wishes)
         self.traces: dict[Plan, PhaseEstimate] = {}  # the safe ones
         self.bans: list[Ban] = []
+        self.withheld: set[str] = set()
         self._offers: dict[tuple[str, Plan], Sequence[Option] | Unavailable] = {}
         self._applied: dict[Plan, Applied] = {}
 
@@ -117,6 +118,22 @@ class Trials:
 
     def host_mib(self, plan: Plan) -> int:
         return self.original.estimator.host(self.apply(plan).config).required_mib
+
+    def withholds(self, plan: Plan, part: Part, levers: Iterable[str]) -> bool:
+        """Whether one of `levers` changes results, for a shortage under `plan` that is in doubt."""
+        harmful = {name for name in levers if GRADED[name].changes_results} - self.wishes.forced
+        harmful = {name for name in harmful if not self._ruled_out(name)}
+        if not harmful or part in self.wishes.ran_short:
+            return False
+        config, estimator = self.apply(plan).config, self.original.estimator
+        if part == 'host':
+            limit = self.original.before.target.host_memory_mib or 0
+            in_doubt = estimator.host(config).least_mib <= limit
+        else:
+            in_doubt = estimator.least(config, part) <= self.card.memory_mib
+        if in_doubt:
+            self.withheld |= harmful
+        return in_doubt
 
     def is_banned(self, plan: Plan) -> bool:
         return any(ban.covers(plan) for ban in self.bans)

@@ -19,9 +19,10 @@ def explain(trials: Trials, plan: Plan) -> FitResult:
     applied = trials.apply(plan)
     before = trials.original.before
     after = trials.original.estimator.estimate(applied.config)
+    result = FitResult(before, after, (), applied.config, allow_tight=trials.wishes.allow_tight)
     # When nothing fits there is no plan to price, and each price can take a trace.
     changes = tuple(
-        _priced(trials, plan, after, option) if after.fits else option.change
+        _priced(trials, plan, after, option) if result.usable else option.change
         for option in applied.options
     )
     warnings = [
@@ -32,14 +33,12 @@ def explain(trials: Trials, plan: Plan) -> FitResult:
     if changes:
         warnings += ddp_warnings(applied.config, before, after.train.facts)
     notes = (note for option in applied.options for note in option.notes)
-    return FitResult(
-        before,
-        after,
-        changes,
-        applied.config,
+    return replace(
+        result,
+        changes=changes,
         rejected=_rejections(trials, plan, after),
         recipe=str(trials.batches.recipe),
-        notes=tuple(notes) if after.fits else (),
+        notes=tuple(notes) if result.usable else (),
         warnings=tuple(dict.fromkeys(warnings)),
     )
 
@@ -122,6 +121,8 @@ def _why_unused(trials: Trials, plan: Plan, lever: str, after: Estimate) -> str:
     if ban:
         return ban.why
     if GRADED[lever].relieves in after.overflows:
+        if lever in trials.withheld:
+            return f'It changes results, and the shortage is in doubt. --with {lever} forces it.'
         return 'It would not have been enough.'
     if GRADED[lever].changes_results:
         stage = [each.name for each in relieving(GRADED[lever].relieves)]

@@ -48,7 +48,7 @@ def fit_config(
         estimator = Estimator(estimator.workers, estimator.target, known, estimator.progress)
 
     result = plan(config, estimator, options)
-    if not result.fits:
+    if not result.usable:
         return result
     gpus = result.after.target.gpus
     recipe = recipe_to_keep(Situation(config, result.before, estimator), options)
@@ -67,7 +67,7 @@ def fit_config(
     # A measured context holds for one torch, and `check` needs both where there is no record.
     target = result.after.target if result.after.target.context_mib else estimator.target
     workload = replace(estimator.workload, recorded=datasets_to_record(config, estimator.workload))
-    header = Header(target, workload, recipe, *needs, options)
+    header = Header(target, workload, recipe, *needs, _repeatable(options, result))
     child = render_child(config, changes, output or Path('fitted.py'), header)
     result = replace(
         result,
@@ -81,6 +81,13 @@ def fit_config(
         result = verified(result, config, draft, estimator)
         publish(draft, output, force=force)
     return replace(result, output=output, after=replace(result.after, config=str(output)))
+
+
+def _repeatable(options: FitOptions, result: FitResult) -> FitOptions:
+    """No flag says that a job ran short, so the levers that this justified count as forced."""
+    spent = {change.lever for change in result.changes if change.changes_results}
+    forced = options.forced | spent if options.ran_short else options.forced
+    return replace(options, forced=forced, ran_short=frozenset())
 
 
 def _earlier_fit(output: Path) -> Header | None:

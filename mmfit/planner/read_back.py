@@ -33,10 +33,10 @@ def verified(
         found, wanted = ('unset' if value is REMOVE else value for value in unplanned[path])
         key = Edit(path, None).key
         raise MMFitError(f'In the fitted config {key} is {found!r}, not {wanted!r}.', _OUR_FAULT)
-    after = estimator.estimate(replace(planned, tree=tree))
-    if not after.fits:
+    result = replace(result, after=estimator.estimate(replace(planned, tree=tree)))
+    if not result.usable:
         raise MMFitError('The fitted config does not fit when it is read back.', _OUR_FAULT)
-    return replace(result, after=after)
+    return result
 
 
 def _unplanned(planned: Tree, loaded: Tree) -> Iterator[tuple[KeyPath, tuple[Any, Any]]]:

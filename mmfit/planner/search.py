@@ -8,7 +8,7 @@ from mmfit.core.errors import MMFitError
 from mmfit.core.job import LoadedConfig
 from mmfit.core.results import FitOptions, FitResult
 from mmfit.estimation.estimator import Estimator
-from mmfit.levers.base import AlreadyApplied, Lever, Situation, cannot_force
+from mmfit.levers.base import AlreadyApplied, Lever, Part, Situation, cannot_force
 from mmfit.levers.batch import check_batch_wishes
 from mmfit.levers.catalogue import GRADED, named, relieving
 from mmfit.planner import bisection
@@ -23,9 +23,11 @@ _HARMFUL = named(lambda lever: lever.changes_results)
 def plan(config: LoadedConfig, estimator: Estimator, options: FitOptions) -> FitResult:
     """The best plan, or the closest one when nothing fits. Writes nothing."""
     _check(options)
-    before = estimator.estimate(config)
+    before = estimator.estimate(config, break_even=False)
     if before.target.card is None:
         raise MMFitError('There is no card to fit to.', 'Pass --gpu NAME or --memory SIZE.')
+    if before.unsupported:
+        raise MMFitError(f'{before.unsupported}.', "Set the optimizer wrapper's dtype to float16.")
     trials = Trials(Situation(config, before, estimator), options, before.target.card)
 
     start = _forced_plan(trials)
@@ -81,12 +83,23 @@ def _solve(trials: Trials, start: Plan) -> Plan:
     def host_fits(each: Plan) -> bool:
         return host_limit is None or trials.host_mib(each) <= host_limit
 
-    for levers, fits in ((relieving('val'), val_fits), (relieving('host'), host_fits)):
-        if not fits(plan):
-            names = [lever.name for lever in levers]
-            enough = bisection.mildest(trials, plan, names, fits)
-            plan = enough or bisection.strongest(trials, plan, names, fits)
-    return plan
+    return _relieved(trials, _relieved(trials, plan, 'val', val_fits), 'host', host_fits)
+
+
+def _relieved(trials: Trials, plan: Plan, part: Part, fits: bisection.Enough) -> Plan:
+    if fits(plan):
+        return plan
+    names: list[str] = []
+    for lever in relieving(part):
+        if lever.changes_results:
+            so_far = bisection.strongest(trials, plan, names, fits)
+            if fits(so_far):
+                break
+            if fits(so_far) is not None and trials.withholds(so_far, part, [lever.name]):
+                continue
+        names.append(lever.name)
+    enough = bisection.mildest(trials, plan, names, fits)
+    return enough or bisection.strongest(trials, plan, names, fits)
 
 
 def _would_spare_validation(trials: Trials, plan: Plan, lever: Lever) -> bool:

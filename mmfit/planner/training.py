@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from typing import Iterator
+from typing import Collection, Iterator
 
 from mmfit.core.results import PhaseEstimate
 from mmfit.levers.catalogue import relieving
@@ -36,7 +36,12 @@ class TrainingSearch:
     def closest(self) -> Plan | None:
         """Of the plans traced, the one that needs the least."""
         usable = [plan for plan in self.trials.traces if self._is_allowed(plan)]
-        by_need = sorted(usable, key=lambda plan: self.trials.traces[plan].required_mib)
+        usable.sort(key=lambda plan: self.trials.traces[plan].required_mib)
+        by_need = (
+            plan
+            for plan in usable
+            if not self._one_is_for_a_doubt([name for name in _HARMFUL if name in plan.levers])
+        )
         fallback = filter(self.trials.train, [self.start])
         return next(filter(self._validates, itertools.chain(by_need, fallback)), None)
 
@@ -45,10 +50,23 @@ class TrainingSearch:
         yield self.start
         for count in range(1, len(_HARMFUL) + 1):
             for levers in itertools.combinations(_HARMFUL, count):
+                if self._one_is_for_a_doubt(levers):
+                    continue
                 # Each goes only as far as every harmless lever together leaves necessary.
                 base = bisection.mildest(self.trials, self.start, levers, self._can_fit)
                 if base:
                     yield base
+
+    def _one_is_for_a_doubt(self, levers: Collection[str]) -> bool:
+        """Whether training might run with only some of `levers`, and all that is harmless."""
+        for count in range(len(levers)):
+            for some in itertools.combinations(levers, count):
+                plan = self._strongest(
+                    bisection.strongest(self.trials, self.start, some, self._can_fit)
+                )
+                if plan and self.trials.withholds(plan, 'train', set(levers).difference(some)):
+                    return True
+        return False
 
     def _best_on(self, base: Plan) -> Plan | None:
         candidates = self._candidates(base)

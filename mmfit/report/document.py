@@ -24,11 +24,15 @@ def estimate_document(estimate: Estimate) -> dict[str, Any]:
         'val': _phase(estimate.val) if estimate.val else None,
         'host': {
             'required_mib': estimate.host.required_mib,
+            'least_mib': estimate.host.least_mib,
             'memory_mib': target.host_memory_mib,
             'breakdown': estimate.host.breakdown,
         },
         'target': {'name': card.name, 'memory_mib': card.memory_mib} if card else None,
         'fits': estimate.fits,
+        'verdict': estimate.verdict,
+        'depends_on': list(estimate.depends_on),
+        'break_even': list(estimate.break_even),
         'overflows': list(estimate.overflows),
         'assumptions': list(estimate.assumptions),
         'warnings': list(estimate.warnings),
@@ -39,6 +43,7 @@ def fit_document(result: FitResult) -> dict[str, Any]:
     return {
         'schema': SCHEMA,
         'fits': result.fits,
+        'verdict': result.after.verdict,
         'before': estimate_document(result.before),
         'after': estimate_document(result.after),
         'output': str(result.output) if result.output else None,
@@ -67,6 +72,7 @@ def _phase(phase: PhaseEstimate) -> dict[str, Any]:
     return {
         'allocated_mib': phase.allocated_mib,
         'required_mib': phase.required_mib,
+        'least_mib': phase.least_mib,
         'input_shape': list(phase.input_shape),
         'breakdown': phase.breakdown,
         'overheads': phase.overheads,

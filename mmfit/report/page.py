@@ -17,7 +17,7 @@ from mmfit.report.markup import Child, bullets, meter, section, table, tag
 from mmfit.report.other_cards import cards_that_hold, spare_mib
 
 SIGNATURE = '<!DOCTYPE html>\n<!-- A report by mmfit. -->\n'
-_TONES = {True: 'yes', False: 'no', None: 'plain'}
+_TONES = {'fits': 'yes', 'tight': 'tight', 'no': 'no', None: 'plain'}
 _LARGEST = 8
 
 
@@ -26,7 +26,7 @@ def estimate_page(estimate: Estimate, curve: BatchCurve, next_command: str) -> s
         estimate,
         wording.estimate_verdict(estimate),
         next_command,
-        bullets('Warnings', estimate.warnings, 'warnings'),
+        bullets('Warnings', wording.estimate_warnings(estimate), 'warnings'),
         *_memory(estimate, curve),
         bullets('Assumed', estimate.assumptions),
     )
@@ -64,7 +64,7 @@ def _page(estimate: Estimate, verdict: wording.Summary, next_command: str, *sect
     )
     header = tag(
         'header',
-        f'wide {_TONES[verdict.fits]}',
+        f'wide {_TONES[verdict.tone]}',
         tag('p', 'quiet', wording.job_words(estimate)),
         tag('h1', '', verdict.headline),
         *(tag('p', '', detail) for detail in verdict.details),
@@ -98,7 +98,7 @@ def _changes(original: LoadedConfig, result: FitResult) -> list[Element]:
         for line in config_diff(original.tree, result.fitted.tree)
     )
     return [
-        section('Changes' if result.fits else 'The closest plan', levers, note),
+        section('Changes' if result.usable else 'The closest plan', levers, note),
         section("The config's diff", tag('pre', 'diff', *lines)),
     ]
 
@@ -171,7 +171,7 @@ def _cards(estimate: Estimate) -> Element:
     tiles = (
         tag(
             'li',
-            _TONES[card in enough],
+            _TONES['fits' if card in enough else 'no'],
             tag('b', '', card.name),
             tag('span', '', f'{format_mib(card.memory_mib)}, {_room(spare_mib(estimate, card))}'),
         )

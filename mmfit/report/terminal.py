@@ -16,7 +16,7 @@ from mmfit.report import wording
 from mmfit.report.console import make_console, print_table
 from mmfit.report.escaping import printable
 
-_TONES = {True: 'green', False: 'red', None: 'cyan'}
+_TONES = {'fits': 'green', 'tight': 'yellow', 'no': 'red', None: 'cyan'}
 _COLOURS = ('blue', 'cyan', 'magenta', 'green', 'yellow', 'bright_red', 'bright_blue')
 _MARKS = '#=%*+@&$o'  # tell the parts of a bar apart without colour
 _BAR_CELLS = 60
@@ -27,7 +27,7 @@ def print_estimate(estimate: Estimate, next_command: str) -> None:
     out = Printer()
     out.verdict(wording.estimate_verdict(estimate))
     out.memory(estimate)
-    out.items('Warnings', estimate.warnings, 'yellow')
+    out.items('Warnings', wording.estimate_warnings(estimate), 'yellow')
     out.items('Assumed', estimate.assumptions)
     out.command(next_command)
 
@@ -41,22 +41,29 @@ def print_fit(result: FitResult, next_command: str) -> None:
     out.changes(result)
     out.items('Not used', [f'{each.lever}: {each.why}' for each in result.rejected])
     out.memory(result.after)
-    if result.fits and result.text and not result.output:
+    if result.usable and result.text and not result.output:
         out.heading('The config that would be written')
         out.line(result.text.rstrip('\n'))
     out.items('Assumed', wording.fit_assumptions(result))
     out.command(next_command)
 
 
-def print_check(name: str, outcome: Estimate | MMFitError, stream: TextIO, fault: str = '') -> None:
+def print_check(
+    name: str,
+    outcome: Estimate | MMFitError,
+    stream: TextIO,
+    fault: str = '',
+    allow_tight: bool = False,
+) -> None:
     """One line for one file. With a `fault` it fails even if it fits."""
     if isinstance(outcome, MMFitError):
         label, summary = ('ERROR', 'bold red'), str(outcome)
     else:
-        label = ('ok   ', 'green') if outcome.fits and not fault else ('FAIL ', 'bold red')
-        summary = wording.estimate_verdict(outcome).headline
-        if outcome.warnings:
-            summary += f' Warnings: {len(outcome.warnings)}.'
+        passes = outcome.passes(allow_tight) and not fault
+        label = ('ok   ', _TONES[outcome.verdict]) if passes else ('FAIL ', 'bold red')
+        doubts = wording.doubts(outcome)
+        warnings = (f'Warning: {each}' for each in outcome.warnings if each not in doubts)
+        summary = ' '.join([wording.estimate_verdict(outcome).headline, *doubts, *warnings])
     out = Printer(stream)
     line = out.text(' '.join(map(str.strip, f'{name}: {summary} {fault}'.splitlines())))
     out.console.print(Text.assemble(label, ' ', line), soft_wrap=True)
@@ -100,14 +107,14 @@ class Printer:
             self.line(f'  {command}', 'cyan')
 
     def verdict(self, verdict: wording.Summary) -> None:
-        self.line(verdict.headline, f'bold {_TONES[verdict.fits]}')
+        self.line(verdict.headline, f'bold {_TONES[verdict.tone]}')
         for detail in verdict.details:
             self.line(detail)
 
     def changes(self, result: FitResult) -> None:
         if not result.changes:
             return
-        self.heading('Changes' if result.fits else 'The closest plan')
+        self.heading('Changes' if result.usable else 'The closest plan')
         rows: list[list[str | Text]] = [_titles('Lever', 'Saves', 'What and why')]
         for change in result.changes:
             words = self.text(change.why)

@@ -6,10 +6,19 @@ from dataclasses import dataclass
 from typing import Iterable
 
 from mmfit.core.job import PHASE_NAMES, Card
-from mmfit.core.results import Change, Estimate, FitResult, PhaseEstimate, TensorUse
+from mmfit.core.results import (
+    Change,
+    Estimate,
+    FitResult,
+    HostEstimate,
+    PhaseEstimate,
+    TensorUse,
+    Verdict,
+)
 from mmfit.core.units import format_mib
 from mmfit.report.other_cards import suggested_cards
 
+_UNFOLLOWED = 'without what mmfit could not follow'
 ALLOCATED_AND_REQUIRED = (
     'Allocated is the memory figure of a training log. Required adds what else the card must hold.'
 )
@@ -17,7 +26,7 @@ ALLOCATED_AND_REQUIRED = (
 
 @dataclass(frozen=True)
 class Summary:
-    fits: bool | None
+    tone: Verdict | None
     headline: str
     details: tuple[str, ...] = ()
 
@@ -25,13 +34,22 @@ class Summary:
 def estimate_verdict(estimate: Estimate) -> Summary:
     card = estimate.target.card
     need = format_mib(estimate.required_mib)
-    if estimate.overflows:
-        where = f' {card_words(card)}' if card and estimate.overflows != ('host',) else ''
+    if estimate.unsupported:
+        return Summary('no', f'Cannot run: {estimate.unsupported}.')
+    where = f' {card_words(card)}' if card and estimate.overflows != ('host',) else ''
+    if 'no' in estimate.verdicts.values():
         headline = f'Does not fit{where}: {_shortfall(estimate)}.'
-        return Summary(False, headline, _overflow_details(estimate))
+        return Summary('no', headline, _overflow_details(estimate))
+    if estimate.overflows:
+        headline = f'Tight{" on" * bool(where)}{where}: {_shortfall(estimate)}.'
+        return Summary('tight', headline, (*doubts(estimate), *_overflow_details(estimate)))
     if card:
         spare = format_mib(card.memory_mib - estimate.required_mib)
-        return Summary(True, f'Fits {card_words(card)}: needs {need}, with {spare} to spare.')
+        if estimate.fits:
+            headline = f'Fits{where}: needs {need}, with {spare} to spare.'
+        else:
+            headline = f'Tight on{where}: needs {need}, {_UNFOLLOWED}.'
+        return Summary(estimate.verdict, headline, doubts(estimate))
     name, phase = tightest_phase(estimate)
     details = [f'The smallest common cards that hold it: {_cards(estimate)}.']
     if phase is estimate.val:
@@ -42,16 +60,28 @@ def estimate_verdict(estimate: Estimate) -> Summary:
 def fit_verdict(result: FitResult) -> Summary:
     before, after = result.before, result.after
     card = after.target.card
-    if not result.fits:
+    if after.verdict == 'no':
         return Summary(
-            False,
+            'no',
             f'Nothing fits {_machine(after)}: at the closest, {_shortfall(after)}.',
             (*_overflow_details(after), *_what_would_do(result), 'No config was written.'),
         )
+    if not result.usable:
+        unwritten = 'No config was written. --allow-tight writes the closest plan.'
+        return Summary(
+            'tight',
+            f'Tight on {_machine(after)}: at the closest, {_shortfall(after)}.',
+            (*doubts(after), *_overflow_details(after), *_what_would_do(result), unwritten),
+        )
     need = format_mib(after.required_mib)
+    tight = f'Tight on {_machine(after)}: ' + (_shortfall(after) or f'needs {need}, {_UNFOLLOWED}')
     if not result.changes and not result.text:
+        if not after.fits:
+            unwritten = 'No lever would settle that, so no config was written.'
+            return Summary('tight', f'{tight}.', (*doubts(after), unwritten))
         headline = f'Already fits {_machine(after)}: needs {need}.'
-        return Summary(True, headline, ('Nothing needs to change, so no config was written.',))
+        unwritten = 'Nothing needs to change, so no config was written.'
+        return Summary('fits', headline, (*doubts(after), unwritten))
     details = [f'Wrote {result.output}' if result.output else 'Dry run: no config was written.']
     if 'val' in before.overflows and 'train' not in before.overflows and before.val:
         details += ['Validation overflowed, not training.']
@@ -62,8 +92,19 @@ def fit_verdict(result: FitResult) -> Summary:
     altering = [change.lever for change in result.changes if change.changes_results]
     if altering:
         details.append(f'Results will change, because of: {", ".join(altering)}.')
-    headline = f'Fitted to {_machine(after)}: needs {need}, was {format_mib(before.required_mib)}.'
-    return Summary(True, headline, tuple(details))
+    was = format_mib(before.required_mib)
+    fitted = f'Fitted to {_machine(after)}: needs {need}, was {was}.'
+    headline = fitted if after.fits else f'{tight}. Unchanged it needs {was}.'
+    return Summary(after.verdict, headline, (*doubts(after), *details))
+
+
+def doubts(estimate: Estimate) -> tuple[str, ...]:
+    """What the verdict rests on, to be said right after it."""
+    return tuple(dict.fromkeys((*estimate.depends_on, *estimate.break_even)))
+
+
+def estimate_warnings(estimate: Estimate) -> tuple[str, ...]:
+    return tuple(each for each in estimate.warnings if each not in estimate.depends_on)
 
 
 def card_words(card: Card) -> str:
@@ -115,7 +156,7 @@ def saving_words(change: Change) -> str:
 
 
 def fit_warnings(result: FitResult) -> tuple[str, ...]:
-    return tuple(dict.fromkeys((*result.warnings, *result.after.warnings)))
+    return tuple(dict.fromkeys((*result.warnings, *estimate_warnings(result.after))))
 
 
 def fit_assumptions(result: FitResult) -> tuple[str, ...]:
@@ -131,15 +172,20 @@ def _machine(estimate: Estimate) -> str:
 
 
 def _shortfall(estimate: Estimate) -> str:
-    needs = []
-    card = estimate.target.card
-    for name, phase in phases(estimate):
-        if card and phase.required_mib > card.memory_mib:
-            over = format_mib(phase.required_mib - card.memory_mib)
-            needs.append(f'{name} needs {format_mib(phase.required_mib)} ({over} too much)')
+    needs, card, verdicts = [], estimate.target.card, estimate.verdicts
+
+    def amount(part: str, need: PhaseEstimate | HostEstimate) -> str:
+        least = f'between {format_mib(need.least_mib)} and ' * (verdicts[part] == 'tight')
+        return least + format_mib(need.required_mib)
+
+    for part, phase in estimate.phases.items():
+        if card and part in estimate.overflows:
+            over = f' ({format_mib(phase.required_mib - card.memory_mib)} too much)'
+            over *= verdicts[part] == 'no'
+            needs.append(f'{PHASE_NAMES[part]} needs {amount(part, phase)}{over}')
     if 'host' in estimate.overflows:
         limit = format_mib(estimate.target.host_memory_mib or 0)
-        needs.append(f'host RAM needs {format_mib(estimate.host.required_mib)} and has {limit}')
+        needs.append(f'host RAM needs {amount("host", estimate.host)} and has {limit}')
     return ' and '.join(needs)
 
 

@@ -20,6 +20,7 @@ class Labels:
     assumption: str = ''  # to tell the user, where training memory grows with `in_map`
     multi_label: bool = False
     subtasks: tuple[str, ...] = ()  # heads of a multi-task classifier
+    mask_per_class: bool = False  # the loss makes a mask of each class in a map
 
 
 @dataclass(frozen=True)

@@ -31,8 +31,9 @@ class Segmentation(Task):
         most = objects or CLASSES_IN_ONE_MAP
         in_map = spread_labels(classes, most)
         assumption = f'An image shows at most {len(in_map)} classes (set --objects).'
-        mask_per_class = declared_counts(model, 'num_queries')
-        return Labels(classes, in_map, assumption if mask_per_class and classes > most else '')
+        per_class = bool(declared_counts(model, 'num_queries'))
+        said = assumption if per_class and classes > most else ''
+        return Labels(classes, in_map, said, mask_per_class=per_class)
 
     def engine_record(self, example: Example, class_names: Callable[[], Sequence[str]]) -> Tree:
         more = {'img_path2': example.image, 'depth_map_path': example.label_map, 'category_id': 0}

@@ -21,8 +21,10 @@ def trace(
     torch_version: tuple[int, int],
     capability: tuple[int, int],
     distributed: bool,
+    last_batch: int = 0,
+    lucky: bool = False,
 ) -> list[dict[str, Any]]:
-    """One trace for each batch that could be the worst."""
+    """One trace for each batch that could be the worst. See `worst_batches`."""
     package, generation = config.package, config.generation
     with explained(f'import {package}'):
         _import_once(package, generation)
@@ -48,7 +50,9 @@ def trace(
         warnings.simplefilter('ignore')
         model = build()  # first, because a fault in the model matters more than one in the data
         with explained(f'run the {name} pipeline', skipped):
-            batches = worst_batches(cfg, package, generation, phase, DataFacts(**facts), size)
+            batches = worst_batches(
+                cfg, package, generation, phase, DataFacts(**facts), size, None, last_batch, lucky
+            )
         for number, batch in enumerate(batches):
             model = build() if number else model
             with explained(f'run a {name} step', skipped), largest_augments(model):
@@ -58,7 +62,8 @@ def trace(
                 assumptions=list(batch.assumptions),
                 sample_bytes=batch.sample_bytes,
                 varying=batch.varying,
-                leftover_ratio=batch.leftover_ratio,
+                has_objects=batch.has_objects,
+                is_last=batch.is_last,
             )
             traces.append(recorded)
     return traces

@@ -7,7 +7,7 @@ from importlib.metadata import version
 import pytest
 
 from tests.support.card.cases import DETECTORS, KINDS, stock_job
-from tests.support.card.estimates import allocator_mib, estimate_without_cudnn
+from tests.support.card.estimates import allocator_mib, estimate_without_cudnn, least_allocator_mib
 
 TORCH = '.'.join(version('torch').split('.')[:2])
 DTYPES = {'mmengine': ('float32', 'float16', 'bfloat16'), 'mmcv1': ('float32', 'float16')}
@@ -66,12 +66,15 @@ def test_the_everyday_cases_exist():
 
 
 @pytest.mark.parametrize(('generation', 'kind', 'dtype', 'variant'), list(matrix()))
-def test_a_job_allocates_the_estimate_and_runs_in_required(
+def test_a_job_allocates_the_estimate_and_runs_in_required_but_not_below_least(
     trainer, workers, stock_config, generation, kind, dtype, variant
 ):
     job = stock_job(stock_config, generation, kind, dtype, epochs=1 if kind in DETECTORS else 2)
     tolerance = 0.05 if kind in DETECTORS else 0.02
-    assert_agree(trainer, workers, varied(job, generation, dtype, variant), tolerance)
+    job = varied(job, generation, dtype, variant)
+    estimate = assert_agree(trainer, workers, job, tolerance)
+    if kind not in DETECTORS and job.ranks == 1:
+        assert trainer.run(replace(job, mib=least_allocator_mib(estimate) - 1)).out_of_memory
 
 
 @pytest.mark.parametrize(

@@ -124,3 +124,22 @@ def test_a_users_child_takes_its_bases_target_only_for_want_of_a_card(tmp_path, 
     assert target('--memory', '4GiB') == (4096, 1)
     monkeypatch.setattr(sys.modules['mmfit.cli.check'], 'local_card', lambda: Card('Mine', 3000))
     assert target() == (3000, 1)
+
+
+def test_check_fails_a_tight_config_unless_that_is_allowed():
+    train = document('estimate', 'job.py', *SMALL)['train']
+    tight, short = (('--memory', f'{train["least_mib"] - less}MiB') for less in (0, 1))
+    (answer,) = document('check', 'job.py', *tight, status=1)
+    assert (answer['verdict'], answer['fits']) == ('tight', False)
+    allowed = run('check', 'job.py', *tight, '--allow-tight')
+    assert allowed.exit_code == 0 and answer['depends_on'][0] in allowed.stdout
+    assert run('check', 'job.py', *short, '--allow-tight').exit_code == 1
+
+
+def test_check_says_what_could_not_be_followed_and_each_warning(tmp_path):
+    hooks = "custom_hooks = [dict(type='UnheardOfHook')]\nfp16 = dict(loss_scale=512)"
+    (tmp_path / 'hooked.py').write_text(f"_base_ = 'job.py'\n{hooks}")
+    (answer,) = document('check', 'hooked.py', '--gpu', 't4', status=1)
+    assert answer['verdict'] == 'tight' and 'UnheardOfHook' in answer['depends_on'][0]
+    (line,) = run('check', 'hooked.py', '--gpu', 't4').stdout.splitlines()
+    assert len(answer['warnings']) > 1 and all(each in line for each in answer['warnings'])

@@ -31,3 +31,29 @@ def test_when_nothing_fits_it_exits_1_and_its_next_command_names_a_card_that_doe
     assert (result.exit_code, names(tmp_path)) == (1, ['job.py'])
     assert result.stdout.startswith('Nothing fits')
     assert document(*shlex.split(result.stdout.splitlines()[-1])[1:])['fits']
+
+
+def test_a_tight_plan_is_written_only_when_that_is_allowed(tmp_path):
+    fixed = ('--batch', '128', '--without', 'amp,checkpoint', '--base-batch', '256')
+    least = document('estimate', 'job.py', *SMALL)['train']['least_mib']
+    tight = ('fit', 'job.py', '--memory', f'{least + 10}MiB', *fixed)
+    refused = run(*tight)
+    assert refused.exit_code == 1 and not (tmp_path / 'job_fit.py').exists()
+    assert refused.stdout.startswith('Tight on') and 'mmfit measure' in refused.stdout
+    assert '--allow-tight' in refused.stdout.splitlines()[-1]
+    written = document(*tight, '--allow-tight')
+    assert (written['verdict'], written['fits']) == ('tight', False)
+    assert not any(change['changes_results'] for change in written['changes'])
+    assert '--allow-tight' in (tmp_path / 'job_fit.py').read_text()
+    assert [run('check', 'job_fit.py', *flag).exit_code for flag in ((), ['--allow-tight'])] == [
+        1,
+        0,
+    ]
+
+
+def test_what_could_not_be_followed_withholds_no_child_but_is_said_first(tmp_path):
+    (tmp_path / 'own.py').write_text("_base_ = 'job.py'\ncustom_hooks = [dict(type='OwnHook')]")
+    result = run('fit', 'own.py', *SMALL)
+    assert result.exit_code == 0 and (tmp_path / 'own_fit.py').exists()
+    headline, doubt, *_ = result.stdout.splitlines()
+    assert headline.startswith('Tight on') and 'OwnHook' in doubt

@@ -49,6 +49,7 @@ class Arithmetic:
     amp_share: float = 0.6  # of the activations that are left
     checkpoint_share: float = 0.4
     facts: StepFacts = StepFacts(trainable=frozenset({'backbone', 'head'}))
+    doubt: int = 0  # by which the least memory is below the required
     gpus: int = 1
     host_limit: int = None
     freezes_late: bool = False
@@ -87,9 +88,13 @@ class Arithmetic:
         return self._phase(round(mib), StepFacts())
 
     def host(self, config):
-        return HostEstimate(1000 + 500 * dialect_for(config).settings().train_workers)
+        mib = 1000 + 500 * dialect_for(config).settings().train_workers
+        return HostEstimate(mib, least_mib=mib)
 
-    def estimate(self, config):
+    def least(self, config, phase):
+        return getattr(self, phase)(config).least_mib
+
+    def estimate(self, config, break_even=True):
         parts = self.train(config), self.val(config), self.host(config)
         return Estimate('job', config.package, config.generation, self.target, *parts)
 
@@ -112,7 +117,8 @@ class Arithmetic:
         allocated = mib - CONTEXT
         breakdown = dict(parameters=self.weights, activations=allocated - self.weights)
         shape = (1, 3, SIDE, SIDE + 32)
-        return PhaseEstimate(allocated, mib, shape, breakdown, dict(context=CONTEXT), facts=facts)
+        step = PhaseEstimate(allocated, mib, shape, breakdown, dict(context=CONTEXT), facts=facts)
+        return replace(step, least_mib=mib - self.doubt)
 
 
 def fit(config, estimator, forced=(), forbidden=(), **options):

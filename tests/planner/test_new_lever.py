@@ -40,7 +40,7 @@ def with_ballast(self, config):
     if part == 'train':  # as optimizer state, which the forecast holds to be fixed
         breakdown = dict(need.breakdown, optimizer=extra)
         need = replace(need, allocated_mib=need.allocated_mib + extra, breakdown=breakdown)
-    return replace(need, required_mib=need.required_mib + extra)
+    return replace(need, required_mib=need.required_mib + extra, least_mib=need.least_mib + extra)
 
 setattr(Arithmetic, part, with_ballast)
 result = fit(job(val_batch=4), Arithmetic(20000, host_limit=20000), **wishes)

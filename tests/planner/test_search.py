@@ -169,3 +169,37 @@ def test_training_is_fitted_beside_a_forced_lever_for_another_part(lever):
     alone = fit(config, Arithmetic(8000))
     result = fit(config, Arithmetic(8000), forced=[lever])
     assert result.fits and levers(result) == [*levers(alone), lever]
+
+
+def test_results_are_changed_only_for_a_shortage_beyond_doubt():
+    harmless = Arithmetic(0).cost(1, amp=True, checkpoint=True)[0]
+    certain = fit(job(), Arithmetic(harmless - 50, doubt=49))
+    assert certain.fits and 'freeze' in levers(certain)
+
+    in_doubt = Arithmetic(harmless - 50, doubt=50)
+    withheld = fit(job(), in_doubt)
+    assert (withheld.after.verdict, withheld.usable) == ('tight', False)
+    assert not any(change.changes_results for change in withheld.changes)
+    assert '--with freeze' in why_not(withheld, 'freeze')
+    accepted = fit(job(), in_doubt, allow_tight=True)
+    assert accepted.usable and not accepted.fits and levers(accepted) == levers(withheld)
+    for wish in (dict(forced=['freeze']), dict(ran_short=frozenset({'train'}))):
+        assert levers(fit(job(), in_doubt, **wish)) == levers(certain)
+
+
+def test_a_second_harmful_lever_is_not_spent_on_a_doubt_either():
+    frozen = Arithmetic(0).cost(1, amp=True, checkpoint=True, frozen=4)[0]
+    per_side = fit(job(), Arithmetic(1510), forbidden=['freeze']).after.train.required_mib
+    limit = min(frozen, per_side) - 5
+    assert {'freeze', 'train-size'} <= set(levers(fit(job(), Arithmetic(limit))))
+    result = fit(job(), Arithmetic(limit, doubt=10))
+    assert result.after.verdict == 'tight'
+    assert sum(change.changes_results for change in result.changes) == 1
+
+
+def test_validation_is_capped_only_for_a_shortage_beyond_doubt():
+    def fitted(doubt):
+        return fit(job(batch=1), Arithmetic(9000, per_val_sample=8000, amp_share=1, doubt=doubt))
+
+    assert 'val-cap' in levers(fitted(499))
+    assert 'val-cap' not in levers(fitted(500)) and fitted(500).after.verdict == 'tight'

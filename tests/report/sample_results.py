@@ -12,6 +12,7 @@ def phase(required, module='backbone'):
     return PhaseEstimate(
         allocated_mib=required - 1000,
         required_mib=required,
+        least_mib=required,
         input_shape=(2, 3, 800, 1344),
         breakdown=breakdown,
         overheads={'context': 600, 'margin': 400},
@@ -24,7 +25,8 @@ def phase(required, module='backbone'):
 def job(train=5000, val=2000, **target):
     target = Target(**{'card': find_card('t4'), 'torch': (2, 1), **target})
     val = val and phase(val)
-    return Estimate('job.py', 'mmdet', 'mmengine', target, phase(train), val, HostEstimate(9000))
+    host = HostEstimate(9000, least_mib=9000)
+    return Estimate('job.py', 'mmdet', 'mmengine', target, phase(train), val, host)
 
 
 def fitted(before, after, why='Halve it.'):

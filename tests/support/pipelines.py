@@ -14,7 +14,7 @@ from mmfit.core.errors import ModelError
 from mmfit.core.job import DataFacts
 from mmfit.runtime.batches import worst_batches
 
-PHOTOS = DataFacts(((640, 640), (640, 200), (200, 640)), 10, '')
+PHOTOS = DataFacts(((640, 640), (640, 200), (200, 640)), 10, '', objects_basis='bound')
 MASK_RCNN = ('mask_rcnn/mask-rcnn_r50_fpn_1x_coco.py', 'mask_rcnn/mask_rcnn_r50_fpn_1x_coco.py')
 YOLOX = ('yolox/yolox_s_8xb8-300e_coco.py', 'yolox/yolox_s_8x8_300e_coco.py')
 ADE = (
@@ -41,9 +41,10 @@ def stock(package, generation, relative):
     return to_tree(library.Config.fromfile(str(root / relative)))
 
 
-def batches(tree, package, generation, phase='train', facts=PHOTOS, size=2):
+def batches(tree, package, generation, phase='train', facts=PHOTOS, size=2, **kind):
     enter(package, generation)
-    return worst_batches(to_native(tree, generation), package, generation, phase, facts, size)
+    cfg = to_native(tree, generation)
+    return worst_batches(cfg, package, generation, phase, facts, size, **kind)
 
 
 def worst(*arguments, **options):

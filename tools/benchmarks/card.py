@@ -63,6 +63,7 @@ class Judge(ExitStack):
             'val_mib': estimate.val and estimate.val.allocated_mib,
             'replayed_mib': estimates.allocator_mib(estimate, margin=False),
             'required_mib': required,
+            'least_mib': estimates.least_allocator_mib(estimate),
         }
 
     def _train(self, case: CardCase, history: Path) -> dict[str, Any]:
@@ -95,7 +96,7 @@ class Judge(ExitStack):
         options = FitOptions(base_batch=dialect_for(config).settings().train_batch)
         result = fit_config(config, estimator, options, output=child, force=True)
         record = {'levers': [change.lever for change in result.changes], 'card_mib': size}
-        if result.fits:
+        if result.usable:
             # The first validation comes after an update, and in the middle of the next.
             steps = dialect_for(result.fitted).settings().accumulation + 1
             job = replace(case.job, config=child, options={}, iterations=steps)

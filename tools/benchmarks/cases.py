@@ -49,6 +49,7 @@ class Case:
     gpus: int = 1
     torch: str | None = None
     options: tuple[str, ...] = ()
+    outcome: str = 'ran'
 
 
 def logged_runs(folder: Path) -> Iterator[Case]:
@@ -65,6 +66,7 @@ def logged_runs(folder: Path) -> Iterator[Case]:
                 gpu=row['gpu'],
                 gpus=int(row['gpus']),
                 torch=row['torch'],
+                outcome=row.get('outcome') or 'ran',
             )
 
 

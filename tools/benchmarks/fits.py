@@ -68,7 +68,7 @@ def _fit(path: Path, workers: Workers, out_dir: Path, started: float) -> dict[st
         'traces': estimator.traces_made,
         'cpu_seconds': round(_cpu_seconds() - started, 2),
     }
-    if result.fits:
+    if result.usable:
         changed = any(change.changes_results for change in result.changes)
         record.update(outcome=FITTED if changed else FITTED_SAME, **_check(output, config, workers))
     return record

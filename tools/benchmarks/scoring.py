@@ -11,6 +11,7 @@ from typing import Any, Dict, Iterator
 Record = Dict[str, Any]
 _LARGE_RUN_MIB = 4096
 _WORST_SHOWN = 12
+_NEAR_THE_LIMIT = 0.6  # of its card
 
 
 def read(results: Path, suite: str) -> list[Record]:
@@ -28,6 +29,7 @@ def report(results: Path) -> Iterator[str]:
     for name, records in _sets(runs, zoo).items():
         yield from _accuracy_row(name, records)
     yield from _safety(runs)
+    yield from _verdicts(runs)
     yield from _misses([record for records in _sets(runs, zoo).values() for record in records])
     for record in _scored(_group(zoo, 'dino')):
         yield _comparison(record)
@@ -106,6 +108,18 @@ def _safety(runs: list[Record]) -> Iterator[str]:
         yield f'validation: median error {median(errors):.1%} over {len(validated)} runs'
 
 
+def _verdicts(runs: list[Record]) -> Iterator[str]:
+    ran = [record for record in _scored(runs) if record['outcome'] == 'ran']
+    near = [r for r in ran if r['measured_mib'] > _NEAR_THE_LIMIT * r['card_mib']]
+    yield f'\nRefused: {len(runs) - len(_scored(runs))} of {len(runs)} runs'
+    for name, records in (('Runs that ran', ran), ('Near the limit', near)):
+        yield f'{name}: {dict(Counter(record["verdict"] for record in records))}'
+    for record in _scored(runs):
+        if record['verdict'] != 'fits' or record['outcome'] != 'ran':
+            said = ' '.join(record['depends_on'] or record['break_even'])
+            yield f'  {record["name"]} ({record["outcome"]}): {record["verdict"]}. {said}'
+
+
 def _misses(records: list[Record]) -> Iterator[str]:
     ranked = sorted(_scored(records), key=lambda r: r['allocated_mib'] / r['measured_mib'])
     yield '\nFurthest below and above:'
@@ -149,6 +163,10 @@ def _card(records: list[Record]) -> Iterator[str]:
             if errors:
                 ends = ' to '.join(f'{e:+.1%} ({name})' for e, name in (errors[0], errors[-1]))
                 yield f'  {label}: median {median(error for error, _ in errors):+.1%}, {ends}'
+        # No card that is smaller than its own peak runs a job.
+        peaks = ((r, max(r['card_train_mib'], r['card_val_mib'])) for r in trained)
+        below = [r['name'] for r, peak in peaks if peak < r['least_mib']]
+        yield f'  peak below the least memory: {below or "none"}'
         failed = [r['name'] for r in trained if not (r['runs'] and r.get('child_runs', True))]
         yield f'  out of memory: {failed or "none"}'
     yield from (f'  {r["name"]}: {r["error"][:200]}' for r in records if 'error' in r)

@@ -79,6 +79,10 @@ class Dialect(ABC):
         """Whether the run's length is counted in iterations rather than epochs."""
 
     @abstractmethod
+    def run_length(self) -> Any:
+        """The run's iterations or epochs, as `by_iteration` says."""
+
+    @abstractmethod
     def resumes(self) -> str:
         """The key that makes the run resume from a checkpoint, or ''."""
 
@@ -123,6 +127,15 @@ class Dialect(ABC):
     def mixes_leftovers(self, batch_size: int) -> bool:
         """Whether the wide and tall images left at the end of an epoch share one batch."""
         return False
+
+    def drops_leftovers(self) -> bool:
+        """Whether the last of the batches that those are cut into is dropped, full or not."""
+        return False
+
+    def shuffles(self) -> bool:
+        """Whether a training batch is drawn at random, rather than from neighbouring files."""
+        loader = self.loader('train')
+        return bool(lookup(loader, 'sampler', 'shuffle', default=loader.get('shuffle', True)))
 
     def custom_imports(self) -> list[str]:
         imports = self._get('custom_imports', 'imports') or []

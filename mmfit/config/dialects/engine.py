@@ -61,10 +61,11 @@ class EngineDialect(Dialect):
 
     def mixes_leftovers(self, batch_size: int) -> bool:
         endless = type_name(self._get(_TRAIN, 'sampler')) == 'InfiniteSampler'
-        # `drop_last` drops the remainder only when it makes one batch at most, as at size 2.
-        dropped = batch_size <= 2 and self._get(_TRAIN, 'batch_sampler', 'drop_last')
         grouping = type_name(self._get(_TRAIN, 'batch_sampler')) == 'AspectRatioBatchSampler'
-        return grouping and not endless and not dropped
+        return grouping and not endless and batch_size > 1 + self.drops_leftovers()
+
+    def drops_leftovers(self) -> bool:
+        return bool(self._get(_TRAIN, 'batch_sampler', 'drop_last'))
 
     def dataset_files(self, dataset: Tree) -> list[tuple[Any, Any]]:
         annotations, folder = dataset.get('ann_file'), dataset.get('data_prefix')
@@ -113,6 +114,9 @@ class EngineDialect(Dialect):
     def by_iteration(self) -> bool:
         loop = self._get('train_cfg') or {}
         return 'max_iters' in loop and ('max_epochs' not in loop or 'Iter' in type_name(loop))
+
+    def run_length(self) -> Any:
+        return self._get('train_cfg', 'max_iters' if self.by_iteration() else 'max_epochs')
 
     def resumes(self) -> str:
         return 'resume' if self._get('resume') else ''

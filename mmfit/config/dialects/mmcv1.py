@@ -123,6 +123,10 @@ class Mmcv1Dialect(Dialect):
             return self.package.counts_iterations
         return 'Iter' in type_name(self._get('runner'))
 
+    def run_length(self) -> Any:
+        unit = 'iters' if self.by_iteration() else 'epochs'
+        return self._get('runner', f'max_{unit}') or self._get(f'total_{unit}')
+
     def resumes(self) -> str:
         keys = ('resume_from', 'auto_resume') if self.package.auto_resumes else ('resume_from',)
         return next((key for key in keys if self._get(key)), '')

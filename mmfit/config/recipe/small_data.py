@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from mmfit.config import dialect_for
 from mmfit.config.header import Recipe
+from mmfit.config.run_length import epoch_samples
 from mmfit.core.job import LoadedConfig
-from mmfit.core.tree import lookup, type_name
 
 _FEW_UPDATES = 20  # in an epoch
 
@@ -15,11 +15,7 @@ def few_updates(config: LoadedConfig, images: int | None, total: int) -> str:
     dialect = dialect_for(config)
     if not images or dialect.by_iteration():
         return ''
-    samples, dataset = images, lookup(config.tree, *dialect.dataset_root('train'))
-    while isinstance(dataset, dict):
-        if type_name(dataset) == 'RepeatDataset':
-            samples *= dataset.get('times', 1)
-        dataset = dataset.get('dataset')
+    samples = epoch_samples(config, images)
     if samples >= _FEW_UPDATES * total:
         return ''
     return (

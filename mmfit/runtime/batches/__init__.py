@@ -4,8 +4,9 @@
    in the sizes of the real dataset's extremes. `mmfit.tasks` writes their ground truth.
 2. `pipeline_search` runs one transform at a time as `random_draws` sets each draw to its ends, and
    carries the largest results on. `stock` lists shortcuts for the transforms that it knows.
-3. `assembly` picks the results that pad each other the most, fills them with objects and collates
-   them. `augments` pins what the model itself draws at random.
+3. `assembly` picks the results that pad each other the most, fills them with objects as
+   `object_counts` says and collates them.
+   `augments` pins what the model itself draws at random.
 
 How mmcv 1.x and mmengine differ in building, feeding and collating is in `frameworks`.
 """

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from itertools import combinations
 from typing import Any, List, Sequence, Tuple
 
@@ -14,6 +15,7 @@ from mmfit.core.job import DataFacts, Generation, LoadedConfig, Phase
 from mmfit.core.tree import Tree, lookup, type_name, walk
 from mmfit.runtime.batches.datasets import Source, SyntheticDataset, synthetic_dataset
 from mmfit.runtime.batches.frameworks import PhaseData, phase_data
+from mmfit.runtime.batches.object_counts import describe_odds, mean_objects, plausible_others
 from mmfit.runtime.batches.pipeline_search import State
 from mmfit.runtime.batches.random_draws import Progress
 from mmfit.runtime.capped_results import capped_batch
@@ -24,10 +26,7 @@ from mmfit.tasks.samples import copies, parts, sample_bytes
 FILE_KEYS = ('type', 'img_suffix', 'seg_map_suffix', 'proposal_file')
 PROMPT_KEYS = ('return_classes', 'caption_prompt', 'metainfo')
 YOLOX_SKIPPED = ('Mosaic', 'RandomAffine', 'MixUp')
-LEFTOVERS = (
-    'AspectRatioBatchSampler can mix portrait and landscape images in the last batch of an epoch, '
-    'with up to {ratio:.1f} times the pixels. Required memory allows for that.'
-)
+RESAMPLING_WRAPPERS = ('RepeatDataset', 'ClassBalancedDataset')
 UNFILLED = (
     'The training pipeline packs its objects in fields that mmfit does not know, so memory that '
     'grows with their number may be underestimated.'
@@ -43,8 +42,9 @@ class WorstBatch:
     varying: bool  # whether the input's shape, or that of the results, differs between iterations
     assumptions: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
-    leftover_ratio: float = 1.0  # pixels of an epoch's last batch over those of this one
     objects: tuple[int, ...] = ()  # in each sample
+    has_objects: bool = False  # whose number bears on the step's memory
+    is_last: bool = False  # of an epoch, where wide and tall images meet
 
 
 @dataclass(frozen=True)
@@ -64,17 +64,22 @@ def worst_batches(
     facts: DataFacts,
     batch_size: int,
     progress: Progress | None = None,
+    last_batch: int = 0,
+    lucky: bool = False,
 ) -> list[WorstBatch]:
     """The worst batch of a phase; several where none is worst in every respect.
+
+    With a size for `last_batch`, one that mixes wide and tall images follows, if it is larger.
+    A `lucky` run meets each extreme file and draw, but never two that pad or crowd each other.
 
     `progress` is called before each transform and at each random draw. To end the search it must
     raise something other than an `Exception`, which would count as a fault of the transform.
     """
     dialect = dialect_for(LoadedConfig({key: cfg[key] for key in cfg}, package, generation))
     model = dialect.tree.get('model') or {}
-    data = phase_data(model, dialect.package, phase, facts.objects)
+    data = phase_data(model, dialect.package, phase, 1 if lucky else facts.objects)
     grouped = phase == 'train' and data.task.groups_by_aspect and dialect.groups_by_aspect()
-    pads = data.task.pads_samples(model, phase)
+    pads = data.task.pads_samples(model, phase) and not lucky
     selections: list[Selection] = []
     datasets: list[SyntheticDataset] = []
     for shares in _stages(dialect, data, batch_size):
@@ -91,18 +96,30 @@ def worst_batches(
     assumptions = [note for dataset in datasets for note in dataset.assumptions]
     if data.labels.assumption and phase == 'train':
         assumptions.append(data.labels.assumption)
-    leftover = 1.0
-    if grouped and dialect.mixes_leftovers(batch_size):
-        usual = selections[0].members
-        mixed = _largest(list(owners), len(usual), data, pads=True)
-        leftover = max(1.0, _input_pixels(mixed, data) / _input_pixels(usual, data))
-    if leftover > 1.1:
-        assumptions.append(LEFTOVERS.format(ratio=leftover))
     warnings = tuple(dict.fromkeys(note for dataset in datasets for note in dataset.warnings))
     files_differ = data.enlarges_results and len(facts.image_sizes) > 1
     varying = files_differ or _varies(dialect, list(owners), data)
-    common = WorstBatch(None, 0, varying, tuple(dict.fromkeys(assumptions)), warnings, leftover)
-    return [_make(selection, owners, dialect, data, facts, common) for selection in selections]
+    has_objects = phase == 'train' and (data.task.counts_objects or data.labels.mask_per_class)
+    common = WorstBatch(None, 0, varying, tuple(dict.fromkeys(assumptions)), warnings)
+    common = replace(common, has_objects=has_objects)
+
+    ordinary = mean_objects(facts) or 1
+    batches = []
+    for chosen in selections:
+        others, odds = (int(ordinary), ()) if lucky else _others(chosen, dialect, data, facts)
+        batch = _make(chosen, others, owners, dialect, data, facts, common, lucky)
+        batches.append(replace(batch, assumptions=(*batch.assumptions, *odds)))
+    if grouped and last_batch:
+        usual, mixed = selections[0], _largest(list(owners), last_batch, data, pads=True)
+        pixels = [len(each) * _input_pixels(each, data) for each in (mixed, usual.members)]
+        if pixels[0] > pixels[1]:
+            # It comes once an epoch, so it is not the run's most crowded batch as well.
+            others = math.ceil(mean_objects(facts) or _others(usual, dialect, data, facts)[0])
+            last = _make(
+                replace(usual, members=mixed), others, owners, dialect, data, facts, common
+            )
+            batches.append(replace(last, is_last=True))
+    return batches
 
 
 def _stages(dialect: Dialect, data: PhaseData, batch_size: int) -> list[list[Share]]:
@@ -227,26 +244,31 @@ def _varies(dialect: Dialect, candidates: Sequence[State], data: PhaseData) -> b
     return len({candidate.shape for candidate in candidates}) > 1
 
 
-def _ordinary_share(facts: DataFacts) -> float:
-    """How crowded the other files in a batch, or in a mosaic, are beside the most crowded one.
-
-    A batch made only of the one most crowded image never occurs. The others get three times the
-    dataset's mean, and at least a quarter of the most.
-    """
-    if facts.objects_basis == 'bound' or not (facts.images and facts.annotations and facts.objects):
-        return 1.0
-    return min(1.0, max(0.25, 3 * facts.annotations / facts.images / facts.objects))
+def _others(
+    chosen: Selection, dialect: Dialect, data: PhaseData, facts: DataFacts
+) -> tuple[int, tuple[str, ...]]:
+    """The objects in each file but the most crowded, mosaic partners included, and their odds."""
+    if not (chosen.objects and facts.objects) or (data.phase == 'train' and not dialect.shuffles()):
+        return facts.objects, ()
+    size, mixed = len(chosen.members), math.ceil(chosen.objects / facts.objects)
+    wrappers = {type_name(node) for _, node in walk(dialect.loader(data.phase))}
+    distinct = mixed == 1 and wrappers.isdisjoint(RESAMPLING_WRAPPERS)
+    others = plausible_others(facts, size, size * mixed, distinct)
+    said = data.phase == 'train' and others < facts.objects
+    return others, (describe_odds(facts, others),) * said
 
 
 def _make(
     chosen: Selection,
+    others: int,
     owners: dict[State, SyntheticDataset],
     dialect: Dialect,
     data: PhaseData,
     facts: DataFacts,
     common: WorstBatch,
+    lucky: bool = False,
 ) -> WorstBatch:
-    share, own = _ordinary_share(facts), min(chosen.objects, facts.objects)
+    share, own = Fraction(max(others, 1), max(facts.objects, 1)), min(chosen.objects, facts.objects)
     ordinary = math.ceil(chosen.objects * share)
     wanted = [(member, ordinary) for member in chosen.members]
     wanted[0] = (chosen.members[0], own + math.ceil((chosen.objects - own) * share))
@@ -259,7 +281,11 @@ def _make(
         if data.enlarges_results and all(m.file_size != chosen.original for m in chosen.members):
             _set_file_size(made[key], chosen.original)
     spare = {key: copies(made[key], wanted.count(key)) for key in made}
-    batch = data.collate([spare[key].pop() for key in wanted], dialect.loader(data.phase))
+    samples = [spare[key].pop() for key in wanted]
+    if lucky and data.enlarges_results:
+        for sample in samples[1:]:
+            _set_file_size(sample, min(facts.image_sizes, key=math.prod))
+    batch = data.collate(samples, dialect.loader(data.phase))
     cap = dialect.result_cap()
     if cap and data.enlarges_results:
         batch = capped_batch(batch, cap)  # what ValCapHook gives the model

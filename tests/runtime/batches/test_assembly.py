@@ -64,10 +64,12 @@ def test_portrait_meets_landscape_when_nothing_groups_them(generation):
     tree = stock('mmdet', generation, MASK_RCNN)
     grouped = worst(tree, 'mmdet', generation)
     assert padded_shape(grouped.data) == (800, 1333)
-    assert round(grouped.leftover_ratio, 2) == round(1333 / 800, 2)
-    assert 'last batch of an epoch' in grouped.assumptions[0]
+    usual, last = batches(tree, 'mmdet', generation, last_batch=2)
+    assert (usual.is_last, last.is_last, padded_shape(last.data)) == (False, True, (1333, 1333))
+    assert not worst(tree, 'mmdet', generation, size=4, last_batch=2).is_last  # it is smaller
     tree['train_dataloader']['batch_sampler'] = None
     assert padded_shape(worst(tree, 'mmdet', generation).data) == (1333, 1333)
+    assert sorted(padded_shape(worst(tree, 'mmdet', generation, lucky=True).data)) == [800, 1333]
     assert sorted(padded_shape(worst(tree, 'mmdet', generation, size=1).data)) == [800, 1333]
 
 

@@ -79,7 +79,14 @@ def test_mosaic_and_mixup_multiply_the_objects(generation):
     assert len(boxes_of(batch)[0]) == 50
     sparse = DataFacts(PHOTOS.image_sizes, 40, '', images=100, annotations=100)
     tree = stock('mmdet', generation, YOLOX)
-    assert worst(tree, 'mmdet', generation, facts=sparse).objects == (40 + 4 * 10, 5 * 10)
+    batch = worst(tree, 'mmdet', generation, facts=sparse)
+    others = batch.objects[1] // 5
+    assert 1 < others < 20 and batch.objects == (40 + 4 * others, 5 * others)
+    assert f'each other file {others}' in batch.assumptions[-1]
+    assert worst(tree, 'mmdet', generation, facts=sparse, lucky=True).objects == (40 + 4, 5)
+    if generation == 'mmengine':  # crowded frames of one video follow each other
+        tree['train_dataloader']['sampler']['shuffle'] = False
+        assert worst(tree, 'mmdet', generation, facts=sparse).objects == (200, 200)
     given = replace(sparse, objects_basis='bound')
     assert worst(tree, 'mmdet', generation, facts=given).objects == (200, 200)
 

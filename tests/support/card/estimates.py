@@ -6,6 +6,7 @@ from unittest import mock
 from mmfit.api import load_job
 from mmfit.arguments import make_target, make_workload
 from mmfit.data.survey import worst_sizes
+from mmfit.estimation.context import least_outside_allocator
 
 from .datasets import file_sizes
 
@@ -24,8 +25,9 @@ def estimator_for(workers, job, torch):
     config, estimator = load_job(workers, job.config, job.options, target, workload)
     if job.feed == 'ordinary':  # as a survey of the generated files would
         given = estimator.data
-        estimator.data = lambda config, phase: replace(
-            given(config, phase), image_sizes=worst_sizes(file_sizes(job, config.package, phase))
+        estimator.data = lambda config, phase, *more: replace(
+            given(config, phase, *more),
+            image_sizes=worst_sizes(file_sizes(job, config.package, phase)),
         )
     return config, estimator
 
@@ -39,6 +41,13 @@ def estimate_without_cudnn(workers, job, torch):
 def outside_allocator_mib(estimate):
     """What a real card holds and the simulated one does not."""
     return estimate.train.overheads['context'] + estimate.train.overheads['nccl']
+
+
+def least_allocator_mib(estimate):
+    """`least`, as the size of a simulated card."""
+    distributed = bool(estimate.train.overheads['nccl'])
+    least = max(phase.least_mib for phase in estimate.phases.values())
+    return least - least_outside_allocator(estimate.target, distributed)
 
 
 def allocator_mib(estimate, margin=True):

@@ -1,0 +1,54 @@
+"""The card below which a phase cannot run, whatever cuDNN, the allocator and the driver do."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Collection
+
+from mmfit.core.job import DataFacts, Phase
+from mmfit.core.units import MIB
+from mmfit.estimation.replay import find_peak
+from mmfit.estimation.schedule import Schedule
+from mmfit.estimation.trace import Trace
+
+PER_BATCH = ('inputs', 'activations', 'backward', 'workspace')
+_SURE_SHARE = 0.95  # of the traced peak, to allow for the trace's own error
+_SMALL_FILE = (512, 512)
+
+
+def least_tensor_mib(schedule: Schedule, spared: Collection[str] = ()) -> int:
+    """The peak without the workspaces that cuDNN can do without, nor the `spared` categories."""
+
+    def needed(events: list[int]) -> list[int]:
+        return [
+            event
+            for event in events
+            if abs(event) - 1 not in schedule.optional
+            and schedule.categories[abs(event) - 1] not in spared
+        ]
+
+    first = needed(schedule.events[: schedule.steady_from])
+    events = first + needed(schedule.events[schedule.steady_from :])
+    peak = find_peak(replace(schedule, events=events, steady_from=len(first)))
+    return int(peak.allocated / MIB * _SURE_SHARE)
+
+
+def kind_data(facts: DataFacts) -> DataFacts:
+    """The mildest dataset that agrees with what is known of this one."""
+    sizes = {'known': facts.image_sizes, 'bound': facts.image_sizes[:1], 'assumed': (_SMALL_FILE,)}
+    objects = 1 if facts.objects_basis == 'assumed' else facts.objects
+    return replace(
+        facts,
+        image_sizes=sizes[facts.size_basis],
+        objects=objects,
+        object_counts=(),
+        run_samples=None,
+    )
+
+
+def meets_its_worst(phase: Phase, batch_size: int, facts: DataFacts, worst: list[Trace]) -> bool:
+    """Whether every run meets this worst batch, so that no milder one needs a trace."""
+    if any(trace.has_objects for trace in worst):
+        return False
+    each_file_alone = phase == 'val' and batch_size == 1 and facts.size_basis == 'known'
+    return each_file_alone or not any(trace.varying for trace in worst)
