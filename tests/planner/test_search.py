@@ -192,7 +192,7 @@ def test_a_second_harmful_lever_is_not_spent_on_a_doubt_either():
     per_side = fit(job(), Arithmetic(1510), forbidden=['freeze']).after.train.required_mib
     limit = min(frozen, per_side) - 5
     assert {'freeze', 'train-size'} <= set(levers(fit(job(), Arithmetic(limit))))
-    result = fit(job(), Arithmetic(limit, doubt=10))
+    result = fit(job(), Arithmetic(limit, doubt=10, per_val_sample=0))
     assert result.after.verdict == 'tight'
     assert sum(change.changes_results for change in result.changes) == 1
 
