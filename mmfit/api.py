@@ -107,7 +107,7 @@ def load_job(
         )
     else:
         loaded = workers.adopt_with_origin(config)
-    workload = with_recorded_workload(workload, loaded.files)
+    workload = with_recorded_workload(workload, loaded.files, loaded.overrides)
     return loaded, Estimator(workers, target, workload, progress)
 
 

@@ -6,7 +6,7 @@ import os
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Iterator, Sequence
+from typing import Any, Iterator
 
 import click
 
@@ -16,7 +16,7 @@ from mmfit.cli.output import as_error, print_json, working
 from mmfit.config.header import headers_along, read_header, with_recorded_workload
 from mmfit.core.config_file import SUFFIXES
 from mmfit.core.errors import MMFitError
-from mmfit.core.job import Target, Workload
+from mmfit.core.job import LoadedConfig, Target, Workload
 from mmfit.core.results import Estimate
 from mmfit.estimation.cards import local_card
 from mmfit.estimation.estimator import Estimator
@@ -58,7 +58,7 @@ def check(configs: tuple[str, ...], as_json: bool, **given: Any) -> None:
                         'Name the config files themselves.',
                     )
                 loaded = workers.load(name, given['cfg_options'])
-                job = _completed(target, given['gpus'], workload, loaded.files)
+                job = _completed(target, given['gpus'], workload, loaded)
                 stale = find_stale(loaded, workers, given['python'])
                 outcome = Estimator(workers, *job).estimate(loaded)
             except Exception as failure:  # one bad file must not stop the rest
@@ -73,9 +73,10 @@ def check(configs: tuple[str, ...], as_json: bool, **given: Any) -> None:
 
 
 def _completed(
-    target: Target, gpus: int | None, workload: Workload, files: Sequence[Path]
+    target: Target, gpus: int | None, workload: Workload, config: LoadedConfig
 ) -> tuple[Target, Workload]:
     """What the options say, then the file's header, then the local GPU, then a base's header."""
+    files = config.files
     path, header = next(headers_along(files), (None, None))
     if header and (path == files[0] or not (target.card or local_card())):
         target = completed_target(target, gpus, header.target)
@@ -85,7 +86,7 @@ def _completed(
             'No card was named, the file has no mmfit header, and this machine shows no GPU.',
             'Pass --gpu NAME or --memory SIZE.',
         )
-    return replace(target, card=card), with_recorded_workload(workload, files)
+    return replace(target, card=card), with_recorded_workload(workload, files, config.overrides)
 
 
 def _fitted_under(folder: str) -> Iterator[str]:

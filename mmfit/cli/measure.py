@@ -78,7 +78,8 @@ def run_comparison(
     try:
         with working(python) as (workers, progress):
             loaded = workers.load(config, cfg_options)
-            return compare(loaded, with_recorded_workload(given, loaded.files), workers, progress)
+            known = with_recorded_workload(given, loaded.files, loaded.overrides)
+            return compare(loaded, known, workers, progress)
     finally:
         logging.disable(logging.NOTSET)
 

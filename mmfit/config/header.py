@@ -17,7 +17,7 @@ from mmfit.core.config_file import read_config_text
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import Card, Phase, RecordedDataset, Target, Workload
 from mmfit.core.results import FitOptions
-from mmfit.core.tree import REMOVE, Edit, decode_object, encode
+from mmfit.core.tree import REMOVE, Edit, decode_object, encode, walk
 
 FORMAT = 1
 COMMENT_PREFIX = '# mmfit: '
@@ -92,8 +92,8 @@ def header_fields(header: Header) -> dict[str, Any]:
         written = header.written
         fields.update(batch=written.batch, accumulation=written.accumulation, lr=written.lr)
     for phase in _PHASES:
-        records = (asdict(each) for each in workload.recorded if each.phase == phase)
-        fields[f'{phase}_data'] = tuple(_filled({**each, 'phase': None}) for each in records)
+        records = (each for each in workload.recorded if each.phase == phase)
+        fields[f'{phase}_data'] = tuple(map(_stored_dataset, records))
     if header.fingerprint:
         options = asdict(header.options)
         options.update({name: tuple(sorted(options[name])) for name in ('forced', 'forbidden')})
@@ -106,6 +106,10 @@ def header_fields(header: Header) -> dict[str, Any]:
 
 def _filled(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value not in (None, '', ())}
+
+
+def _stored_dataset(record: RecordedDataset) -> dict[str, Any]:
+    return _filled({**asdict(record), 'phase': None, 'exact': record.exact or None})
 
 
 def _stored_edit(edit: Edit) -> list[Any]:
@@ -140,11 +144,13 @@ def headers_along(files: Iterable[Path]) -> Iterator[tuple[Path, Header]]:
     return ((path, header) for path, header in headers if header)
 
 
-def with_recorded_workload(workload: Workload, files: Sequence[Path]) -> Workload:
+def with_recorded_workload(
+    workload: Workload, files: Sequence[Path], overrides: Sequence[Edit] = ()
+) -> Workload:
     """`workload`, completed by what the fits of a config and its bases knew of the data."""
     for path, header in headers_along(files):
         known = header.workload
-        if _reads_other_files(files, files.index(path)):
+        if names_other_data(overrides) or _reads_other_files(files, files.index(path)):
             known = _as_lower_bound(known)
         workload = replace(
             workload,
@@ -155,6 +161,15 @@ def with_recorded_workload(workload: Workload, files: Sequence[Path]) -> Workloa
             recorded=workload.recorded or known.recorded,
         )
     return workload
+
+
+def names_other_data(overrides: Iterable[Edit]) -> bool:
+    """Whether what --cfg-options changed points the training or validation data elsewhere."""
+    for edit in overrides:
+        inner = ((*path, key) for path, node in walk(edit.value, edit.path) for key in node)
+        if any(map(names_dataset_files, (edit.path, *inner))):
+            return True
+    return False
 
 
 def _reads_other_files(files: Sequence[Path], fitted: int) -> bool:
@@ -171,7 +186,7 @@ def _as_lower_bound(known: Workload) -> Workload:
     """Records without a name match no dataset: they only raise what is assumed of an absent one."""
     records = [replace(record, name='') for record in known.recorded]
     if known.image_size or known.objects:
-        sizes = (known.image_size,) if known.image_size else ()
+        sizes = known.extreme_sizes
         records += [RecordedDataset(phase, '', sizes, known.objects) for phase in _PHASES]
     return Workload(imports=known.imports, recorded=tuple(records))
 
@@ -247,10 +262,14 @@ def _datasets(fields: dict[str, Any]) -> tuple[RecordedDataset, ...]:
         sizes = tuple((int(width), int(height)) for width, height in stored.get('sizes', ()))
         if any(min(size) < 1 for size in sizes):
             raise ValueError(f'sizes is {stored["sizes"]!r}')
-        names = ('objects', 'images', 'annotations', 'annotation_bytes')
-        counts = {name: _whole(stored, name, least=0) for name in names if name in stored}
-        name, folder = str(stored.get('name', '')), str(stored.get('folder', ''))
-        return RecordedDataset(phase, name, sizes, folder=folder, **counts)
+        names = ('objects', 'images', 'annotations', 'annotation_bytes', 'mean_pixels')
+        figures: dict[str, Any] = {it: _whole(stored, it, least=0) for it in names if it in stored}
+        for group in ('wide', 'tall'):
+            bins = stored.get(group, ())
+            figures[group] = tuple(_whole({group: images}, group, least=0) for images in bins)
+        words = {key: str(stored.get(key, '')) for key in ('name', 'folder', 'filter')}
+        figures.update(words, sizes=sizes, exact=stored.get('exact') is True)
+        return RecordedDataset(phase, **figures)
 
     return tuple(dataset(phase, it) for phase in _PHASES for it in fields.get(f'{phase}_data', ()))
 

@@ -12,6 +12,7 @@ Generation = Literal['mmcv1', 'mmengine']
 Phase = Literal['train', 'val']
 PHASE_NAMES = {'train': 'training', 'val': 'validation'}
 ONE_SIZE = 'all:'  # before an image size: it is that of every file
+_MOST_ELONGATED = 4  # to 1; this fills the long edge of every stock resize
 Basis = Literal['known', 'bound', 'assumed']  # `bound` is the user's word for the largest only
 Histogram = Tuple[Tuple[int, int], ...]  # so many objects, in so many images
 
@@ -84,6 +85,12 @@ class RecordedDataset:
     annotations: int | None = None
     annotation_bytes: int | None = None
     folder: str = ''  # a digest of the folders above, unless each machine has its own
+    mean_pixels: int | None = None
+    # As in `data.survey.Survey`. They hold only for the image filter whose digest is `filter`.
+    wide: tuple[int, ...] = ()
+    tall: tuple[int, ...] = ()
+    exact: bool = False
+    filter: str = ''
 
 
 @dataclass(frozen=True)
@@ -102,6 +109,16 @@ class Workload:
         if self.image_size is None:
             return None
         return ONE_SIZE * self.one_size + '{}x{}'.format(*self.image_size)
+
+    @property
+    def extreme_sizes(self) -> tuple[tuple[int, int], ...]:
+        """The extremes among the files that `image_size` allows."""
+        bound = self.image_size
+        if bound is None or self.one_size:
+            return (bound,) if bound else ()
+        long = max(bound)
+        strip = (long, min(*bound, -(-long // _MOST_ELONGATED)))
+        return tuple(dict.fromkeys((bound, bound[::-1], strip, strip[::-1])))
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""JSON annotations, streamed: COCO and its kin, mmengine's `data_list`, and JSON lines."""
+"""JSON annotations, streamed: COCO and its kin, and mmengine's `data_list`."""
 
 from __future__ import annotations
 
@@ -7,112 +7,135 @@ import json
 import os
 import re
 from collections import Counter
-from functools import partial
-from itertools import compress, islice, tee
+from dataclasses import replace
+from itertools import compress, tee
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, BinaryIO, Iterable, Iterator, Tuple
 
 from mmfit.core.errors import MMFitError
 from mmfit.core.text import decode_file
-from mmfit.core.tree import lookup
-from mmfit.data.survey import Progress, Size, Survey, as_size, progress_line, worst_sizes
+from mmfit.data.entries import Entry, survey_entries
+from mmfit.data.locations import Location
+from mmfit.data.survey import Progress, Size, Survey, as_size, progress_line
 from mmfit.data.watch import Watch
 
 Event = Tuple[str, str, Any]
 
 _IMAGES = ('images.item', 'data_list.item')
-_WIDTHS = tuple(f'{image}.width' for image in _IMAGES)
-_HEIGHTS = tuple(f'{image}.height' for image in _IMAGES)
-_OWNER = 'annotations.item.image_id'
-_OBJECT_LISTS = ('annotations.item.segments_info', 'data_list.item.instances')
-_LISTED_OBJECTS = tuple(f'{objects}.item' for objects in _OBJECT_LISTS)
-_WANTED = frozenset((*_IMAGES, *_WIDTHS, *_HEIGHTS, _OWNER, *_OBJECT_LISTS, *_LISTED_OBJECTS))
-_NUMBER_LIST = re.compile(rb'\[[-\d.,\s]+\]')
+_IMAGE_FIELDS = {
+    f'{image}.{key}': key
+    for image in _IMAGES
+    for key in ('id', 'width', 'height', 'file_name', 'img_path')
+}
+_OWNER, _LABEL = 'annotations.item.image_id', 'annotations.item.category_id'
+_CATEGORY = 'categories.item'
+_CATEGORY_FIELDS = {f'{_CATEGORY}.{key}': key for key in ('id', 'name')}
+_SEGMENTS, _INSTANCES = 'annotations.item.segments_info', 'data_list.item.instances'
+_SEGMENT, _INSTANCE = f'{_SEGMENTS}.item', f'{_INSTANCES}.item'
+_WANTED = frozenset(
+    (*_IMAGES, *_IMAGE_FIELDS, _OWNER, _LABEL, _CATEGORY, *_CATEGORY_FIELDS)
+    + (_SEGMENTS, _SEGMENT, _INSTANCE)
+)
 _WANTED_KEYS = frozenset(key for prefix in _WANTED for key in prefix.split('.'))
-_LINES_IN_A_PART = 2000
+_NUMBER_LIST = re.compile(rb'\[[-\d.,\s]+\](?=\s*[,\]}])')  # but not that in "photo[1].jpg"
 
 
-def survey_json(file: str, progress: Progress) -> Survey:
+def survey_json(source: Location, watch: Watch, progress: Progress) -> Survey:
     import ijson
 
-    size = os.path.getsize(file)
+    file, size = source.annotations, os.path.getsize(source.annotations)
     try:
         with open(file, 'rb') as stream:
             if stream.read(3) != codecs.BOM_UTF8:
                 stream.seek(0)
             reader = _SkimmingReader(stream, file, size, progress)
-            return _tally(_only_wanted(ijson.parse(reader, use_float=True)), size)
+            index = _Index(_only_wanted(ijson.parse(reader, use_float=True)))
     except (ijson.JSONError, UnicodeDecodeError):
         # Python's own parser, which training uses, also takes NaN and other encodings.
-        return _tally(_only_wanted(_events(_load_leniently(file))), size)
+        index = _Index(_only_wanted(_events(_load_leniently(file))))
+    survey = survey_entries(index.entries(), source, watch, progress)
+    survey = replace(survey, annotation_bytes=size)
+    counts = index.segments or list(index.objects.values())
+    if not counts or index.owners_are_known():
+        return survey
+    most, total = max(counts), sum(counts)
+    return replace(survey, objects=most, annotations=total, wide=(), tall=(), exact=False)
 
 
-def survey_json_lines(file: str, watch: Watch, progress: Progress) -> Survey:
-    """One image a line: ODVG for grounding, and CrowdHuman's odgt."""
-    sizes: set[Size] = set()
-    counts: list[int] = []
-    total, start, first_line = os.path.getsize(file), 0, 1
-    while start is not None:
-        progress(progress_line(file, start, total))
-        read = partial(_read_json_lines, file, start, first_line)
-        part = watch.read_part(file, str(start), read)
-        sizes.update((width, height) for width, height in part['sizes'])
-        counts += part['counts']
-        start, first_line = part['next'], first_line + _LINES_IN_A_PART
-    most = max(counts, default=0) or None
-    return Survey(worst_sizes(sizes), most, len(counts), sum(counts), total)
+class _Index:
+    """What joining a file's images, annotations and categories takes, in whatever order."""
+
+    def __init__(self, events: Iterable[Event]) -> None:
+        self._images: list[tuple[Any, Size | None, int, str]] = []  # id, size, instances, file
+        self.objects: Counter[Any] = Counter()  # annotations, by image id
+        self.segments: list[int] = []  # in each panoptic annotation
+        self._names: dict[Any, Any] = {}  # by category id
+        self._bits: dict[Any, int] = {}  # one for each category id, as sets would take far more
+        self._labels: dict[Any, int] = {}  # the bits of each image's categories
+        self._are_labels_paired = True
+        self._read(events)
+
+    def owners_are_known(self) -> bool:
+        """Whether each annotation can be put down to one image."""
+        one_each = not self.segments or len(self.segments) == len(self.objects)
+        ids = {image[0] for image in self._images}
+        return one_each and len(ids) == len(self._images) and self.objects.keys() <= ids
+
+    def entries(self) -> Iterator[Entry]:
+        objects = dict(zip(self.objects, self.segments)) if self.segments else self.objects
+        names = {bit: self._names.get(category) for category, bit in self._bits.items()}
+        for image_id, size, instances, file in self._images:
+            labels = _named(self._labels.get(image_id, 0), names)
+            is_labelled = self._are_labels_paired and not instances
+            count = instances + objects.get(image_id, 0)
+            yield Entry(size, count, file, labels if is_labelled else None)
+
+    def _read(self, events: Iterable[Event]) -> None:
+        fields: dict[str, Any] = {}  # of the image or category at hand
+        annotation: dict[str, Any] = {}
+        sizes: dict[Size | None, Size | None] = {}  # so that equal sizes share one tuple
+        for prefix, event, value in events:
+            if prefix in (_OWNER, _LABEL):
+                if prefix == _OWNER:
+                    self.objects[value] += 1
+                if prefix in annotation:
+                    self._are_labels_paired = False
+                annotation[prefix] = value
+                if len(annotation) == 2:
+                    owner = annotation.pop(_OWNER)
+                    bit = self._bits.setdefault(annotation.pop(_LABEL), 1 << len(self._bits))
+                    self._labels[owner] = self._labels.get(owner, 0) | bit
+            elif prefix in _IMAGE_FIELDS or prefix in _CATEGORY_FIELDS:
+                fields[_IMAGE_FIELDS.get(prefix) or _CATEGORY_FIELDS[prefix]] = value
+            elif prefix in _IMAGES and event == 'end_map':
+                size = as_size(fields.get('width'), fields.get('height'))
+                file = '' if size else str(fields.get('file_name') or fields.get('img_path') or '')
+                size = sizes.setdefault(size, size)
+                self._images.append((fields.get('id'), size, fields.get('instances', 0), file))
+                fields = {}
+            elif prefix == _CATEGORY and event == 'end_map':
+                self._names[fields.get('id')], fields = fields.get('name'), {}
+            elif prefix == _INSTANCE and event == 'start_map':
+                fields['instances'] = fields.get('instances', 0) + 1
+            elif prefix == _SEGMENTS and event == 'start_array':
+                self.segments.append(0)
+            elif prefix == _SEGMENT and event == 'start_map' and self.segments:
+                self.segments[-1] += 1
+        self._are_labels_paired = self._are_labels_paired and not annotation
 
 
-def _read_json_lines(file: str, start: int, first_line: int) -> dict[str, Any]:
-    """One part of the file, from the byte `start`, and the byte at which the next begins."""
-    sizes, counts = set(), []
-    with open(file, 'rb') as stream:
-        stream.seek(start)
-        for number, line in enumerate(islice(stream, _LINES_IN_A_PART), first_line):
-            if not line.strip():
-                continue
-            try:
-                record = json.loads(line)
-            except ValueError as error:
-                raise _not_json(f'Line {number} of {file}', error) from None
-            sizes.add(as_size(lookup(record, 'width'), lookup(record, 'height')))
-            places = (('detection', 'instances'), ('grounding', 'regions'), ('gtboxes',))
-            lists = (lookup(record, *place) for place in places)
-            counts.append(sum(len(objects) for objects in lists if isinstance(objects, list)))
-        following = stream.tell() if stream.peek(1) else None
-    return {'sizes': list(filter(None, sizes)), 'counts': counts, 'next': following}
+def _named(bits: int, names: dict[int, Any]) -> Iterator[str]:
+    while bits:
+        lowest = bits & -bits
+        yield names[lowest]
+        bits ^= lowest
 
 
 def _only_wanted(events: Iterator[Event]) -> Iterator[Event]:
     # These iterators drop the other events without running any bytecode.
     kept, tested = tee(events)
     return compress(kept, map(_WANTED.__contains__, map(itemgetter(0), tested)))
-
-
-def _tally(events: Iterable[Event], annotation_bytes: int) -> Survey:
-    sizes: set[Size | None] = set()
-    per_image: Counter[Any] = Counter()
-    lengths: list[int] = []
-    images, width, height = 0, None, None
-    for prefix, event, value in events:
-        if prefix == _OWNER:
-            per_image[value] += 1
-        elif prefix in _WIDTHS:
-            width = value
-        elif prefix in _HEIGHTS:
-            height = value
-        elif prefix in _IMAGES and event == 'end_map':
-            sizes.add(as_size(width, height))
-            images, width, height = images + 1, None, None
-        elif prefix in _OBJECT_LISTS and event == 'start_array':
-            lengths.append(0)
-        elif prefix in _LISTED_OBJECTS and event == 'start_map' and lengths:
-            lengths[-1] += 1
-    counts = lengths or list(per_image.values())
-    known_sizes = worst_sizes(filter(None, sizes))
-    most = max(counts, default=None)
-    return Survey(known_sizes, most, images or None, sum(counts), annotation_bytes)
 
 
 def _load_leniently(file: str) -> Any:
@@ -127,7 +150,7 @@ def _load_leniently(file: str) -> Any:
     try:
         return json.loads(text, object_pairs_hook=only_wanted_keys)
     except (ValueError, RecursionError) as error:
-        raise _not_json(file, error) from None
+        raise not_json(file, error) from None
 
 
 def _events(value: Any, prefix: str = '') -> Iterator[Event]:
@@ -144,7 +167,7 @@ def _events(value: Any, prefix: str = '') -> Iterator[Event]:
         yield prefix, 'scalar', value
 
 
-def _not_json(what: str, error: Exception) -> MMFitError:
+def not_json(what: str, error: Exception) -> MMFitError:
     return MMFitError(
         f'{what} is not valid JSON: {error}.',
         'Repair the file, or pass --image-size and --objects so that it is not read.',

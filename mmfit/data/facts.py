@@ -2,11 +2,21 @@
 
 from __future__ import annotations
 
+import math
 import os
 from dataclasses import replace
-from typing import Iterable, NamedTuple
+from typing import Iterable, NamedTuple, Sequence
 
-from mmfit.core.job import Basis, DataFacts, LoadedConfig, Phase, RecordedDataset, Workload
+from mmfit.core.job import (
+    Basis,
+    DataFacts,
+    Histogram,
+    LoadedConfig,
+    Phase,
+    RecordedDataset,
+    Workload,
+)
+from mmfit.data.histograms import as_histogram
 from mmfit.data.known import fetches_itself, recognise
 from mmfit.data.locations import Location, find_root, find_sources
 from mmfit.data.reading import read_source
@@ -15,7 +25,6 @@ from mmfit.data.survey import Progress, Size, Survey, worst_sizes
 from mmfit.packages import package_of
 
 ASSUMED_SIZES = ((1920, 1080), (1080, 1920), (1600, 1200), (1200, 1600))
-_MOST_ELONGATED = 4  # to 1; this fills the long edge of every stock resize
 _LIKE_RECORDED = ', so the worse of an assumption and what mmfit fit knew of other files'
 
 
@@ -38,8 +47,7 @@ def data_facts(
     sizes_known = workload.image_size is not None or all(survey.sizes for survey in surveys)
     sizes = worst_sizes(size for survey in surveys for size in survey.sizes or ASSUMED_SIZES)
     objects = max(task.assumed_objects if it.objects is None else it.objects for it in surveys)
-    if workload.image_size is not None:
-        sizes = (workload.image_size,) if workload.one_size else _within(workload.image_size)
+    sizes = workload.extreme_sizes or sizes
     if workload.objects is not None:
         objects = workload.objects
 
@@ -50,16 +58,21 @@ def data_facts(
     origins = [] if all_given else list(dict.fromkeys(places))
     if len(origins) > 3:
         origins[2:] = [f'{len(origins) - 2} more datasets']
+    annotations = [survey.annotations for survey in surveys]
     title = 'Training' if phase == 'train' else 'Validation'
     return DataFacts(
         image_sizes=sizes,
         objects=objects,
         source=f'{title} data: {"; ".join([" and ".join(figures), *origins])}.',
         images=_total(survey.images for survey in surveys),
-        annotations=_total(survey.annotations for survey in surveys),
+        # Of every dataset or of none, since its ratio to `images` is the mean.
+        annotations=_total(annotations) if None not in annotations else None,
         annotation_bytes=_total(survey.annotation_bytes for survey in surveys),
         size_basis=_basis(workload.image_size is not None and not workload.one_size, sizes_known),
         objects_basis=_basis(workload.objects is not None, counted),
+        object_counts=_object_counts(found) if workload.objects is None else (),
+        wide_and_tall=None if workload.one_size else _wide_and_tall(found),
+        mean_pixels=_mean_pixels(surveys, workload),
     )
 
 
@@ -67,11 +80,36 @@ def _basis(bounded: bool, known: bool) -> Basis:
     return 'bound' if bounded else 'known' if known else 'assumed'
 
 
-def _within(bound: Size) -> tuple[Size, ...]:
-    """The extremes among files that are no larger than `bound`, whichever way up."""
-    long = max(bound)
-    strip = (long, min(*bound, -(-long // _MOST_ELONGATED)))
-    return tuple(dict.fromkeys((bound, bound[::-1], strip, strip[::-1])))
+def _object_counts(found: Sequence[_Found]) -> tuple[Histogram, ...]:
+    histograms = []
+    for source, survey, *_ in found:
+        if survey.objects is None or not (survey.wide or survey.tall):
+            return ()
+        repeats = 1 if source.repeats is None else source.repeats
+        for bins in (survey.wide, survey.tall):
+            histograms.append(as_histogram(bins, survey.objects, repeats))
+    return tuple(filter(None, histograms))
+
+
+def _wide_and_tall(found: Sequence[_Found]) -> tuple[int, int] | None:
+    wide = tall = 0
+    for source, survey, *_ in found:
+        if source.repeats is None or not survey.exact:
+            return None
+        wide += source.repeats * sum(survey.wide)
+        tall += source.repeats * sum(survey.tall)
+    return (wide, tall) if wide or tall else None
+
+
+def _mean_pixels(surveys: Sequence[Survey], workload: Workload) -> int | None:
+    given = math.prod(workload.image_size) if workload.image_size else None
+    if workload.one_size:
+        return given
+    pixels = [(survey.mean_pixels or 0) * (survey.images or 0) for survey in surveys]
+    if not all(pixels):
+        return None
+    mean = round(sum(pixels) / sum(survey.images or 0 for survey in surveys))
+    return min(mean, given or mean)
 
 
 def datasets_to_record(config: LoadedConfig, workload: Workload) -> tuple[RecordedDataset, ...]:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import warnings
+from collections import Counter
 from functools import partial
 from pathlib import Path
 from typing import Sequence
 
 from mmfit.core.text import decode_file
-from mmfit.data.survey import Progress, Size, Survey, worst_sizes
+from mmfit.data.survey import Progress, Size, Survey, joined, mean_pixels, worst_sizes
 from mmfit.data.watch import Watch
 
 EXTENSIONS = ('.jpg', '.png', '.jpeg', '.tif', '.tiff', '.bmp', '.webp', '.ppm', '.pgm')
@@ -68,19 +69,29 @@ def match_names(lines: Sequence[str], folder: str, files: Sequence[str]) -> list
 
 
 def survey_files(files: Sequence[str], sample: bool, watch: Watch, progress: Progress) -> Survey:
+    headers, caveat = read_headers(files, sample, watch, progress)
+    sizes = Counter(filter(None, headers))
+    mean = mean_pixels(sizes)
+    return Survey(worst_sizes(sizes), images=len(files), mean_pixels=mean, caveat=caveat)
+
+
+def read_headers(
+    files: Sequence[str], sample: bool, watch: Watch, progress: Progress
+) -> tuple[list[Size | None], str]:
+    """The size of each file, or of a sample of them, and what the user should know of that."""
     step = -(-len(files) // SAMPLE_OF_FIXED_SIZE) if sample and files else 1
     chosen = files[::step]
-    sizes = read_sizes(chosen, watch, progress)
+    sizes = _read_sizes(chosen, watch, progress) if chosen else []
     caveats = []
     if step > 1:
-        caveats.append(f'{len(chosen):,} files sampled, as the pipeline resizes them all')
+        caveats.append(f'{len(chosen):,} files sampled, as the pipeline gives them all one size')
     if None in sizes:
         first = chosen[sizes.index(None)]
         caveats.append(f'{sizes.count(None):,} missing or unreadable, such as {first}')
-    return Survey(worst_sizes(filter(None, sizes)), images=len(files), caveat='; '.join(caveats))
+    return sizes, joined(*caveats)
 
 
-def read_sizes(files: Sequence[str], watch: Watch, progress: Progress) -> list[Size | None]:
+def _read_sizes(files: Sequence[str], watch: Watch, progress: Progress) -> list[Size | None]:
     from PIL import Image
 
     # Nothing is decoded, and the huge files that Pillow refuses are the ones to find.

@@ -6,19 +6,11 @@ import re
 from dataclasses import dataclass
 
 from mmfit.core.tree import Tree, walk
+from mmfit.data.filters import COCO_CLASSES
 from mmfit.data.locations import Location
 from mmfit.data.survey import Size, Survey
 
 _HELD_OUT = re.compile(r'(?<![a-z])(mini)?(val|test)[^/]*(/[^/]*)?$')
-_COCO_CLASSES = frozenset(
-    """person bicycle car motorcycle airplane bus train truck boat traffic_light fire_hydrant
-    stop_sign parking_meter bench bird cat dog horse sheep cow elephant bear zebra giraffe backpack
-    umbrella handbag tie suitcase frisbee skis snowboard sports_ball kite baseball_bat
-    baseball_glove skateboard surfboard tennis_racket bottle wine_glass cup fork knife spoon bowl
-    banana apple sandwich orange broccoli carrot hot_dog pizza donut cake chair couch potted_plant
-    bed dining_table toilet tv laptop mouse remote keyboard cell_phone microwave oven toaster sink
-    refrigerator book clock vase scissors teddy_bear hair_drier toothbrush""".split()  # noqa: SIM905
-)
 
 
 @dataclass(frozen=True)
@@ -33,10 +25,18 @@ class _Known:
     annotations: tuple[int, int] = (0, 0)
     megabytes: tuple[int, int] = (0, 0)
     class_names: frozenset[str] = frozenset()  # lets a config pick a few of them
+    mean_pixels: tuple[int, int] = (0, 0)  # where the files differ in size
 
     def survey(self, held_out: bool) -> Survey:
-        counts = self.images[held_out], self.annotations[held_out]
-        return Survey(self.sizes, self.objects, *counts, self.megabytes[held_out] * 10**6 or None)
+        (width, height), *others = self.sizes
+        return Survey(
+            self.sizes,
+            self.objects,
+            self.images[held_out],
+            self.annotations[held_out] or None,
+            self.megabytes[held_out] * 10**6 or None,
+            mean_pixels=self.mean_pixels[held_out] or (None if others else width * height),
+        )
 
 
 def _both_ways(*sizes: Size) -> tuple[Size, ...]:
@@ -51,24 +51,31 @@ _PHOTOS = _both_ways((500, 375), (500, 333))
 
 # fmt: off
 KNOWN = (
+    _Known('COCO', 'CocoDataset', r'coco.*instances_(train|val)2014', (80,),
+           _COCO, 93, (82_783, 40_504), (604_907, 291_875), (333, 161), COCO_CLASSES),
     _Known('COCO', 'CocoDataset', r'coco.*instances_(train|val|minival)201[47]', (80,),
-           _COCO, 93, (118_287, 5_000), (860_001, 36_781), (470, 20), _COCO_CLASSES),
+           _COCO, 93, (118_287, 5_000), (860_001, 36_781), (470, 20), COCO_CLASSES),
     _Known('COCO without labels', 'CocoDataset', r'coco.*(unlabeled2017|test-dev2017)', (80,),
            _COCO, 93, (123_403, 20_288), (0, 0), (30, 5)),
     _Known('COCO panoptic', 'CocoPanopticDataset', r'coco.*panoptic_(train|val)2017', (80, 133),
            _COCO, 100, (118_287, 5_000), (1_329_984, 56_728), (185, 8)),
-    _Known('LVIS', 'LVIS.*', r'lvis_v(1|0\.5)_', (1203, 1230),
+    _Known('LVIS', 'LVIS.*', r'lvis_v0\.5_', (1230,),
+           _COCO, 800, (57_263, 5_000), (693_958, 50_763), (600, 45)),
+    _Known('LVIS', 'LVIS.*', r'lvis_v1_', (1203,),
            _COCO, 800, (100_170, 19_809), (1_270_141, 244_707), (1100, 200)),
-    _Known('Pascal VOC', 'VOC(Dataset)?', r'voc20(07|12)', (20,),
-           _VOC, 56, (11_540, 4_952), (31_561, 14_976)),
+    _Known('Pascal VOC', 'VOC(Dataset)?', r'voc2007', (20,),
+           _VOC, 56, (5_011, 4_952), (15_662, 14_976)),
+    _Known('Pascal VOC', 'VOC(Dataset)?', r'voc2012', (20,),
+           _VOC, 56, (11_540, 5_823), (31_561, 15_787)),
     _Known('Cityscapes', 'CityscapesDataset', r'instancesonly_filtered_gtfine', (8,),
            _CITYSCAPES, 130, (2_975, 500), (54_060, 10_415), (45, 9)),
     _Known('Cityscapes', 'CityscapesDataset', r'leftimg8bit', (19,), _CITYSCAPES, 19, (2_975, 500)),
     _Known('WIDER FACE', 'WIDERFaceDataset', r'wider', (1,),
            ((1024, 5500), (1024, 170)), 1968,
            (12_880, 3_226), (159_424, 39_708)),
+    # Its means are those of the size lists in CSAILVision/semantic-segmentation-pytorch.
     _Known('ADE20K', 'ADE20K(Seg)?Dataset', r'adechallengedata2016', (150,),
-           _ADE, 31, (20_210, 2_000)),
+           _ADE, 31, (20_210, 2_000), mean_pixels=(235_836, 243_833)),
     _Known('Pascal VOC', 'PascalVOCDataset', r'voc2012', (21,), _VOC, 7, (10_582, 1_449)),
     _Known('Pascal Context', 'PascalContextDataset(59)?', r'voc2010', (59, 60),
            _VOC, 24, (4_998, 5_105)),
@@ -117,7 +124,7 @@ def _same_classes(known: _Known, source: Location, model: Tree) -> bool:
     if not known.class_counts:
         return True
     if source.classes is not None and known.class_names:
-        return {name.replace(' ', '_') for name in source.classes} <= known.class_names
+        return {name.replace('_', ' ') for name in source.classes} <= known.class_names
     if source.classes is not None:
         return len(source.classes) in known.class_counts
     counts = [

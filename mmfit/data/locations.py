@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from mmfit.config import dialect_for
-from mmfit.config.pipelines import routes
+from mmfit.config.pipelines import Route, routes, switch_pipelines
 from mmfit.core.job import LoadedConfig, Phase
-from mmfit.core.tree import Tree, lookup, type_name
+from mmfit.core.tree import KeyPath, Tree, lookup, type_name
+from mmfit.data.filters import ImageFilter, image_filter, repeats
+from mmfit.data.fixed_size import gives_one_size
 
 # Users run train.py from their project's root, which is seldom further above the config.
 _FOLDERS_ABOVE_CONFIG = 4
@@ -29,6 +31,8 @@ class Location:
     split: str = ''
     classes: tuple[str, ...] | None = None  # where the config replaces the dataset's own
     fixed_size: bool = False  # a classifier's pipeline, which brings every file to one size
+    image_filter: ImageFilter | None = None  # of a detector's training images
+    repeats: int | None = 1  # of each image in an epoch; None where a wrapper resamples
 
     @property
     def name(self) -> str:
@@ -37,7 +41,8 @@ class Location:
 
 def find_sources(config: LoadedConfig, phase: Phase) -> list[Location]:
     dialect = dialect_for(config)
-    found = routes(config.tree, dialect.dataset_root(phase), every_part=True)
+    task, root = dialect.package.task, dialect.dataset_root(phase)
+    is_grouped = task.counts_objects and phase == 'train'
     return [
         Location(
             type_name(node),
@@ -48,9 +53,12 @@ def find_sources(config: LoadedConfig, phase: Phase) -> list[Location]:
             image_subfolder=_text(node.get('img_subdir')),
             split='test' if node.get('test_mode') else _text(node.get('split')),
             classes=_declared_classes(node),
-            fixed_size=dialect.package.task.crops_to_one_size and _crops(node.get('pipeline')),
+            fixed_size=task.crops_to_one_size and _is_fixed_size(config.tree, phase, route),
+            image_filter=image_filter(node, dialect) if is_grouped else None,
+            repeats=repeats(config.tree, root, route.dataset),
         )
-        for node in (lookup(config.tree, *route.dataset) for route in found)
+        for route in routes(config.tree, root, every_part=True)
+        for node in [lookup(config.tree, *route.dataset)]
         for annotations, images in dialect.dataset_files(node)
     ]
 
@@ -75,9 +83,14 @@ def _declared_classes(node: Tree) -> tuple[str, ...] | None:
     return tuple(map(str, names)) if declared else None
 
 
-def _crops(pipeline: Any) -> bool:
-    steps = pipeline if isinstance(pipeline, (list, tuple)) else ()
-    return any(word in type_name(step) for step in steps for word in ('Crop', 'Resize'))
+def _is_fixed_size(tree: Tree, phase: Phase, route: Route) -> bool:
+    def steps(*paths: KeyPath) -> list[Any]:
+        pipelines = (lookup(tree, *path) for path in paths)
+        lists = (each if isinstance(each, (list, tuple)) else [each] for each in pipelines)
+        return [step for each in lists for step in each]
+
+    later = map(steps, switch_pipelines(tree) if phase == 'train' else ())
+    return all(map(gives_one_size, (steps(*route.pipelines), *later)))
 
 
 def _under(dataset: Tree, path: Any) -> str:

@@ -8,10 +8,11 @@ from functools import partial
 from pathlib import Path
 
 from mmfit.core.errors import MMFitError
-from mmfit.data.coco import survey_json, survey_json_lines
+from mmfit.data.coco import survey_json
 from mmfit.data.images import list_folder, match_names, read_lines, survey_files
+from mmfit.data.json_lines import survey_json_lines
 from mmfit.data.locations import Location
-from mmfit.data.survey import Progress, Survey
+from mmfit.data.survey import Progress, Survey, joined
 from mmfit.data.survey_cache import cached_survey
 from mmfit.data.voc import survey_voc
 from mmfit.data.watch import Watch
@@ -22,6 +23,7 @@ def read_source(source: Location, root: Path, detection: bool, progress: Progres
         return str(root / os.path.expanduser(path)) if path else ''
 
     placed = replace(source, annotations=place(source.annotations), images=place(source.images))
+    placed = replace(placed, repeats=1)  # wrappers change nothing that is read
     read = partial(_read, placed, detection, progress=progress)
     try:
         return cached_survey(repr((placed, detection)), placed.name, read, progress)
@@ -38,23 +40,27 @@ def _read(source: Location, detection: bool, watch: Watch, progress: Progress) -
     watch.add(file)
     survey, lines = Survey(), None
     if kind in ('.jsonl', '.odgt') or (kind == '.json' and source.type.startswith('ODVG')):
-        survey = survey_json_lines(file, watch, progress)
+        survey = survey_json_lines(source, watch, progress)
     elif kind == '.json':
-        survey = survey_json(file, progress)
+        survey = survey_json(source, watch, progress)
     elif kind in ('.txt', '.lst', '.list', '') and os.path.isfile(file):
         lines = read_lines(file)
         xml_folder = os.path.join(source.images, source.xml_folder or 'Annotations')
         if detection and watch.add(xml_folder):
-            image_folder = os.path.join(source.images, source.image_subfolder or 'JPEGImages')
-            return survey_voc(lines, xml_folder, image_folder, watch, progress)
+            return survey_voc(lines, xml_folder, source, watch, progress)
     elif os.path.isfile(file):
         # Pickles among them: loading one would run whatever code it holds.
         survey = Survey(annotation_bytes=os.path.getsize(file), caveat=f'{kind} files are not read')
     if survey.sizes:
         return survey
     found = _read_headers(source, lines, watch, progress)
-    caveat = '; '.join(filter(None, (survey.caveat, found.caveat)))
-    return replace(survey, sizes=found.sizes, images=survey.images or found.images, caveat=caveat)
+    return replace(
+        survey,
+        sizes=found.sizes,
+        images=survey.images or found.images,
+        mean_pixels=found.mean_pixels,
+        caveat=joined(survey.caveat, found.caveat),
+    )
 
 
 def _read_headers(

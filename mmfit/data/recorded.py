@@ -4,24 +4,31 @@ from __future__ import annotations
 
 import hashlib
 import os
-from dataclasses import replace
+from dataclasses import astuple, replace
 from pathlib import PurePosixPath
 from typing import Iterable, Sequence
 
 from mmfit.config.chain import read_chain
 from mmfit.config.dialects.keys import names_files
+from mmfit.config.header import names_other_data
 from mmfit.config.origins import origins
 from mmfit.core.job import LoadedConfig, Phase, RecordedDataset
 from mmfit.data.locations import Location
 from mmfit.data.survey import Survey, worst_sizes
 
+_FIGURES = ('objects', 'images', 'annotations', 'annotation_bytes', 'mean_pixels')
+
 
 def as_record(
     config: LoadedConfig, phase: Phase, source: Location, survey: Survey
 ) -> RecordedDataset:
-    counts = survey.objects, survey.images, survey.annotations, survey.annotation_bytes
-    sizes = worst_sizes(survey.sizes)
-    return RecordedDataset(phase, _path(source).name, sizes, *counts, _folder(config, source))
+    figures = {name: getattr(survey, name) for name in _FIGURES}
+    name, folder = _path(source).name, _folder(config, source)
+    record = RecordedDataset(phase, name, worst_sizes(survey.sizes), folder=folder, **figures)
+    if not (survey.wide or survey.tall):
+        return record
+    wide, tall = survey.wide, survey.tall
+    return replace(record, wide=wide, tall=tall, exact=survey.exact, filter=_filter(source))
 
 
 def matched(
@@ -36,7 +43,7 @@ def matched(
         record = next((each for each in namesakes if folder in ('', each.folder)), None)
         if record:
             left.remove(record)
-        surveys.append(_as_survey(record) if record else None)
+        surveys.append(_as_survey(record, source) if record else None)
     return surveys
 
 
@@ -48,9 +55,19 @@ def at_least(assumed: Survey, records: Iterable[RecordedDataset]) -> Survey:
     return assumed
 
 
-def _as_survey(record: RecordedDataset) -> Survey:
-    counts = record.objects, record.images, record.annotations, record.annotation_bytes
-    return Survey(record.sizes, *counts)
+def _as_survey(record: RecordedDataset, source: Location) -> Survey:
+    survey = Survey(record.sizes, **{name: getattr(record, name) for name in _FIGURES})
+    if record.filter != _filter(source):
+        return survey
+    return replace(survey, wide=record.wide, tall=record.tall, exact=record.exact)
+
+
+def _filter(source: Location) -> str:
+    return _digest(source.image_filter and astuple(source.image_filter))
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:8]
 
 
 def _path(source: Location) -> PurePosixPath:
@@ -59,11 +76,11 @@ def _path(source: Location) -> PurePosixPath:
 
 def _folder(config: LoadedConfig, source: Location) -> str:
     """What tells one train.json from another, or '' where each machine has a folder of its own."""
-    if any(map(names_files, origins(config))):
+    if any(map(names_files, origins(config))) and not names_other_data(config.overrides):
         return ''
     if os.path.isabs(source.name):
         # One that no file spells out was made from the config's own place, or the like.
         values = (value for link in read_chain(config) for value in link.values.values())
         if not any(isinstance(it, str) and it[1:] and source.name.startswith(it) for it in values):
             return ''
-    return hashlib.sha256(ascii(str(_path(source).parent)).encode()).hexdigest()[:8]
+    return _digest(str(_path(source).parent))

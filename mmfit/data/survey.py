@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Callable, Iterable
+from typing import Callable, Iterable, Mapping
 
 from mmfit.tasks.base import Size
 
@@ -17,6 +17,11 @@ class Survey:
     images: int | None = None
     annotations: int | None = None
     annotation_bytes: int | None = None
+    mean_pixels: int | None = None
+    # The images that pass a detector's training filter, in the bins of `histograms`.
+    wide: tuple[int, ...] = ()
+    tall: tuple[int, ...] = ()
+    exact: bool = False  # those are the very images that its sampler is given
     caveat: str = ''
 
 
@@ -36,13 +41,22 @@ def worst_sizes(sizes: Iterable[Size]) -> tuple[Size, ...]:
     return tuple(size for size in ordered if size in chosen)
 
 
+def mean_pixels(files_by_size: Mapping[Size, int]) -> int | None:
+    pixels = sum(width * height * files for (width, height), files in files_by_size.items())
+    return round(pixels / sum(files_by_size.values())) if pixels else None
+
+
 def as_size(width: object, height: object) -> Size | None:
-    """Labelling tools write sizes as 640, 640.0 or '640', and 0 or nothing when they give up."""
+    """Labelling tools write sizes as 640, 640.0 or '640', and 0, 1 or nothing if they give up."""
     try:
         size = round(float(width)), round(float(height))  # type: ignore[arg-type]
     except (TypeError, ValueError, OverflowError):
         return None
-    return size if min(size) > 0 else None
+    return size if min(size) > 1 else None
+
+
+def joined(*caveats: str) -> str:
+    return '; '.join(filter(None, caveats))
 
 
 def progress_line(what: str, done: int, total: int) -> str:

@@ -20,7 +20,7 @@ from mmfit.data.journal import Journal
 from mmfit.data.survey import Progress, Survey
 from mmfit.data.watch import Watch, stamp_of
 
-_FORMAT = 2
+_FORMAT = 3
 _STAMPS_BETWEEN_LINES = 1000
 
 
@@ -93,7 +93,8 @@ def _load(
             first = json.loads(lines.readline())
             stamps = {**first['stamps'], **({} if spot_check else json.loads(lines.readline()))}
         sizes = tuple((width, height) for width, height in first['survey']['sizes'])
-        survey = Survey(**{**first['survey'], 'sizes': sizes})
+        bins = {group: tuple(first['survey'][group]) for group in ('wide', 'tall')}
+        survey = Survey(**{**first['survey'], 'sizes': sizes, **bins})
         trusted = spot_check and first['rest'] > 0
     except (OSError, ValueError, KeyError, TypeError):
         return None

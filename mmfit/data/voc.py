@@ -4,45 +4,68 @@ from __future__ import annotations
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
-from typing import Sequence
+from typing import Any, Sequence
 
-from mmfit.data.images import read_sizes
-from mmfit.data.survey import Progress, Survey, as_size, worst_sizes
+from mmfit.data.entries import Entry, survey_entries
+from mmfit.data.images import EXTENSIONS
+from mmfit.data.locations import Location
+from mmfit.data.survey import Progress, Survey, as_size, joined
 from mmfit.data.watch import Watch
 
 # Patterns rather than a parser: labelling tools write GBK under a UTF-8 declaration and leave
-# the & of a folder name unescaped, and only three ASCII tags matter here.
+# the & of a folder name unescaped, and only a few ASCII tags matter here.
+_IGNORED = re.compile(rb'<!--.*?-->|<part>.*?</part>', re.DOTALL)
 _OBJECT = re.compile(rb'<object[\s>]')
+_NAME = re.compile(rb'<name>([^<]*)<')
 _WIDTH = re.compile(rb'<width>([^<]*)<')
 _HEIGHT = re.compile(rb'<height>([^<]*)<')
 
 
 def survey_voc(
-    names: Sequence[str], xml_folder: str, image_folder: str, watch: Watch, progress: Progress
+    names: Sequence[str], xml_folder: str, source: Location, watch: Watch, progress: Progress
 ) -> Survey:
-    sizes, counts, unsized, missing = set(), [], [], []
+    folder = os.path.join(source.images, source.image_subfolder or 'JPEGImages')
     files = [os.path.join(xml_folder, f'{name}.xml') for name in names]
     readings = watch.read_each(files, _read_xml, xml_folder, progress)
+    entries, missing = [], []
     for name, file, reading in zip(names, files, readings):
         if reading is None:
             missing.append(file)
             continue
-        objects, *size = reading
-        counts.append(objects)
-        if size:
-            sizes.add(tuple(size))
-        else:
-            unsized.append(os.path.join(image_folder, f'{name}.jpg'))
-    sizes.update(filter(None, read_sizes(unsized, watch, progress)))
-    caveat = f'{len(missing):,} missing, such as {missing[0]}' if missing else ''
-    most = max(counts, default=None)
-    return Survey(worst_sizes(sizes), most, len(names), sum(counts), caveat=caveat)
+        objects, labels, *size = reading
+        image = '' if size else _image_file(folder, name)
+        entries.append(Entry((size[0], size[1]) if size else None, objects, image, labels))
+    survey = survey_entries(entries, replace(source, images=folder), watch, progress)
+    lost = f'{len(missing):,} missing, such as {missing[0]}' if missing else ''
+    return replace(
+        survey,
+        objects=survey.objects or (0 if entries else None),
+        images=len(names),
+        exact=survey.exact and not missing,
+        caveat=joined(lost, survey.caveat),
+    )
 
 
-def _read_xml(file: str) -> list[int]:
-    """The number of objects, and then the width and height if it gives them."""
-    content = Path(file).read_bytes().replace(b'\0', b'')  # UTF-16 too
+def _image_file(folder: str, name: str) -> str:
+    """The stock datasets load only .jpg, which is the first thing that people change in them."""
+    files = (name + ending for each in EXTENSIONS for ending in (each, each.upper()))
+    return next((it for it in files if os.path.isfile(os.path.join(folder, it))), f'{name}.jpg')
+
+
+def _read_xml(file: str) -> list[Any]:
+    """The number of objects, their classes, and then the width and height if it gives them."""
+    content = _IGNORED.sub(b'', Path(file).read_bytes().replace(b'\0', b''))  # UTF-16 too
     width, height = _WIDTH.search(content), _HEIGHT.search(content)
     size = as_size(width[1], height[1]) if width and height else None
-    return [len(_OBJECT.findall(content)), *(size or ())]
+    objects = _OBJECT.split(content)[1:]
+    return [len(objects), _labels(objects), *(size or ())]
+
+
+def _labels(objects: Sequence[bytes]) -> list[str] | None:
+    """None where only an XML parser could tell how a name is spelled."""
+    matches = map(_NAME.search, objects)
+    labels = {match[1].decode('utf-8', 'replace') if match else '' for match in matches}
+    are_plain = all(label and not {'&', '\ufffd'} & set(label) for label in labels)
+    return sorted(labels) if are_plain else None

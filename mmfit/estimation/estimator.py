@@ -99,6 +99,7 @@ class Estimator:
             max(trace.sample_bytes for trace in train),
             max((trace.sample_bytes for trace in val), default=0),
             train[0].parameter_bytes,
+            self.worker(config).layout.modules,
         )
 
     def data(self, config: LoadedConfig, phase: Phase) -> DataFacts:

@@ -8,12 +8,15 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Sequence
 
 from mmfit.config import Dialect, dialect_for
 from mmfit.core.job import DataFacts, LoadedConfig, Phase, Settings, Target
 from mmfit.core.results import HostEstimate
 from mmfit.core.tree import lookup, type_name, walk
 from mmfit.core.units import MIB, format_mib
+from mmfit.estimation.eval_hook import EvalHook, read_eval_hook
 
 GPUS_PER_MACHINE = 8
 
@@ -30,6 +33,7 @@ _OBJECTS_PER_JSON_BYTE, _OBJECT_BYTES_PER_IMAGE = 6.0, 600
 _PACKED_PER_JSON_BYTE, _PACKED_BYTES_PER_IMAGE = 5.0, 150
 _PACKING_PER_JSON_BYTE = 8.5
 _READ_PAGES = 0.8  # the share of an unpacked dataset's pages that any sample touches
+_MASK_BYTES_PER_PIXEL = 8  # int64
 _DEFAULT_CACHE = {'CachedMosaic': 40, 'CachedMixUp': 20}
 
 # Not `workers` or `batches`: the largest file and the worst sample size them, however rare.
@@ -57,8 +61,12 @@ def estimate_host(
     train_sample_bytes: int,
     val_sample_bytes: int,
     parameter_bytes: int,
+    modules: Sequence[Path] = (),
 ) -> HostEstimate:
-    """For one machine, late in an epoch, with the prefetch queues full."""
+    """For one machine, late in an epoch, with the prefetch queues full.
+
+    `modules` are the folders of the packages that train.
+    """
     dialect = dialect_for(config)
     ranks = min(target.gpus, GPUS_PER_MACHINE)
     loaders = [_loader(dialect, settings, target, 'train', train, train_sample_bytes)]
@@ -86,7 +94,9 @@ def estimate_host(
         'pinned': batches / 2 if dialect.pins_batches() else 0,  # rounded up to powers of two
     }
     breakdown = {part: round(ranks * mib) for part, mib in per_rank.items()}
-    breakdown['evaluation'] = round(_evaluation_bytes(dialect, val) / MIB) if val else 0
+    per_image = dialect.package.task.evaluation_bytes_per_image
+    breakdown['evaluation'] = round(per_image * (val.images or 0) / MIB) if val else 0
+    least = sum(breakdown[part] for part in _CERTAIN_PARTS) / (1 + _LARGEST_OVERESTIMATE)
 
     assumptions = [
         f'Host RAM is for {ranks} rank{"s" * (ranks > 1)} on one machine, and allows '
@@ -94,17 +104,27 @@ def estimate_host(
     ]
     if train.images is None:
         assumptions.append("Host RAM leaves out the annotations, as the dataset's size is unknown.")
-    if val and dialect.keeps_predictions():
-        assumptions.append(
-            'Validation keeps every predicted mask in host RAM; evaluation.pre_eval=True stops it.'
-        )
-    return HostEstimate(sum(breakdown.values()), breakdown, tuple(assumptions))
+    hook = read_eval_hook(config.package, modules) if dialect.package.keeps_predictions else None
+    if val and hook and dialect.keeps_predictions(hook.sparing_options):
+        pixels = val.mean_pixels or max(width * height for width, height in val.image_sizes)
+        masks = round(_MASK_BYTES_PER_PIXEL * pixels * (val.images or 0) / MIB)
+        breakdown['evaluation'] += masks
+        if hook.keeps_last:
+            breakdown['last_evaluation'] = masks
+        least += masks if val.mean_pixels else 0
+        assumptions.append(_describe_masks(val, hook))
+    return HostEstimate(sum(breakdown.values()), breakdown, tuple(assumptions), round(least))
 
 
-def least_host_mib(host: HostEstimate) -> int:
-    """A lower bound: what the job holds whichever samples it draws, less the known error."""
-    certain = sum(host.breakdown[part] for part in _CERTAIN_PARTS)
-    return round(certain / (1 + _LARGEST_OVERESTIMATE))
+def _describe_masks(val: DataFacts, hook: EvalHook) -> str:
+    text = 'Validation keeps every predicted mask in host RAM'
+    if not val.images:
+        text += ', which is left out, as their number is unknown'
+    elif not val.mean_pixels:
+        text += ', each taken to be as large as the largest'
+    if hook.sparing_options:
+        return f'{text}; evaluation.{hook.sparing_options[0]}=True stops it.'
+    return f'{text}; its hook has no pre_eval, so setting that changes nothing.'
 
 
 def _loader(
@@ -157,10 +177,3 @@ def _loader(
         workers=workers * process_mib + max(workers, 1) * at_work / MIB,
         batches=(workers * settings.prefetch_factor + 1) * batch / MIB,
     )
-
-
-def _evaluation_bytes(dialect: Dialect, val: DataFacts) -> float:
-    per_image = dialect.package.task.evaluation_bytes_per_image
-    if dialect.keeps_predictions():
-        per_image += max(width * height for width, height in val.image_sizes) * 8  # int64
-    return per_image * (val.images or 0)

@@ -23,7 +23,6 @@ from mmfit.core.tree import type_name, walk
 from mmfit.core.units import format_mib
 from mmfit.data import spot_checking
 from mmfit.estimation.estimator import Estimator
-from mmfit.estimation.host_ram import least_host_mib
 from mmfit.hooks import ranks
 from mmfit.hooks.deadline import Deadline, OutOfTime
 from mmfit.hooks.faults import StateLostError, attempt
@@ -213,7 +212,7 @@ class Check:
         limit = self._target.host_memory_mib
         if not self.run.validates and dialect_for(self._config).settings().val_batch:
             return False
-        return limit is not None and least_host_mib(estimate.host) > limit
+        return limit is not None and estimate.host.least_mib > limit
 
     def _set_host_limit_aside(self, estimate: Estimate, verdict: Verdict) -> None:
         """A shortage that is in doubt neither stops the run nor shapes a plan."""

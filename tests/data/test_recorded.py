@@ -1,14 +1,19 @@
 """What a fit read from a dataset, where the dataset is absent."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
-from mmfit.config.header import Header, Recipe, with_recorded_workload
+from mmfit.api import load_job
+from mmfit.config.header import Header, Recipe, read_header, with_recorded_workload
 from mmfit.config.writer.child import render_child
+from mmfit.core.errors import MMFitError
 from mmfit.core.job import Target, Workload
 from mmfit.data import data_facts, datasets_to_record
 from tests.config.config_samples import engine, write
+from tests.data.annotated import coco_file
+from tests.support.commands import SMALL, document
 
 pytestmark = pytest.mark.usefixtures('in_tmp_path')
 
@@ -113,3 +118,97 @@ def test_a_bases_image_size_does_not_overrule_other_validation_data(workers, tmp
     mine = workers.load(write(tmp_path / 'mine.py', tree))
     workload = with_recorded_workload(Workload(), mine.files)
     assert data_facts(mine, 'val', workload).image_sizes == ((500, 300),)
+
+
+def fitted(workers, path, dataset, *cfg_options, **given):
+    """A child with the header that a fit would give it, and the config that it was made from."""
+    base = workers.load(
+        write(path.with_name('job.py'), engine(dict(dataset=dataset)).tree), cfg_options
+    )
+    workload = Workload(**given)
+    workload = replace(workload, recorded=datasets_to_record(base, workload))
+    header = Header(Target(), workload, Recipe(4, '', 4, 4))
+    write(path, render_child(base, (), path, header).text)
+    return base
+
+
+def checked(workers, path, *cfg_options):
+    config, estimator = load_job(workers, path, cfg_options, Target(), Workload())
+    return replace(estimator.data(config, 'train'), source='')
+
+
+@pytest.fixture
+def pets():
+    rows = [(640, 480, ['cat'] * 7), (90, 300, ['dog']), (64, 64, ['cat']), (640, 480, [])]
+    options = dict(filter_cfg=dict(filter_empty_gt=True), metainfo=dict(classes=('cat', 'dog')))
+    dataset = dict(coco_file('t.json', rows), data_prefix=dict(img='pets'), **options)
+    return dict(type='RepeatDataset', times=2, dataset=dataset)
+
+
+@pytest.mark.parametrize('name', ['fit.py', 'fit.json', 'fit.yaml'])
+def test_the_header_gives_the_facts_that_the_disk_gave(workers, tmp_path, pets, name):
+    base = fitted(workers, tmp_path / name, pets)
+    on_disk = replace(data_facts(base, 'train', Workload()), source='')
+    assert (on_disk.wide_and_tall, len(on_disk.object_counts)) == ((4, 2), 2)
+    (tmp_path / 't.json').unlink()
+    assert checked(workers, tmp_path / name) == on_disk
+
+
+def test_recorded_counts_follow_a_wrapper_but_not_another_filter(workers, tmp_path, pets):
+    fitted(workers, tmp_path / 'fit.py', pets)
+    (tmp_path / 't.json').unlink()
+    assert checked(workers, 'fit.py', 'train_dataloader.dataset.times=5').wide_and_tall == (10, 5)
+    other = checked(workers, 'fit.py', 'train_dataloader.dataset.dataset.filter_cfg.min_size=99')
+    assert (other.objects, other.object_counts, other.wide_and_tall) == (7, (), None)
+
+
+def test_a_record_without_counts_still_serves_and_bad_counts_are_named(workers, tmp_path, pets):
+    path = tmp_path / 'fit.py'
+    fitted(workers, path, pets)
+    (tmp_path / 't.json').unlink()
+    text = path.read_text()
+    write(path, text[: text.index(', "mean_pixels"')] + text[text.index('}]') :])
+    old = checked(workers, path)
+    assert (old.objects, old.object_counts, old.wide_and_tall) == (7, (), None)
+    write(path, text.replace('"wide": [0', '"wide": [-3'))
+    with pytest.raises(MMFitError, match='damaged: wide is -3'):
+        read_header(path)
+
+
+@pytest.mark.parametrize('given', [{}, dict(image_size=(64, 48), one_size=True, objects=7)])
+@pytest.mark.parametrize(
+    ('option', 'is_same'),
+    [
+        ('ann_file=t.json', True),
+        ('serialize_data=False', True),
+        ('ann_file=other.json', False),
+        ('data_root=crowds', False),
+        ('data_prefix.img=crowds', False),
+    ],
+)
+def test_cfg_options_that_name_other_data(workers, tmp_path, pets, given, option, is_same):
+    fitted(workers, tmp_path / 'fit.py', pets, **given)
+    (tmp_path / 't.json').unlink()
+    found = checked(workers, 'fit.py', f'train_dataloader.dataset.dataset.{option}')
+    if is_same:
+        assert found == checked(workers, 'fit.py')
+    else:
+        assert (found.objects, found.image_sizes[0], found.images) == (50, (1920, 1080), None)
+
+
+def test_cfg_options_beat_the_sizes_that_were_given_for_the_old_data(workers, tmp_path, pets):
+    fitted(workers, tmp_path / 'fit.py', pets, image_size=(64, 48), objects=7)
+    annotations(tmp_path / 'crowds.json', 9000, 700)
+    found = checked(workers, 'fit.py', 'train_dataloader.dataset.dataset.ann_file=crowds.json')
+    assert (found.image_sizes, found.objects) == (((9000, 300),), 700)
+
+
+@pytest.mark.parametrize('word', ['all:640x480', '640x480'])
+def test_the_kind_of_image_size_reaches_a_child_of_a_child(job_folder, tmp_path, word):
+    document('fit', 'job.py', *SMALL, '--image-size', word, '-o', 'first.py')
+    document('fit', 'first.py', *SMALL, '--batch', '2', '-o', 'second.py')
+    assert read_header('second.py').workload.image_size_word == word
+    assert f'--image-size {word}' in (tmp_path / 'second.py').read_text()
+    write(tmp_path / 'mine.py', "_base_ = 'second.py'")
+    (answer,) = document('check', 'mine.py')
+    assert any('any shape' in line for line in answer['assumptions']) != word.startswith('all:')

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from mmfit.core.job import LoadedConfig, Workload
-from mmfit.data import coco, data_facts, images, spot_checking, voc, watch
+from mmfit.data import data_facts, images, json_lines, spot_checking, voc, watch
 
 FILES, SPOT_CHECKED = 60, 10
 FOLDER = {'type': 'Mine', 'img_dir': 'img'}
@@ -28,7 +28,7 @@ def datasets(tmp_path, monkeypatch):
     monkeypatch.setenv('MMFIT_CACHE', str(tmp_path / 'cache'))
     monkeypatch.setattr(watch, 'SPOT_CHECKED_FILES', SPOT_CHECKED)
     monkeypatch.setattr(watch, '_CHUNK', 10)
-    monkeypatch.setattr(coco, '_LINES_IN_A_PART', 10)
+    monkeypatch.setattr(json_lines, '_LINES_IN_A_PART', 10)
     stems = [f'{index // 10}/{index:02}' for index in range(FILES)]
     for index, stem in enumerate(stems):
         for folder in ('img', 'voc/Annotations'):
@@ -87,7 +87,7 @@ def count_calls(monkeypatch, owner, name):
         (FOLDER, '50%', images, '_header_size', 30),
         (LISTED, '50%', images, '_header_size', 30),
         (VOC, '50%', voc, '_read_xml', 30),
-        (LINES, '#' * 6, coco, '_read_json_lines', 3),
+        (LINES, '#' * 6, json_lines, '_read_json_lines', 3),
     ],
     ids=['listing', 'headers', 'listed', 'voc', 'lines'],
 )

@@ -23,6 +23,6 @@ ENGINE = LoadedConfig(
 )
 
 
-def host(config, gpus=1, train=FEW, val=FEW):
+def host(config, gpus=1, train=FEW, val=FEW, modules=()):
     settings = dialect_for(config).settings()
-    return estimate_host(config, settings, Target(gpus=gpus), train, val, MIB, MIB, 0)
+    return estimate_host(config, settings, Target(gpus=gpus), train, val, MIB, MIB, 0, modules)

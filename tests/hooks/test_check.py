@@ -21,7 +21,6 @@ from mmfit.core.errors import NoWorkerError
 from mmfit.core.job import Target
 from mmfit.data import images
 from mmfit.estimation.estimator import Estimator
-from mmfit.estimation.host_ram import least_host_mib
 from mmfit.hooks import check, deadline, memory, trial
 from mmfit.hooks.verdict import MisfitError
 from tests.hooks.support import WORKERS, greedy, raises
@@ -163,7 +162,7 @@ def test_out_of_memory_is_explained_and_let_through(old_torch, phase):
 
 def test_host_ram_stops_a_run_only_beyond_doubt():
     host = host_estimate()
-    least = least_host_mib(host)
+    least = host.least_mib
     assert least < host.required_mib - host.breakdown['cuda']
     assert 'host RAM may run short' in str(trained(host_memory=f'{least}MiB').log)
     with raises(MisfitError, f'of host RAM, and the limit is {least - 1} MiB'):
@@ -171,7 +170,7 @@ def test_host_ram_stops_a_run_only_beyond_doubt():
 
 
 def test_host_ram_for_a_validation_that_never_runs_stops_nothing():
-    limit = least_host_mib(host_estimate()) - 1
+    limit = host_estimate().least_mib - 1
     runner = runner_of(host_memory=f'{limit}MiB')
     runner._val_loop = None
     runner.train()

@@ -36,6 +36,7 @@ class Dialect(ABC):
     random_resizer: ClassVar[str]  # the part of a model that draws a new input size now and then
     fails_in_amp: ClassVar[Mapping[str, str]] = {}  # a type in the model, and what goes wrong
     proposals_in_fp32: ClassVar[bool] = False  # under AMP, they are cast back before their NMS
+    square_is_wide: ClassVar[bool]  # to the samplers that keep wide and tall images apart
     keys: ClassVar[Vocabulary]
 
     def __init__(self, config: LoadedConfig) -> None:
@@ -65,6 +66,13 @@ class Dialect(ABC):
     @abstractmethod
     def dataset_files(self, dataset: Tree) -> list[tuple[Any, Any]]:
         """The annotation file and image folder of each part of a dataset, under its `data_root`."""
+
+    @abstractmethod
+    def filter_options(self, dataset: Tree) -> tuple[Any, Any, Any] | None:
+        """A detection dataset's `filter_empty_gt`, least image size and declared classes.
+
+        None where it takes only a part of its images.
+        """
 
     @abstractmethod
     def start_method(self, gpus: int) -> str | None:
@@ -174,8 +182,11 @@ class Dialect(ABC):
     def pins_batches(self) -> bool:
         return self.settings().pin_memory
 
-    def keeps_predictions(self) -> bool:
-        """Whether every validation mask stays in host RAM until the evaluation."""
+    def keeps_predictions(self, sparing_options: Iterable[str] = ('pre_eval',)) -> bool:
+        """Whether every validation mask stays in host RAM until the evaluation.
+
+        `sparing_options` are those with which the evaluation hook that trains would not keep them.
+        """
         return False
 
     def batch_refusal(self, size: int) -> str:

@@ -10,7 +10,17 @@ from mmfit.config.dialects.base import CAP_HOOK, Dialect, Edits
 from mmfit.config.dialects.keys import ENGINE, LOADER_PROCESSES, OPTIM_WRAPPER, Keys
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import Phase, Settings
-from mmfit.core.tree import REMOVE, Edit, KeyPath, Reference, Tree, apply_edits, type_name, walk
+from mmfit.core.tree import (
+    REMOVE,
+    Edit,
+    KeyPath,
+    Reference,
+    Tree,
+    apply_edits,
+    lookup,
+    type_name,
+    walk,
+)
 
 _TRAIN = 'train_dataloader'
 _VAL = 'val_dataloader'
@@ -26,6 +36,7 @@ class EngineDialect(Dialect):
     lazy_imports = True
     scope_key = 'default_scope'
     random_resizer = 'BatchSyncRandomResize'
+    square_is_wide = True
     keys = ENGINE
 
     def settings(self) -> Settings:
@@ -78,6 +89,13 @@ class EngineDialect(Dialect):
             if not annotations and os.path.exists(os.path.join(root, listed)):
                 annotations = listed
         return [('images.txt', 'images') if kind == 'CUB' else (annotations, folder)]
+
+    def filter_options(self, dataset: Tree) -> tuple[Any, Any, Any] | None:
+        if dataset.get('indices') is not None:
+            return None
+        drops_empty = lookup(dataset, 'filter_cfg', 'filter_empty_gt')
+        min_size = lookup(dataset, 'filter_cfg', 'min_size', default=0)
+        return drops_empty, min_size, lookup(dataset, 'metainfo', 'classes')
 
     def start_method(self, gpus: int) -> str | None:
         return self._get('env_cfg', 'mp_cfg', 'mp_start_method')

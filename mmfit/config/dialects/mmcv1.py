@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterator
+from typing import Any, Iterable, Iterator
 
 from mmfit.config.dialects.base import Dialect, Edits
 from mmfit.config.dialects.keys import MMCV1
@@ -16,6 +16,7 @@ _HALF = 'Fp16OptimizerHook'
 _CUMULATIVE = 'GradientCumulativeOptimizerHook'
 _CUMULATIVE_HALF = 'GradientCumulativeFp16OptimizerHook'
 _DEFAULT_LOSS_SCALE = 512.0
+_LEAST_IMAGE_SIZE = 32  # fixed in the datasets' filters
 _SYNC_NORMS = {'SyncBN', 'MMSyncBN'}
 _FAILS_IN_AMP = {
     'MultiScaleDeformableAttention': 'Deformable attention has no fp16 kernel in mmcv 1.x.',
@@ -32,6 +33,7 @@ class Mmcv1Dialect(Dialect):
     random_resizer = 'YOLOX'
     fails_in_amp = _FAILS_IN_AMP
     proposals_in_fp32 = True
+    square_is_wide = False
     keys = MMCV1
 
     def settings(self) -> Settings:
@@ -76,6 +78,9 @@ class Mmcv1Dialect(Dialect):
             for index in range(max(len(files), len(folders)))
         ]
 
+    def filter_options(self, dataset: Tree) -> tuple[Any, Any, Any] | None:
+        return dataset.get('filter_empty_gt', True), _LEAST_IMAGE_SIZE, dataset.get('classes')
+
     def start_method(self, gpus: int) -> str | None:
         spawns = self.package.spawns_under_ddp and gpus > 1
         return self._get('mp_start_method') or ('spawn' if spawns else 'fork')
@@ -83,8 +88,14 @@ class Mmcv1Dialect(Dialect):
     def pins_batches(self) -> bool:
         return super().pins_batches() and self.package.stacks_batches
 
-    def keeps_predictions(self) -> bool:
-        return self.package.keeps_predictions and not self._get('evaluation', 'pre_eval')
+    def keeps_predictions(self, sparing_options: Iterable[str] = ('pre_eval',)) -> bool:
+        is_spared = any(self._get('evaluation', option) for option in sparing_options)
+        # An interval beyond the end of the run is a common way to switch validation off.
+        interval, length = self._get('evaluation', 'interval'), self._get('runner', 'max_iters')
+        is_off = isinstance(interval, int) and isinstance(length, int) and interval > length
+        is_off = is_off and not self._get('evaluation', 'dynamic_intervals')
+        is_off = is_off and self._get('evaluation', 'start') is None
+        return self.package.keeps_predictions and not (is_spared or is_off)
 
     def step_tree(self, phase: Phase) -> Tree:
         own = (phase, f'{phase}_dataloader')
