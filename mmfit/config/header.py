@@ -109,7 +109,8 @@ def _filled(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _stored_dataset(record: RecordedDataset) -> dict[str, Any]:
-    return _filled({**asdict(record), 'phase': None, 'exact': record.exact or None})
+    fields = {name: value for name, value in asdict(record).items() if value is not False}
+    return _filled({**fields, 'phase': None})
 
 
 def _stored_edit(edit: Edit) -> list[Any]:
@@ -268,7 +269,8 @@ def _datasets(fields: dict[str, Any]) -> tuple[RecordedDataset, ...]:
             bins = stored.get(group, ())
             figures[group] = tuple(_whole({group: images}, group, least=0) for images in bins)
         words = {key: str(stored.get(key, '')) for key in ('name', 'folder', 'filter')}
-        figures.update(words, sizes=sizes, exact=stored.get('exact') is True)
+        flags = {key: stored.get(key) is True for key in ('sampled', 'exact')}
+        figures.update(words, sizes=sizes, **flags)
         return RecordedDataset(phase, **figures)
 
     return tuple(dataset(phase, it) for phase in _PHASES for it in fields.get(f'{phase}_data', ()))

@@ -86,6 +86,7 @@ class RecordedDataset:
     annotation_bytes: int | None = None
     folder: str = ''  # a digest of the folders above, unless each machine has its own
     mean_pixels: int | None = None
+    sampled: bool = False  # `sizes` are those of some of its files
     # As in `data.survey.Survey`. They hold only for the image filter whose digest is `filter`.
     wide: tuple[int, ...] = ()
     tall: tuple[int, ...] = ()

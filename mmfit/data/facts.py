@@ -59,6 +59,8 @@ def data_facts(
     if len(origins) > 3:
         origins[2:] = [f'{len(origins) - 2} more datasets']
     annotations = [survey.annotations for survey in surveys]
+    is_guess = any(place.endswith(_LIKE_RECORDED) for place in places)
+    is_sized = workload.one_size or (sizes_known and not is_guess)
     title = 'Training' if phase == 'train' else 'Validation'
     return DataFacts(
         image_sizes=sizes,
@@ -68,8 +70,8 @@ def data_facts(
         # Of every dataset or of none, since its ratio to `images` is the mean.
         annotations=_total(annotations) if None not in annotations else None,
         annotation_bytes=_total(survey.annotation_bytes for survey in surveys),
-        size_basis=_basis(workload.image_size is not None and not workload.one_size, sizes_known),
-        objects_basis=_basis(workload.objects is not None, counted),
+        size_basis=_basis(workload.image_size is not None and not workload.one_size, is_sized),
+        objects_basis=_basis(workload.objects is not None, counted and not is_guess),
         object_counts=_object_counts(found) if workload.objects is None else (),
         wide_and_tall=None if workload.one_size else _wide_and_tall(found),
         mean_pixels=_mean_pixels(surveys, workload),

@@ -75,11 +75,16 @@ def survey_files(files: Sequence[str], sample: bool, watch: Watch, progress: Pro
     return Survey(worst_sizes(sizes), images=len(files), mean_pixels=mean, caveat=caveat)
 
 
+def is_sampled(files: int) -> bool:
+    """Whether a pipeline of a fixed size leaves some of so many headers unread."""
+    return files > SAMPLE_OF_FIXED_SIZE
+
+
 def read_headers(
     files: Sequence[str], sample: bool, watch: Watch, progress: Progress
 ) -> tuple[list[Size | None], str]:
     """The size of each file, or of a sample of them, and what the user should know of that."""
-    step = -(-len(files) // SAMPLE_OF_FIXED_SIZE) if sample and files else 1
+    step = -(-len(files) // SAMPLE_OF_FIXED_SIZE) if sample and is_sampled(len(files)) else 1
     chosen = files[::step]
     sizes = _read_sizes(chosen, watch, progress) if chosen else []
     caveats = []

@@ -13,6 +13,7 @@ from mmfit.config.dialects.keys import names_files
 from mmfit.config.header import names_other_data
 from mmfit.config.origins import origins
 from mmfit.core.job import LoadedConfig, Phase, RecordedDataset
+from mmfit.data.images import is_sampled
 from mmfit.data.locations import Location
 from mmfit.data.survey import Survey, worst_sizes
 
@@ -25,6 +26,7 @@ def as_record(
     figures = {name: getattr(survey, name) for name in _FIGURES}
     name, folder = _path(source).name, _folder(config, source)
     record = RecordedDataset(phase, name, worst_sizes(survey.sizes), folder=folder, **figures)
+    record = replace(record, sampled=source.fixed_size and is_sampled(survey.images or 0))
     if not (survey.wide or survey.tall):
         return record
     wide, tall = survey.wide, survey.tall
@@ -39,6 +41,8 @@ def matched(
     surveys: list[Survey | None] = []
     for source in sources:
         namesakes = [each for each in left if each.name == _path(source).name]
+        # A sample says too little once the files' sizes reach the batch.
+        namesakes = [each for each in namesakes if source.fixed_size or not each.sampled]
         folder = _folder(config, source) if namesakes else ''
         record = next((each for each in namesakes if folder in ('', each.folder)), None)
         if record:

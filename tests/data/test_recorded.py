@@ -10,9 +10,9 @@ from mmfit.config.header import Header, Recipe, read_header, with_recorded_workl
 from mmfit.config.writer.child import render_child
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import Target, Workload
-from mmfit.data import data_facts, datasets_to_record
-from tests.config.config_samples import engine, write
-from tests.data.annotated import coco_file
+from mmfit.data import data_facts, datasets_to_record, images
+from tests.config.config_samples import engine, mmcv1, write
+from tests.data.annotated import coco_file, photo
 from tests.support.commands import SMALL, document
 
 pytestmark = pytest.mark.usefixtures('in_tmp_path')
@@ -64,6 +64,20 @@ def test_a_renamed_dataset_is_taken_to_be_no_milder(recorded):
     config = job('second_edition.json')
     assert figures(config, recorded) == ((9000, 300), 700, None, None)
     assert datasets_to_record(config, recorded) == recorded.recorded
+
+
+def test_a_recorded_sample_does_not_serve_a_pipeline_that_keeps_sizes(tmp_path, monkeypatch):
+    def classifier(size):
+        steps = [dict(type='Resize', size=size)]
+        return mmcv1('mmcls', dict(train=dict(type='Mine', data_prefix='img', pipeline=steps)))
+
+    monkeypatch.setattr(images, 'SAMPLE_OF_FIXED_SIZE', 2)
+    for index in range(3):
+        photo(f'img/{index}.png', 64, 48)
+    workload = Workload(recorded=datasets_to_record(classifier(32), Workload()))
+    (tmp_path / 'img').rename(tmp_path / 'elsewhere')
+    assert data_facts(classifier(32), 'train', workload).image_sizes == ((64, 48),)
+    assert data_facts(classifier((32, -1)), 'train', workload).size_basis == 'assumed'
 
 
 def test_an_assumption_is_not_recorded():
@@ -194,6 +208,7 @@ def test_cfg_options_that_name_other_data(workers, tmp_path, pets, given, option
         assert found == checked(workers, 'fit.py')
     else:
         assert (found.objects, found.image_sizes[0], found.images) == (50, (1920, 1080), None)
+        assert found.size_basis == found.objects_basis == 'assumed'
 
 
 def test_cfg_options_beat_the_sizes_that_were_given_for_the_old_data(workers, tmp_path, pets):
