@@ -11,11 +11,11 @@ from mmfit.core.job import ONE_SIZE, Card, Target, Workload
 from mmfit.core.results import FitOptions
 from mmfit.core.units import format_mib, parse_cuda, parse_size
 from mmfit.estimation.cards import find_card, local_card
+from mmfit.estimation.limits import MOST_OBJECTS, check_workload
 
-# Far above real use: a slip of the finger is refused at once instead of traced for minutes.
+# Beyond these a figure is a slip of the finger. What can be traced is in `estimation.limits`.
 MOST_GPUS = 65_536
 MOST_BATCH = 1_000_000
-MOST_OBJECTS = 1_000_000
 LONGEST_SIDE = 100_000
 
 
@@ -72,14 +72,20 @@ def make_workload(
     image_size: str | tuple[int, int] | None = None,
     objects: int | None = None,
     imports: str | Iterable[str] = (),
+    *,
+    limited: bool = True,
 ) -> Workload:
+    """Unless it is `limited`, one that is too large to trace is refused only by the estimate."""
     modules = (imports,) if isinstance(imports, str) else tuple(imports)
-    return Workload(
+    workload = Workload(
         image_size=None if image_size is None else _image_size(image_size),
-        objects=_count('--objects', objects, MOST_OBJECTS),
+        objects=_count('--objects', objects, MOST_OBJECTS, or_more=True),
         imports=tuple(dict.fromkeys(map(_module, modules))),
         one_size=str(image_size).strip().lower().startswith(ONE_SIZE),
     )
+    if limited:
+        check_workload(workload)
+    return workload
 
 
 def make_fit_options(
@@ -104,10 +110,11 @@ def make_fit_options(
     )
 
 
-def _count(option: str, value: Any, most: int) -> int | None:
+def _count(option: str, value: Any, most: int, or_more: bool = False) -> int | None:
     if value is None:
         return None
-    if isinstance(value, bool) or not isinstance(value, int) or not 1 <= value <= most:
+    is_count = isinstance(value, int) and not isinstance(value, bool) and value >= 1
+    if not is_count or (value > most and not or_more):
         raise MMFitError(f'{option} cannot be {value!r}.', f'Give a whole number from 1 to {most}.')
     return value
 

@@ -20,6 +20,7 @@ sys.path[:0] = [str(Path(__file__).resolve().parents[1]), str(Path(__file__).par
 
 import card  # noqa: E402
 import cases  # noqa: E402
+import limits  # noqa: E402
 import scoring  # noqa: E402
 import speed  # noqa: E402
 from card_jobs import CardCase, CardJobs  # noqa: E402
@@ -156,6 +157,13 @@ def on_card(sweep: Sweep, groups: tuple[str, ...], old_python: tuple[str, ...]) 
 def time_commands(sweep: Sweep) -> None:
     """Time whole commands against importing the package. Empties the trace cache."""
     sweep.run('speed', speed.jobs(sweep.workers), partial(speed.measure, sweep.workers))
+
+
+@main.command('limits')
+@click.pass_obj
+def at_limits(sweep: Sweep) -> None:
+    """Time and host RAM of the largest jobs that mmfit takes, and of those that it refuses."""
+    sweep.run('limits', limits.jobs(sweep.workers), limits.measure)
 
 
 @main.command()

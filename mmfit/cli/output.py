@@ -120,5 +120,5 @@ def working(python: str | None) -> Iterator[tuple[Workers, Progress]]:
     attended = bool(sys.stdin and sys.stdin.isatty() and sys.stderr.isatty())
     with Progress() as progress:
         confirm = progress.confirm if attended else None
-        with Workers(python, notify=progress.notify, confirm=confirm) as workers:
+        with Workers(python, notify=progress.notify, confirm=confirm, progress=progress) as workers:
             yield workers, progress

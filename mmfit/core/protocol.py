@@ -1,6 +1,7 @@
 """The messages between the front and a worker: one line of JSON each.
 
 request  {"version", "question", "arguments", "cwd"}
+stage    {"version", "stage"}, any number of times before the reply
 reply    {"version", "answer"} or {"version", "error": {"type", "cause", "remedy", "traceback"}},
          and with either, what `worker.recorder` saw: {"inputs", "undeclared_code"}
 """

@@ -17,6 +17,7 @@ from mmfit.data import data_facts
 from mmfit.estimation.card_records import with_measured_context
 from mmfit.estimation.context import capability_of
 from mmfit.estimation.host_ram import estimate_host
+from mmfit.estimation.limits import check_batch, check_data
 from mmfit.estimation.overheads import describe_margin
 from mmfit.estimation.phase import estimate_phase
 from mmfit.estimation.schedule import Schedule, training_schedule, validation_schedule
@@ -49,6 +50,8 @@ class Estimator:
         self._phases: dict[tuple[str, ...], PhaseEstimate] = {}
 
     def estimate(self, config: LoadedConfig) -> Estimate:
+        if dialect_for(config).settings().val_batch is not None:
+            check_data(self.data(config, 'val'), 'val')  # before training is traced in vain
         train, val, host = self.train(config), self.val(config), self.host(config)
         phases = [train, val] if val else [train]
         return Estimate(
@@ -141,12 +144,21 @@ class Estimator:
         if key not in self._traces:
             answer = self._disk.read(key, worker.would_read)
             if answer is None:
+                self._check_limits(config, phase)
                 self.progress(f'Tracing a {PHASE_NAMES[phase]} step')
                 answer, inputs = worker.ask_with_inputs('trace', **question)
                 self.traces_made += 1
                 self._disk.write(key, answer, inputs)
             self._traces[key] = [Trace.from_answer(trace) for trace in answer]
         return key, self._traces[key]
+
+    def _check_limits(self, config: LoadedConfig, phase: Phase) -> None:
+        def allocated_mib(smaller: LoadedConfig) -> int:
+            step = self.train(smaller) if phase == 'train' else self.val(smaller)
+            return step.allocated_mib if step else 0
+
+        check_data(self.data(config, phase), phase)
+        check_batch(config, phase, self.target.card, allocated_mib)
 
     def _worst(
         self,

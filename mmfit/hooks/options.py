@@ -94,7 +94,7 @@ def _parse(given: Mapping[str, Any]) -> HookOptions:
         allowed=levers.forced,
         forbidden=levers.forbidden,
         workload=make_workload(
-            given.get('image_size'), given.get('objects'), given.get('imports', ())
+            given.get('image_size'), given.get('objects'), given.get('imports', ()), limited=False
         ),
         config=config,
         time_limit=time_limit,

@@ -12,6 +12,7 @@ import torch
 from mmfit.config.native import to_native
 from mmfit.core.job import PHASE_NAMES, Phase, Workload
 from mmfit.data import data_facts
+from mmfit.estimation.limits import check_data
 from mmfit.hooks import ranks
 from mmfit.hooks.deadline import OutOfTime
 from mmfit.hooks.faults import exhausted
@@ -67,6 +68,7 @@ class _Trial:
         with kept_rng(), ranks.alone():
             cfg = to_native(config.tree, config.generation)
             facts = data_facts(config, phase, self.workload, self.progress)
+            check_data(facts, phase)
             self.progress(f'Finding the worst {PHASE_NAMES[phase]} batch')
             worst = worst_batches(
                 cfg, config.package, config.generation, phase, facts, size, self.progress

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import threading
 from dataclasses import dataclass
-from typing import Any, Callable, Dict, Tuple
+from typing import Any, Dict, Tuple
 
 from mmfit.core.inputs import Inputs
 from mmfit.stacks.layout import Layout
-from mmfit.stacks.process import WorkerProcess
+from mmfit.stacks.process import Waiting, WorkerProcess
 
 Question = Tuple[str, Dict[str, Any]]  # its name and its arguments
-Waiting = Callable[[str], None]
 
 _MOST_PROCESSES = 4  # each holds torch and a package: about a gigabyte
 

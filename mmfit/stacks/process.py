@@ -23,10 +23,9 @@ from mmfit.stacks.watchdog import Watchdog
 _POLL_SECONDS = 0.25
 _LOG_TAIL_BYTES = 16384
 _STACK_HEADING = '(most recent call first):'
-_TASKS = {
-    'load': 'reading the config',
-    'load_natively': 'reading the config',
-}
+_LOADING = ('load', 'load_natively')
+
+Waiting = Callable[[str, str], None]  # given the task, and a line of progress
 
 
 class WorkerTraceback(Exception):
@@ -64,8 +63,8 @@ class WorkerProcess:
     def running(self) -> bool:
         return self.close.alive and self.child.poll() is None
 
-    def ask(self, question: str, arguments: dict[str, Any], waiting: Callable[[str], None]) -> Any:
-        """`waiting` is called with the task until the answer comes, and may raise to end it."""
+    def ask(self, question: str, arguments: dict[str, Any], waiting: Waiting) -> Any:
+        """`waiting` is called often until the answer comes, and may raise to end it."""
         request = protocol.pack({'question': question, 'arguments': arguments, 'cwd': os.getcwd()})
         try:
             reply = self._exchange(request, question, waiting)
@@ -82,10 +81,10 @@ class WorkerProcess:
             raise kind(error['cause'], error['remedy']) from WorkerTraceback(error['traceback'])
         return reply['answer']
 
-    def _exchange(
-        self, request: bytes, question: str, waiting: Callable[[str], None]
-    ) -> dict[str, Any]:
-        task = _TASKS.get(question, 'running the model')
+    def _exchange(self, request: bytes, question: str, waiting: Waiting) -> dict[str, Any]:
+        task = 'reading the config' if question in _LOADING else 'running the model'
+        stage = 'read the config' if question in _LOADING else 'inspect the model'
+        started = time.monotonic()
         watchdog = Watchdog(self.child.pid, question)
         self._log.truncate(0)
         # Not from this thread: a worker that hangs before it reads would block the write.
@@ -96,11 +95,14 @@ class WorkerProcess:
             except queue.Empty:
                 line = None
             if line:
-                return protocol.unpack(line)
+                message = protocol.unpack(line)
+                if 'stage' not in message:
+                    return message
+                stage = message['stage']
             # What the user's code forked can hold the pipe open after the worker has died.
-            if line is not None or self.child.poll() is not None:
+            elif line is not None or self.child.poll() is not None:
                 raise self._crash(task)
-            waiting(task)
+            waiting(task, f'Waiting for the worker to {stage} ({time.monotonic() - started:.0f} s)')
             verdict = watchdog.verdict()
             if verdict:
                 raise self._hang(task, verdict)
@@ -112,7 +114,7 @@ class WorkerProcess:
         if status == -getattr(signal, 'SIGKILL', 9):
             return MMFitError(
                 f'The worker was killed while {task}, probably because host memory ran out.',
-                'Give mmfit about 3 GiB of RAM, and run it again.',
+                'Give mmfit about 4 GiB of RAM, and run it again.',
             )
         how = signal.strsignal(-status) if status < 0 else f'exit status {status}'
         log = self._log_tail()

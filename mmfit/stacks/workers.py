@@ -62,7 +62,8 @@ class Workers:
     """Keeps workers warm until it is closed.
 
     `python` is the worker's interpreter. With `install=False` nothing is ever installed.
-    `notify` gets one-line notices, and `confirm` is asked before a large download.
+    `notify` gets one-line notices, and `confirm` is asked before a large download. `progress` is told
+    several times a second what a busy worker is doing.
     """
 
     def __init__(
@@ -72,7 +73,9 @@ class Workers:
         install: bool = True,
         notify: Callable[[str], None] | None = None,
         confirm: Callable[[str], bool] | None = None,
+        progress: Callable[[str], None] | None = None,
     ) -> None:
+        self._progress = progress or (lambda line: None)
         self._provider = Provider(python, install, notify or (lambda notice: None), confirm)
         self._pool = Pool()
         self._fingerprint = lru_cache(None)(fingerprint)
@@ -172,12 +175,16 @@ class Workers:
         script = self._scripts.get(layout.script) if layout.script else None
         if script:
             script = script[0], {**script[1], 'environ': dict(os.environ)}
-        return self._pool.ask(layout, question, self._interrupt, subject, script)
+        return self._pool.ask(layout, question, self._waiting, subject, script)
+
+    def _waiting(self, task: str, line: str) -> None:
+        self._interrupt(task)
+        self._progress(line)
 
     def _run_script(self, layout: Layout, file: Path, question: Question) -> Any:
         """Run a config that uses a package in a new process, where it may register its classes."""
         self._interrupt('asking the worker')
-        return self._pool.ask_new(layout.with_script(file), question, self._interrupt)
+        return self._pool.ask_new(layout.with_script(file), question, self._waiting)
 
     def _ask_loader(self, question: str, file: Path, **arguments: Any) -> Any:
         """Only reading a config shows which packages it needs, so the loader may ask back."""

@@ -41,6 +41,7 @@ class Task:
     enlarges_results = False  # validation brings masks or maps to the size of the image file
     crops_to_one_size = False  # so the sizes of the files bear only on host RAM
     groups_by_aspect = False  # its training samplers can keep wide and tall images apart
+    quick_batch = 256  # up to this, a batch takes only seconds to trace
     neutral_transforms: tuple[str, ...] = ()  # that keep the size here, but not in every task
     renamed_transforms: Mapping[str, str] = {}  # in mmengine's release candidates, and since
     # Host RAM, fitted to tools/benchmarks/host_memory.py.

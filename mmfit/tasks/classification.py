@@ -10,6 +10,7 @@ from mmfit.tasks.base import Example, Labels, Task, declared_counts
 
 class Classification(Task):
     crops_to_one_size = True
+    quick_batch = 8192
     neutral_transforms = ('AutoAugment', 'RandAugment')
     renamed_transforms = {'PackClsInputs': 'PackInputs'}
 

@@ -28,6 +28,7 @@ class Detection(Task):
     counts_objects = True
     enlarges_results = True
     groups_by_aspect = True
+    quick_batch = 64
     samples_per_page = 2.0
     evaluation_bytes_per_image = 200_000  # detections and COCO's matching tables: an allowance
 

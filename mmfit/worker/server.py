@@ -16,6 +16,7 @@ from mmfit.core import errors, protocol
 from mmfit.core.job import LoadedConfig
 from mmfit.worker.old_names import restore_old_names
 from mmfit.worker.recorder import Recorder, Scope
+from mmfit.worker.stages import announced_to
 
 QUESTIONS = {
     'freeze_depths': 'mmfit.worker.switches:freeze_depths',
@@ -35,9 +36,14 @@ def serve(requests: BinaryIO, replies: BinaryIO, recorder: Recorder) -> None:
     threading.Thread(target=_listen, args=(requests, inbox), daemon=True).start()
     recorder.start()
     restore_old_names()
-    while True:
-        replies.write(_reply_to(inbox.get(), recorder))
+
+    def send(message: bytes) -> None:
+        replies.write(message)
         replies.flush()
+
+    with announced_to(lambda stage: send(protocol.pack({'stage': stage}))):
+        while True:
+            send(_reply_to(inbox.get(), recorder))
 
 
 def _listen(requests: BinaryIO, inbox: queue.SimpleQueue[bytes]) -> None:

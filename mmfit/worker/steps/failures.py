@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Iterator, Sequence
 
 from mmfit.core.errors import MMFitError, ModelError
+from mmfit.worker.stages import announce
 
 _UNREGISTERED = re.compile(r'([\w.]+) is not in the ([\w: ]+?) registry')
 _NOT_THE_MODEL = {'torch', 'mmfit', 'contextlib.py', 'registry', 'registry.py'}
@@ -18,6 +19,7 @@ _LONGEST_MESSAGE = 600
 @contextmanager
 def explained(doing: str, warnings: Sequence[str] = ()) -> Iterator[None]:
     """`warnings` are the imports that were skipped, a likely reason for an unknown type."""
+    announce(doing)
     try:
         yield
     except MMFitError:
