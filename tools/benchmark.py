@@ -162,7 +162,10 @@ def time_commands(sweep: Sweep) -> None:
 @main.command('limits')
 @click.pass_obj
 def at_limits(sweep: Sweep) -> None:
-    """Time and host RAM of the largest jobs that mmfit takes, and of those that it refuses."""
+    """Time and host RAM of the largest jobs that mmfit takes, and of those that it refuses.
+
+    Empties the trace cache.
+    """
     sweep.run('limits', limits.jobs(sweep.workers), limits.measure)
 
 

@@ -26,7 +26,7 @@ _COMPARISONS = ((torch.Tensor, ('__gt__', '__ge__', 'gt', 'ge')), (torch, ('gt',
 
 def saturate_sampling(model: nn.Module) -> None:
     """Have this model's own samplers and assigners, not their classes, do their most."""
-    for name, helper in _samplers_and_assigners(model):
+    for name, helper in samplers_and_assigners(model):
         if name.endswith('bbox_sampler') and hasattr(helper, '_sample_pos'):
             _fill_positives(helper)
         if getattr(helper, 'gpu_assign_thr', -1) > 0 and hasattr(helper, 'assign'):
@@ -36,7 +36,7 @@ def saturate_sampling(model: nn.Module) -> None:
 def has_mask_per_positive(model: nn.Module, tree: Tree) -> bool:
     """With masks and no sampler, how many priors get assigned decides the memory."""
     loads_masks = any(node.get('with_mask') for _, node in walk(tree))
-    names = (name for name, _ in _samplers_and_assigners(model))
+    names = (name for name, _ in samplers_and_assigners(model))
     return loads_masks and not any(name.endswith('bbox_sampler') for name in names)
 
 
@@ -79,7 +79,7 @@ def confident_scores(tree: Tree) -> Iterator[None]:
         yield
 
 
-def _samplers_and_assigners(model: nn.Module) -> Iterator[tuple[str, Any]]:
+def samplers_and_assigners(model: nn.Module) -> Iterator[tuple[str, Any]]:
     seen = set()
     for module in model.modules():
         for name, attribute in vars(module).items():

@@ -200,13 +200,14 @@ def _box_masks(carried: Any, boxes: ndarray) -> Any:
     masks, shape = copy.copy(carried), (len(boxes), carried.height, carried.width)
     if not isinstance(carried.masks, np.ndarray):
         masks.masks = _box_polygons(boxes)
-    elif math.prod(shape) > MOST_MASK_BYTES:
-        masks.masks, masks.__class__ = _full_masks(*shape), _sharing(carried.__class__)
+        return masks
+    if math.prod(shape) > MOST_MASK_BYTES:
+        masks.masks = _full_masks(*shape)
     else:
         masks.masks = np.zeros(shape, np.uint8)
         for mask, (left, top, right, bottom) in zip(masks.masks, boxes.astype(int)):
             mask[top : bottom + 1, left : right + 1] = 1
-    return masks
+    return _shared(masks)
 
 
 def _full_masks(count: int, height: int, width: int) -> ndarray:
@@ -221,15 +222,42 @@ def _box_polygons(boxes: ndarray) -> list[list[ndarray]]:
 
 
 @lru_cache(maxsize=None)
-def _sharing(bitmap_masks: type) -> type:
-    """Masks that go on sharing one bitmap when a data preprocessor or a head pads them."""
+def _sharing(bitmap_masks: Any) -> type:
+    """Masks whose copies go on sharing their bitmaps when a model copies, pads or picks them."""
+
+    def is_one_bitmap(masks: Any) -> bool:
+        return len(masks) > 1 and not masks.masks.strides[0]
+
+    def full(like: Any, count: int, height: int, width: int) -> Any:
+        masks = copy.copy(like)
+        masks.padded = {}
+        masks.height, masks.width, masks.masks = height, width, _full_masks(count, height, width)
+        return masks
 
     def pad(self: Any, out_shape: tuple[int, int], pad_val: int = 0) -> Any:
-        padded = copy.copy(self)
-        padded.height, padded.width = out_shape
-        padded.masks = _full_masks(len(self), *out_shape)
-        return padded
+        if is_one_bitmap(self):
+            return full(self, len(self), *out_shape)
+        key = (*out_shape, pad_val)
+        if key not in self.padded:
+            self.padded[key] = _shared(bitmap_masks.pad(self, out_shape, pad_val))
+        return copy.copy(self.padded[key])
 
-    return type(
-        bitmap_masks.__name__, (bitmap_masks,), {'pad': pad, '__module__': bitmap_masks.__module__}
-    )
+    def pick(self: Any, index: Any) -> Any:
+        import numpy as np
+
+        if is_one_bitmap(self):
+            return full(self, np.arange(len(self))[index].size, self.height, self.width)
+        return bitmap_masks.__getitem__(self, index)
+
+    members = {
+        'pad': pad,
+        '__getitem__': pick,
+        '__deepcopy__': lambda self, memo: copy.copy(self),
+        '__module__': bitmap_masks.__module__,
+    }
+    return type(bitmap_masks.__name__, (bitmap_masks,), members)
+
+
+def _shared(masks: Any) -> Any:
+    masks.__class__, masks.padded = _sharing(masks.__class__), {}
+    return masks

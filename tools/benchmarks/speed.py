@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import shutil
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import Any, Iterator, Sequence
 
-import psutil
 from cases import PACKAGES, Case, stock_configs
+from watching import watch
 
 from mmfit.config import dialect_for
 from mmfit.core.job import LoadedConfig
 from mmfit.stacks import Workers, cache_dir
 
-_ROOT = Path(__file__).resolve().parents[2]
 _TYPICAL = (
     ('mmpretrain', 'resnet/resnet50_8xb32_in1k.py'),
     ('mmpretrain', 'swin_transformer/swin-tiny_16xb64_in1k.py'),
@@ -75,19 +71,7 @@ def _mmfit(arguments: Sequence[str], cached: bool) -> tuple[float, int, str]:
 
 
 def _run(command: Sequence[str], environ: Any) -> tuple[float, int, str]:
-    """Seconds, the highest total RSS of the process and its children in MiB, and its output."""
-    with tempfile.TemporaryFile('w+') as output:
-        started, highest = time.perf_counter(), 0
-        process = psutil.Popen(
-            command, env=environ, cwd=_ROOT, stdout=output, stderr=subprocess.DEVNULL
-        )
-        while process.poll() is None:
-            with contextlib.suppress(psutil.Error):
-                family = [process, *process.children(recursive=True)]
-                highest = max(highest, sum(member.memory_info().rss for member in family))
-            time.sleep(0.03)
-        seconds = time.perf_counter() - started
-        if process.returncode not in (0, 1):
-            raise RuntimeError(f'{command} ended with status {process.returncode}')
-        output.seek(0)
-        return round(seconds, 2), highest >> 20, output.read()
+    run = watch(command, environ)
+    if run.status not in (0, 1):
+        raise RuntimeError(f'{command} ended with status {run.status}')
+    return run.seconds, run.rss_mib, run.output

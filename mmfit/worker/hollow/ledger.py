@@ -12,6 +12,7 @@ import torch
 from mmfit.worker.hollow.values import Value
 
 _NAMED_FROM_BYTES = 1 << 19  # finding who made a tensor is too slow to do for the small ones
+_TINY_BYTES, _BRIEF_EVENTS = 512, 16
 
 # From torch 2.2 a storage keeps one Python object for life, so a weak reference sees it die.
 _probe = torch.empty(1)
@@ -25,6 +26,8 @@ class Entry:
     index: int  # of its allocation
     value: Value
     watch: Any  # a weak reference to it
+    dtype: torch.dtype
+    written_at: int = 0  # the ledger's `writes` when an op last wrote into it
 
 
 class Ledger:
@@ -37,6 +40,7 @@ class Ledger:
         self.origins: dict[int, tuple[Any, ...]] = {}  # shape, dtype, op, module, function
         self.convolutions: dict[int, tuple[Any, ...]] = {}  # workspaces, sized later per card
         self.category = 'parameters'
+        self.writes = 0
         self.module_names: dict[int, str] = {}
         self._live: dict[int, Entry] = {}
         self._overwritten: tuple[Entry, Entry] | None = None
@@ -44,8 +48,12 @@ class Ledger:
     def find(self, tensor: torch.Tensor) -> Entry | None:
         return self._live.get(tensor.untyped_storage()._cdata)
 
+    def live(self) -> list[Entry]:
+        self.settle()
+        return list(self._live.values())
+
     def record(self, tensor: torch.Tensor, op: str, value: Value | None = None) -> Entry:
-        """Note the tensor's storage as allocated, unless it is known already."""
+        """Note the tensor's storage as allocated, or as written to if it is known already."""
         storage = tensor.untyped_storage()
         key = storage._cdata
         entry = self._live.get(key)
@@ -54,8 +62,11 @@ class Ledger:
                 watch: Any = weakref.ref(storage, lambda _: self._release(key))
             else:
                 watch = torch.multiprocessing.reductions.StorageWeakRef(storage)
-            entry = self._live[key] = Entry(self._allocate_for(tensor, op), value or Value(), watch)
-        elif storage.nbytes() > self.sizes[entry.index]:  # resized in place
+            index = self._allocate_for(tensor, op)
+            entry = self._live[key] = Entry(index, value or Value(), watch, tensor.dtype)
+            return entry
+        self.writes = entry.written_at = self.writes + 1
+        if storage.nbytes() > self.sizes[entry.index]:  # resized in place
             outgrown, entry.index = entry.index, self._allocate_for(tensor, op)
             self.free(outgrown)
         return entry
@@ -80,6 +91,12 @@ class Ledger:
             self.free(index)
         for index in held:
             self.free(index)
+
+    def describe_like(self, index: int, earlier: int) -> None:
+        self.categories[index] = self.categories[earlier]
+        for table in (self.origins, self.convolutions):
+            if earlier in table:
+                table[index] = table[earlier]
 
     def label(self, tensor: torch.Tensor, category: str) -> None:
         entry = self.find(tensor)
@@ -109,6 +126,19 @@ class Ledger:
         """Stop recording: what is alive now outlives the step."""
         self.settle()
         self._live.clear()
+
+    def without_tiny_temporaries(self, start: int) -> list[int]:
+        """A loop over objects makes tiny, fleeting tensors by the thousand. They slow a replay."""
+        events = self.events[start:]
+        births: dict[int, int] = {}
+        brief = set()
+        for position, event in enumerate(events):
+            if event > 0:
+                births[event] = position
+            elif -event in births and position - births[-event] <= _BRIEF_EVENTS:
+                brief.add(-event)
+        tiny = {tensor for tensor in brief if 0 < self.sizes[tensor - 1] <= _TINY_BYTES}
+        return [event for event in events if abs(event) not in tiny]
 
     def _release(self, key: int) -> None:
         entry = self._live.pop(key, None)

@@ -132,6 +132,7 @@ class Call:
     """An op with its arguments, device tensors replaced by views."""
 
     __slots__ = ('op', 'args', 'kwargs', 'views', 'in_place', 'outputs')
+    elements_read = 0  # by all calls, as a measure of their cost
 
     def __init__(self, op: Any, args: Any, kwargs: Any, views: list[View], in_place: bool) -> None:
         self.op, self.args, self.kwargs = op, args, kwargs
@@ -155,6 +156,7 @@ class Call:
         self.outputs = result if isinstance(result, (tuple, list)) else (result,)
         for view in self.views:
             view.value.readers -= 1
+            Call.elements_read += view.shape.numel()
         self.args = self.kwargs = None
         self.views = []
 
@@ -183,7 +185,7 @@ def _evaluate(goal: Value) -> None:
         if call is not None:
             waiting = [view.value for view in call.views if view.value.call is not None]
             if waiting:
-                pending.extend(waiting)
+                pending.extend(reversed(waiting))  # a chain of writes first, or operands pile up
                 continue
             if call.outputs is None:
                 call.run()

@@ -19,9 +19,9 @@ from mmfit.worker.hollow.ledger import Ledger
 from mmfit.worker.hollow.mode import HollowMode, Platform
 from mmfit.worker.hollow.scratch import size_of
 from mmfit.worker.steps.hollow_steps import HOLLOW_STEPS, Observer
+from mmfit.worker.steps.shortcuts import shortcuts
 
 _DDP_BUCKET_BYTES = 25 << 20
-_TINY_BYTES, _BRIEF_EVENTS = 512, 16
 _EXACT_ASSIGNMENT = 8  # times the usual effort: enough to assign every prior to real objects
 
 
@@ -51,7 +51,7 @@ def record_training(job: Job, model: nn.Module, data: Any) -> dict[str, Any]:
         steps.report_to(observer)
         start = _begin_step(mode)
         mode.seconds = 0.0
-        with _statistics_from_all_ranks(job, model):
+        with _statistics_from_all_ranks(job, model), shortcuts(mode, model):
             steps.train(data)
         return _result(mode, start, shapes, observer.finish())
 
@@ -62,7 +62,7 @@ def record_validation(job: Job, model: nn.Module, data: Any) -> dict[str, Any]:
         model.eval()
         mode.score_thresholds = score_thresholds(job.config.tree)
         start = _begin_step(mode)
-        with torch.no_grad():
+        with torch.no_grad(), shortcuts(mode, model):
             steps.validate(data)
         mode.ledger.close()
         return _result(mode, start, shapes, {'seconds': mode.seconds})
@@ -110,27 +110,13 @@ def _statistics_from_all_ranks(job: Job, model: nn.Module) -> Any:
     return nullcontext()
 
 
-def _without_tiny_temporaries(ledger: Ledger, start: int) -> list[int]:
-    """A loop over objects makes tiny, fleeting tensors by the thousand. They only slow a replay."""
-    events = ledger.events[start:]
-    births: dict[int, int] = {}
-    brief = set()
-    for position, event in enumerate(events):
-        if event > 0:
-            births[event] = position
-        elif -event in births and position - births[-event] <= _BRIEF_EVENTS:
-            brief.add(-event)
-    tiny = {tensor for tensor in brief if 0 < ledger.sizes[tensor - 1] <= _TINY_BYTES}
-    return [event for event in events if abs(event) not in tiny]
-
-
 def _result(
     mode: HollowMode, start: int, shapes: list[list[int]], facts: dict[str, Any]
 ) -> dict[str, Any]:
     """The fields of `mmfit.estimation.trace.Trace` that the step itself decides."""
     ledger = mode.ledger
     return {
-        'events': ledger.events[:start] + _without_tiny_temporaries(ledger, start),
+        'events': ledger.events[:start] + ledger.without_tiny_temporaries(start),
         'step_start': start,
         'sizes': ledger.sizes,
         'categories': ledger.categories,

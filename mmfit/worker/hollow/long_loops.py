@@ -1,0 +1,127 @@
+"""Leave a long loop over objects early, once it is clear that further turns take no more memory.
+
+Assigners fill a tensor that they made beforehand, one object at a time. Each turn frees what it
+allocates, so a few turns reach the peak of ten thousand.
+"""
+
+from __future__ import annotations
+
+import dis
+import sys
+from contextlib import ExitStack, contextmanager
+from functools import lru_cache
+from types import CodeType, FrameType
+from typing import Any, Iterable, Iterator, NamedTuple, Sized
+
+import torch
+
+from mmfit.worker.hollow.ledger import Entry
+from mmfit.worker.hollow.mode import HollowMode
+from mmfit.worker.hollow.values import Noise
+from mmfit.worker.hollow.work import HEAVY_FROM, Work
+
+WATCHED_TURNS = 16
+_LONG_FROM = 100
+_MOST_WORK = 10_000  # for the rest of one loop
+_MOST_WORK_IN_STEP = 3 * HEAVY_FROM
+_ITERABLES = (range, zip, enumerate)
+_COLLECTING = frozenset({'append', 'extend', 'insert', 'add', 'update', 'setdefault', 'pop'})
+
+
+@contextmanager
+def long_loops_shortened(mode: HollowMode, work: Work, owners: Iterable[object]) -> Iterator[None]:
+    """Covers loops over `range`, `zip` and `enumerate` in the files that define `owners`."""
+    kinds = {kind for owner in owners for kind in type(owner).__mro__}
+    names = {kind.__module__ for kind in kinds}
+    with ExitStack() as undo:
+        for name in names & sys.modules.keys():
+            scope = vars(sys.modules[name])
+            for real in () if name.partition('.')[0] in ('builtins', 'torch') else _ITERABLES:
+                if real.__name__ not in scope:
+                    scope[real.__name__] = _Watched(real, mode, work)
+                    undo.callback(scope.pop, real.__name__)
+        yield
+
+
+class _Watched:
+    """Stands for one of the built-in iterables."""
+
+    def __init__(self, real: type, mode: HollowMode, work: Work) -> None:
+        self._real, self._mode, self._work = real, mode, work
+
+    def __instancecheck__(self, item: object) -> bool:
+        return isinstance(item, self._real)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        items, caller = self._real(*args, **kwargs), sys._getframe(1)
+        if not _starts_a_filling_loop(caller.f_code, caller.f_lasti):
+            return items
+        counted = items if self._real is range or not args else args[0]
+        turns = len(counted) if isinstance(counted, Sized) else 0
+        return self._turns(items, turns, _name(caller)) if turns >= _LONG_FROM else items
+
+    def _turns(self, items: Iterable[Any], turns: int, function: str) -> Iterator[Any]:
+        older, mark = len(self._mode.ledger.sizes), None
+        for turn, item in enumerate(items):
+            if turn % WATCHED_TURNS == 1:  # by now the loop's own variables hold their tensors
+                if mark and self._skips(mark, (turns - turn) / WATCHED_TURNS, older, function):
+                    return
+                ledger = self._mode.ledger
+                mark = _Mark(
+                    len(ledger.live()), ledger.writes, self._work.spent, self._mode.seconds
+                )
+            yield item
+
+    def _skips(self, mark: _Mark, rounds: float, older: int, function: str) -> bool:
+        """Stand in for so many more `rounds` like the one since `mark`, if that is worth it."""
+        mode, spent = self._mode, self._work.spent
+        slow = rounds * (spent - mark.work) > _MOST_WORK or spent > _MOST_WORK_IN_STEP
+        if not (slow or self._work.is_heavy):
+            return False
+        live = mode.ledger.live()
+        filled = [it for it in live if it.index < older and it.written_at > mark.writes]
+        known = [it for it in filled if not isinstance(it.value, Noise)]
+        if not filled or len(live) > mark.live or (known and not slow):
+            return False
+        if known:
+            outcome = _give_up_contents(mode, known)
+            mode.warnings[f'A long loop in {function} was traced only in part. {outcome}'] = None
+        mode.seconds += rounds * (mode.seconds - mark.seconds)
+        return True
+
+
+class _Mark(NamedTuple):
+    """The counts at one turn."""
+
+    live: int
+    writes: int
+    work: int
+    seconds: float
+
+
+def _give_up_contents(mode: HollowMode, known: list[Entry]) -> str:
+    """A mask is taken to be marked all over. Indices stay, or a sampler would find no negatives."""
+    if all(entry.dtype is torch.long for entry in known):
+        return 'Its later turns would reassign some positions.'
+    for entry in known:
+        entry.value = mode.noise()
+    return 'It is taken to select every position, which may overestimate.'
+
+
+def _name(frame: FrameType) -> str:
+    return f'{frame.f_globals["__name__"].rpartition(".")[2]}.{frame.f_code.co_name}'
+
+
+@lru_cache(maxsize=None)
+def _starts_a_filling_loop(code: CodeType, call: int) -> bool:
+    """Whether the call at this offset feeds a `for` whose body collects no Python objects."""
+    rest = [it for it in dis.get_instructions(code) if it.offset > call]
+    rest = [it for it in rest if it.opname not in ('EXTENDED_ARG', 'PRECALL')]
+    if rest and rest[0].opname == 'CALL':  # Python 3.11 can call from the instruction before it
+        del rest[0]
+    if [it.opname for it in rest[:2]] != ['GET_ITER', 'FOR_ITER']:
+        return False
+    body = [it for it in rest[2:] if it.offset < rest[1].argval]
+    methods = {it.argval for it in body if it.opname in ('LOAD_METHOD', 'LOAD_ATTR')}
+    leaves = any(it.opname.startswith(('YIELD', 'RETURN', 'LIST_APPEND')) for it in body)
+    return not leaves and methods.isdisjoint(_COLLECTING)
