@@ -7,10 +7,13 @@ import os
 import time
 
 from mmfit.core.errors import MMFitError
+from mmfit.core.units import MIB, format_mib
 
 _IDLE_SECONDS = 120
 _LOADING_CPU_SECONDS = 60
 _MODEL_CPU_SECONDS = 1800
+_USUAL_BYTES = 4 << 30  # a worker may take more only while the machine can spare it
+_SPARE_BYTES = 1 << 30
 _SECONDS_BETWEEN_LOOKS = 2  # most answers come sooner, and then psutil is never imported
 
 
@@ -27,14 +30,15 @@ class Watchdog:
         self._idle = 0.0
 
     def verdict(self) -> str:
-        """Why to give up, or '' to go on waiting."""
+        """How it hangs, or '' to go on waiting. Raises where it would exhaust the RAM."""
         now = time.monotonic()
         if self._timeout:
             return f'no answer in {self._timeout:g} s' if now - self._start > self._timeout else ''
         if now - self._last_look < _SECONDS_BETWEEN_LOOKS:
             return ''
         self._last_look = now
-        cpu = self._cpu_seconds()
+        cpu, resident = self._usage()
+        _spare_the_machine(resident)
         if self._first_cpu is None:
             self._first_cpu = cpu
         # Counted in looks, so that a suspended laptop does not pass for a hang.
@@ -47,15 +51,28 @@ class Watchdog:
             return f'no answer after {self._cpu_limit:g} s of CPU time'
         return ''
 
-    def _cpu_seconds(self) -> float:
+    def _usage(self) -> tuple[float, int]:
+        """CPU seconds and resident bytes, with those of its children."""
         import psutil
 
-        total = 0.0
+        seconds, resident = 0.0, 0
         with contextlib.suppress(psutil.Error):
             worker = psutil.Process(self._pid)
             for process in (worker, *worker.children(recursive=True)):
-                total += sum(process.cpu_times()[:4])
-        return total
+                seconds += sum(process.cpu_times()[:4])
+                resident += process.memory_info().rss
+        return seconds, resident
+
+
+def _spare_the_machine(resident: int) -> None:
+    import psutil
+
+    if resident > _USUAL_BYTES and psutil.virtual_memory().available < _SPARE_BYTES:
+        raise MMFitError(
+            f'The worker was stopped: it had taken {format_mib(resident / MIB)} of RAM, and this '
+            'machine has little left.',
+            'Pass a smaller --image-size or --objects, or run mmfit on a machine with more RAM.',
+        )
 
 
 def _timeout() -> float | None:

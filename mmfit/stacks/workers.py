@@ -62,8 +62,8 @@ class Workers:
     """Keeps workers warm until it is closed.
 
     `python` is the worker's interpreter. With `install=False` nothing is ever installed.
-    `notify` gets one-line notices, and `confirm` is asked before a large download. `progress` is told
-    several times a second what a busy worker is doing.
+    `notify` gets one-line notices, and `confirm` is asked before a large download.
+    `progress` is told several times a second what a busy worker is doing.
     """
 
     def __init__(

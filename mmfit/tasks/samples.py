@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import copy
+from itertools import cycle, islice
 from typing import Any, Iterator
 
 SHARED_FROM_BYTES = 2**16  # copies of a sample share its arrays from this size on
+MOST_COPIES = 4096  # only a classifier of tiny images has a larger batch, and it stacks them
 
 
 def is_container(value: Any) -> bool:
@@ -81,6 +83,7 @@ def sample_bytes(sample: Any) -> int:
 
 
 def copies(sample: Any, count: int) -> list[Any]:
-    """Samples that are each their own object and share the pixels."""
+    """Samples that are each their own object, up to `MOST_COPIES`, and share the pixels."""
     shared = {id(part): part for part in parts(sample) if byte_size(part) >= SHARED_FROM_BYTES}
-    return [copy.deepcopy(sample, dict(shared)) for _ in range(count)]
+    distinct = [copy.deepcopy(sample, dict(shared)) for _ in range(min(count, MOST_COPIES))]
+    return list(islice(cycle(distinct), count))

@@ -147,7 +147,8 @@ def _stack(samples: Sequence[Any], real: Callable[[Sequence[Any]], Any]) -> Any:
         return [_stack(views, real) for views in zip(*samples)]
     stacks = isinstance(first, torch.Tensor) or (is_container(first) and first.stack)
     size = byte_size(unwrap(first))
-    if not stacks or size < SHARED_FROM_BYTES or size * len(samples) <= MOST_STACKED_BYTES:
+    has_pixels = stacks and (size >= SHARED_FROM_BYTES or unwrap(first).dim() > 2)
+    if not has_pixels or size * len(samples) <= MOST_STACKED_BYTES:
         return real(samples)
     distinct = list({tuple(unwrap(sample).shape): sample for sample in samples}.values())
     few = real(distinct)

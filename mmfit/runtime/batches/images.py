@@ -21,6 +21,17 @@ from mmfit.tasks.samples import images
 STUB = b'mmfit'
 WRITABLE_SUFFIXES = ('.png', '.jpg', '.jpeg', '.bmp', '.tif', '.tiff', '.npy')
 MOST_PAINTED_VIEWS = 2  # test-time augmentation makes a dozen, and memory does not depend on them
+HUGE_FROM = 2**25  # values in one image
+
+
+class _Untouched(np.ndarray):
+    """Zeros take no memory until they are written, which a real conversion or copy would do."""
+
+    def astype(self, dtype: Any, *args: Any, **kwargs: Any) -> Any:
+        return np.zeros(self.shape, dtype).view(_Untouched)
+
+    def copy(self, *args: Any, **kwargs: Any) -> Any:
+        return self.astype(self.dtype)
 
 
 def texture(shape: tuple[int, ...]) -> np.ndarray:
@@ -71,7 +82,10 @@ class Files:
             channels = self.channels
         shape = (int(height), int(width), channels)
         kept = shape if channels > 1 else shape[:2]
-        return texture(kept) if self.textured and kind == 'image' else np.zeros(kept, np.uint8)
+        if self.textured and kind == 'image':
+            return texture(kept)
+        blank = np.zeros(kept, np.uint8)
+        return blank.view(_Untouched) if kind == 'image' and blank.size > HUGE_FROM else blank
 
 
 @contextmanager

@@ -13,7 +13,7 @@ import torch.utils.checkpoint
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from mmfit.worker.hollow import old_torch  # noqa: F401 (it adds to FUNCTIONS)
+from mmfit.worker.hollow import host_arrays, old_torch  # noqa: F401 (they add to FUNCTIONS)
 from mmfit.worker.hollow.mode import META, HollowMode
 from mmfit.worker.hollow.rules import FUNCTIONS
 

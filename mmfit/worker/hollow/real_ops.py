@@ -9,6 +9,7 @@ from torch import Tensor
 
 from mmfit.runtime.trained_model import confident_positions
 from mmfit.worker.hollow.rules import Rules
+from mmfit.worker.hollow.uniform_sums import folded
 from mmfit.worker.hollow.values import Noise, SparseMask, View, on_cpu
 
 if TYPE_CHECKING:
@@ -86,6 +87,15 @@ def _item(mode: HollowMode, op: Any, scalar: Tensor) -> float:
     if scalar.is_meta and scalar.requires_grad:
         return 1.0  # a loss on its way to the log: not worth computing
     return op(mode.read(scalar))
+
+
+@READERS.register(aten.sum.default)
+def _sum(mode: HollowMode, op: Any, source: Tensor, **options: Any) -> Tensor:
+    total = mode.functional(op, (source,), options)
+    entry = mode.ledger.find(total) if total.is_meta and total.dtype is torch.long else None
+    if entry:
+        entry.value = folded(entry.value)
+    return total
 
 
 @READERS.register(aten._to_copy.default)

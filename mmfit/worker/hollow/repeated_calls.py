@@ -28,7 +28,8 @@ _TRIES = 2  # at recording a call; the first may fill a cache
 def calls_repeated(mode: HollowMode, work: Work, owners: Iterable[object]) -> Iterator[None]:
     with ExitStack() as undo:
         for owner in owners:
-            methods = {name: getattr(owner, name) for name in _per_image_methods(type(owner))}
+            kind: type = type(owner)
+            methods = {name: getattr(owner, name) for name in _per_image_methods(kind)}
             if methods:
                 stand_ins = {name: _repeating(it, mode, work) for name, it in methods.items()}
                 undo.enter_context(patched(owner, stand_ins))
@@ -46,8 +47,6 @@ def _repeating(method: Callable[..., Any], mode: HollowMode, work: Work) -> Call
 
     @functools.wraps(method)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if not work.is_heavy:
-            return method(*args, **kwargs)
         inputs: list[Any] = []
         form = _flatten((args, kwargs), inputs)
         earlier = attempts.setdefault((form, torch.is_grad_enabled()), [])
@@ -59,6 +58,8 @@ def _repeating(method: Callable[..., Any], mode: HollowMode, work: Work) -> Call
         start = _Start(len(mode.ledger.events), len(mode.ledger.sizes), mode.ledger.writes)
         seconds = mode.seconds
         result = method(*args, **kwargs)
+        if not work.is_heavy:
+            return result
         unchanged = _flatten((args, kwargs), []) == form
         seconds = mode.seconds - seconds
         earlier.append(_record(mode, start, inputs, result, seconds) if unchanged else None)

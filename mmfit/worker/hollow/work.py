@@ -14,12 +14,14 @@ class Work:
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
+        self._writes_before = ledger.writes
         self._elements_before = Call.elements_read
 
     @property
     def spent(self) -> int:
         elements = Call.elements_read - self._elements_before
-        return len(self._ledger.sizes) + elements // _ELEMENTS_PER_OP
+        writes = self._ledger.writes - self._writes_before
+        return len(self._ledger.sizes) + writes + elements // _ELEMENTS_PER_OP
 
     @property
     def is_heavy(self) -> bool:
