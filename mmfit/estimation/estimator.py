@@ -22,6 +22,7 @@ from mmfit.estimation.context import capability_of, least_outside_allocator
 from mmfit.estimation.doubts import with_doubts
 from mmfit.estimation.host_ram import estimate_host
 from mmfit.estimation.least import PER_BATCH, kind_data, least_tensor_mib, meets_its_worst
+from mmfit.estimation.limits import check_batch, check_data
 from mmfit.estimation.overheads import describe_margin
 from mmfit.estimation.phase import estimate_phase, with_last_batch
 from mmfit.estimation.schedule import Schedule, training_schedule, validation_schedule
@@ -57,6 +58,8 @@ class Estimator:
         """Without `break_even`, a few traces are spared where the data is not known."""
         settings, target = dialect_for(config).settings(), self.target_of(config)
         names: tuple[Phase, ...] = ('train',) if settings.val_batch is None else ('train', 'val')
+        for name in names:  # before training is traced in vain
+            check_data(self.data(config, name), name)
         phases = {
             name: replace(self.phase(config, name), least_mib=self.least(config, name))
             for name in names
@@ -212,6 +215,7 @@ class Estimator:
         if key not in self._traces:
             answer = self._disk.read(key, worker.would_read)
             if answer is None:
+                self._check_limits(config, phase, facts)
                 self.progress(f'Tracing a {"mild " * lucky}{PHASE_NAMES[phase]} step')
                 answer, inputs = worker.ask_with_inputs('trace', **question)
                 self.traces_made += 1
@@ -224,6 +228,14 @@ class Estimator:
         if phase == 'train':
             return training_schedule(trace, *platform)
         return validation_schedule(self.traces(config, 'train')[0], trace, *platform)
+
+    def _check_limits(self, config: LoadedConfig, phase: Phase, facts: DataFacts) -> None:
+        def allocated_mib(smaller: LoadedConfig) -> int:
+            step = self.train(smaller) if phase == 'train' else self.val(smaller)
+            return step.allocated_mib if step else 0
+
+        check_data(facts, phase)
+        check_batch(config, phase, self.target.card, allocated_mib)
 
     def _assumptions(self, config: LoadedConfig) -> list[str]:
         major, minor = self._torch(config)

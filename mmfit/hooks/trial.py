@@ -13,6 +13,7 @@ from mmfit.config.native import to_native
 from mmfit.config.run_length import with_run_length
 from mmfit.core.job import PHASE_NAMES, Phase, Workload
 from mmfit.data import data_facts
+from mmfit.estimation.limits import check_data
 from mmfit.hooks import ranks
 from mmfit.hooks.deadline import OutOfTime
 from mmfit.hooks.faults import exhausted
@@ -71,6 +72,7 @@ class _Trial:
             cfg = to_native(config.tree, config.generation)
             facts = data_facts(config, phase, self.workload, self.progress)
             facts = with_run_length(facts, config, self.gpus) if phase == 'train' else facts
+            check_data(facts, phase)
             self.progress(f'Finding the worst {PHASE_NAMES[phase]} batch')
             worst = worst_batches(
                 cfg, config.package, config.generation, phase, facts, size, self.progress
