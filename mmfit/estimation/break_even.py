@@ -23,6 +23,7 @@ _SMALLEST_STEPS, _CAMERA_STEPS = 6, 75  # 480x360, and 27 megapixels
 _PHOTO = (1600, 1200)
 _DENSE = 200  # objects, as in aerial photos and on shop shelves
 _MOST_PROBES = 5
+_PROBED_IMAGES = 128  # a large batch is slow to trace, so it gets fewer probes
 _CLOSE = 1.05
 _UNSHRUNK = 0.9  # of a file's pixels: an input this large grows with the files
 
@@ -53,7 +54,7 @@ class BreakEven:
         facts = self.estimator.data(self.config, self.phase)
         counted = package_of(self.config).task.counts_objects
         high = max(_DENSE, facts.objects) if fits and counted else facts.objects
-        most = _largest(lambda count: self._required(objects=count), 1, high, self.card_mib)
+        most = self._largest(lambda count: self._required(objects=count), 1, high)
         if most is None:
             return ''
         if facts.objects_basis == 'assumed':
@@ -75,7 +76,7 @@ class BreakEven:
         def required(steps: int) -> float:
             return self._required(image_size=_file(steps), one_size=False)
 
-        most = _largest(required, _SMALLEST_STEPS, high, self.card_mib, power=2)
+        most = self._largest(required, _SMALLEST_STEPS, high, power=2)
         if most is None:
             return ''
         if facts.size_basis == 'assumed':
@@ -105,6 +106,28 @@ class BreakEven:
         pixels = math.prod(self.step.input_shape[-2:])
         return pixels >= _UNSHRUNK * max(map(math.prod, facts.image_sizes))
 
+    def _largest(
+        self, required: Callable[[int], float], low: int, high: int, power: int = 1
+    ) -> int | None:
+        """About the largest value that fits, where memory grows about as the value to `power`."""
+        need = lru_cache(maxsize=None)(required)
+        if need(high) <= self.card_mib:
+            return high
+        if need(low) > self.card_mib:
+            return None
+        crept = False
+        for _ in range(min(_MOST_PROBES, math.ceil(_PROBED_IMAGES / self.step.input_shape[0]))):
+            if high <= max(low + 1, low * _CLOSE):
+                break
+            share = (self.card_mib - need(low)) / (need(high) - need(low))
+            guess = int((low**power + share * (high**power - low**power)) ** (1 / power))
+            if crept and guess > low * _CLOSE:  # another peak hides the growth at first
+                guess = (guess + high) // 2
+            guess = min(max(guess, low + 1, math.floor(low * _CLOSE)), high - 1)
+            crept = need(guess) <= self.card_mib
+            low, high = (guess, high) if crept else (low, guess)
+        return low
+
     def _required(self, **given: Any) -> float:
         workload = replace(self.estimator.workload, **given)
         try:
@@ -115,26 +138,3 @@ class BreakEven:
 
 def _file(steps: int) -> tuple[int, int]:
     return _SIZE_STEP[0] * steps, _SIZE_STEP[1] * steps
-
-
-def _largest(
-    required: Callable[[int], float], low: int, high: int, card_mib: int, power: int = 1
-) -> int | None:
-    """About the largest value that fits, where memory grows about as the value to `power`."""
-    need = lru_cache(maxsize=None)(required)
-    if need(high) <= card_mib:
-        return high
-    if need(low) > card_mib:
-        return None
-    crept = False
-    for _ in range(_MOST_PROBES):
-        if high <= max(low + 1, low * _CLOSE):
-            break
-        share = (card_mib - need(low)) / (need(high) - need(low))
-        guess = int((low**power + share * (high**power - low**power)) ** (1 / power))
-        if crept and guess > low * _CLOSE:  # another peak hides the growth at first
-            guess = (guess + high) // 2
-        guess = min(max(guess, low + 1, math.floor(low * _CLOSE)), high - 1)
-        crept = need(guess) <= card_mib
-        low, high = (guess, high) if crept else (low, guess)
-    return low
