@@ -20,6 +20,9 @@ LATE_CLOCK = {'epoch': 1000, 'iter': 1_000_000, 'max_epochs': 2000, 'max_iters':
 # Scores that pass a test-time threshold. An untrained head passes none or millions; a trained one
 # on a crowded image passes enough to fill NMS, whose usual input limit is 1000.
 CONFIDENT_CANDIDATES = 2000
+# What the scores of one test add up to, at most. Calibrated scores add up to the number of objects,
+# and detectors keep 100 of those. At the usual threshold of 0.05, that too lets 2000 pass.
+SCORE_SUM = 100
 _SCORE_KEYS = ('score_thr', 'filter_thr', 'object_mask_thr')
 _COMPARISONS = ((torch.Tensor, ('__gt__', '__ge__', 'gt', 'ge')), (torch, ('gt', 'ge')))
 
@@ -50,6 +53,11 @@ def score_thresholds(tree: Tree) -> frozenset[float]:
 def confident_positions(scores: int) -> slice:
     """Which of so many scores pass a test-time threshold, in the estimate and in a trial."""
     return slice(None, None, max(scores // CONFIDENT_CANDIDATES, 1))
+
+
+def most_passing(scores: int, threshold: float) -> int:
+    """How many of so many scores can exceed a threshold, by Markov's inequality."""
+    return min(scores, round(SCORE_SUM / threshold))
 
 
 @contextmanager

@@ -1,7 +1,5 @@
 """Tiny nets whose memory can be worked out by hand."""
 
-from contextlib import contextmanager
-from itertools import accumulate
 
 import pytest
 import torch
@@ -10,38 +8,15 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from mmfit.runtime.trained_model import confident_positions, confident_scores
-from mmfit.worker.hollow.device import hollow_device, move_to_device
 from mmfit.worker.hollow.mmcv_ops import run_kernel
-from mmfit.worker.hollow.op_effects import Platform
 from mmfit.worker.hollow.rules import Rules
+from tests.worker.hollow_meter import device
 
 pytestmark = pytest.mark.worker
 
 ROWS, WIDTH = 4096, 256
 ACTIVATION = ROWS * WIDTH * 4
 WEIGHT = WIDTH * WIDTH * 4
-
-
-class Meter:
-    def __init__(self, mode):
-        self.mode = mode
-
-    def levels(self):
-        ledger = self.mode.ledger
-        ledger.settle()
-        changes = (ledger.sizes[abs(e) - 1] * (1 if e > 0 else -1) for e in ledger.events)
-        return [0, *accumulate(changes)]
-
-    now = property(lambda self: self.levels()[-1])
-    peak = property(lambda self: max(self.levels()))
-
-
-@contextmanager
-def device(model=None, version=(2, 1), amp=False):
-    with hollow_device(Platform(version, (8, 0)), amp) as mode:
-        if model is not None:
-            move_to_device(model, mode)
-        yield Meter(mode)
 
 
 def layers(count):
@@ -206,9 +181,10 @@ def test_a_layers_output_is_the_same_noise_every_time():
 def test_an_mmcv_op_without_a_rule_is_reported():
     with device() as meter:
         run_kernel('roi_align_forward')
-        assert not meter.mode.warnings
+        assert not meter.mode.unfollowed
         run_kernel('ball_query_forward')
-        assert 'ball_query_forward has no memory rule' in next(iter(meter.mode.warnings))
+        (named,) = meter.mode.unfollowed.values()
+        assert 'ball_query_forward has no memory rule' in named.what and named.most_mib is None
 
 
 def test_a_second_rule_for_an_op_is_refused():
@@ -328,3 +304,13 @@ def test_any_part_of_the_passing_scores_is_what_a_trial_gets(part):
         expected = part(torch.zeros(3, 101, 80) > 0.05).nonzero().tolist()
     with device() as meter:
         assert part(confident_mask(meter, 3, 101, 80)[1]).nonzero().tolist() == expected
+
+
+def test_an_op_that_fails_on_made_up_values_is_named_once_its_result_is_read():
+    with device() as meter:
+        beyond = torch.arange(4, device='cuda') + 10
+        picked = torch.ones(4, device='cuda').gather(0, beyond)
+        assert not meter.mode.unfollowed
+        assert len(picked.nonzero()) <= 4
+        (named,) = meter.mode.unfollowed.values()
+        assert named.what.startswith('gather failed on made-up values (index 10 is out of bounds')

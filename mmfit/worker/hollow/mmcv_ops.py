@@ -18,7 +18,8 @@ _KERNELS = Rules()
 _WRITE_IN_PLACE = """
     roi_align roi_pool deform_roi_pool roi_align_rotated prroi_pool sigmoid_focal_loss
     softmax_focal_loss carafe carafe_naive psamask masked_im2col masked_col2im border_align
-    correlation tin_shift
+    correlation tin_shift active_rotated_filter assign_score_withk bezier_align gather_points
+    group_points riroi_align_rotated rotated_feature_align three_interpolate
 """
 _ALLOCATE_NOTHING = {
     f'{op}_{direction}' for op in _WRITE_IN_PLACE.split() for direction in ('forward', 'backward')
@@ -34,7 +35,7 @@ def run_kernel(name: str, *args: Any, **kwargs: Any) -> Any:
         return _KERNELS[name](*args, **kwargs)
     if name not in _ALLOCATE_NOTHING:
         effect = 'what its kernel allocates inside is not counted'
-        HollowMode.current.warnings[f'mmcv op {name} has no memory rule: {effect}.'] = None
+        HollowMode.current.note_unfollowed(f'mmcv op {name} has no memory rule: {effect}.')
     return None
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, Callable
 
 import torch
@@ -9,7 +10,9 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from mmfit.core.results import Unfollowed
-from mmfit.worker.hollow import in_place, op_effects, real_ops
+from mmfit.core.units import MIB
+from mmfit.worker.hollow import custom_ops, in_place, op_effects, real_ops
+from mmfit.worker.hollow.candidates import Candidates
 from mmfit.worker.hollow.ledger import Ledger
 from mmfit.worker.hollow.op_effects import MATRIX_PRODUCTS, OpEffects, Platform, effort_of
 from mmfit.worker.hollow.values import Call, Noise, Result, Value, View, on_cpu
@@ -20,6 +23,8 @@ _EFFECTS: dict[tuple[Any, ...], OpEffects] = {}
 _MOST_EFFECTS = 200_000
 _LARGE_NOISE = 1 << 16
 _COPIED_WHEN_CAPTURED = 1 << 16  # small CPU operands, which the code may write to later
+_BOOKKEEPING = ('prim', 'profiler')  # namespaces whose ops allocate nothing
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _UNINITIALISED = frozenset({aten.empty, aten.empty_like, aten.empty_strided, aten.new_empty})
 _USE_CUBLAS = frozenset({*MATRIX_PRODUCTS, aten.mv, aten.addmv, aten.dot})
 _SAME_TYPE_OPERANDS = {  # CUDA refuses these when their floats differ in type
@@ -44,6 +49,7 @@ class HollowMode(TorchDispatchMode):
         self.effort_limit: float = 1 << 21  # values that take milliseconds to compute
         self.values_matter = True  # off after the forward pass, which saves time
         self.score_thresholds: frozenset[float] = frozenset()
+        self.candidates = Candidates(self.ledger)
         self.amp_hazards: dict[str, None] = {}
         self.warnings: dict[str, None] = {}
         self.unfollowed: dict[str, Unfollowed] = {}  # by `what`
@@ -61,7 +67,10 @@ class HollowMode(TorchDispatchMode):
         if handler is None:
             handler = self._handlers[op] = _choose_handler(op)
         with torch._C.DisableTorchFunction():
-            return handler(self, op, args, kwargs or {})
+            result = handler(self, op, args, kwargs or {})
+            if self.candidates.followed:
+                self.candidates.note_op(op, args, result)
+            return result
 
     def view_of(self, tensor: Tensor) -> View:
         entry = self.ledger.find(tensor) or self.ledger.record(tensor, 'empty', self.noise())
@@ -88,6 +97,13 @@ class HollowMode(TorchDispatchMode):
     def note_hazard(self, what: str) -> None:
         module, function = self.ledger.caller()
         self.amp_hazards[f'{what} in {function or module or "backward"}'] = None
+
+    def note_unfollowed(self, what: str, most_bytes: float | None = None) -> None:
+        """Of several notes of one thing, the one that could add most is kept."""
+        most_mib = None if most_bytes is None else math.ceil(most_bytes / MIB)
+        earlier = self.unfollowed.get(what)
+        if earlier is None or most_mib is None or not earlier.could_fill(most_mib):
+            self.unfollowed[what] = Unfollowed(what, most_mib)
 
     def effects(
         self, op: Any, args: Any, kwargs: Any, key: list[Any], inputs: list[Tensor]
@@ -122,7 +138,7 @@ class HollowMode(TorchDispatchMode):
             if op.overloadpacket in op_effects.SHAPE_ONLY:
                 like, *options = args
                 shell = torch.zeros((), dtype=on_cpu(like.dtype)).expand(like.shape)
-                call = Call(op, [shell, *options], kwargs, [], in_place=False)
+                call = Call(op, [shell, *options], kwargs, [], False, self._note_failure)
             elif not (op.overloadpacket in _UNINITIALISED or self._reads_noise(effects, inputs)):
                 call = self._capture(op, args, kwargs, in_place=False)
         noise = (False, 0, 0) if op.overloadpacket in _UNINITIALISED else effects.noise
@@ -173,7 +189,14 @@ class HollowMode(TorchDispatchMode):
     def _capture(self, op: Any, args: Any, kwargs: Any, in_place: bool) -> Call:
         views: list[View] = []
         captured = {name: self.captured(item, views) for name, item in kwargs.items()}
-        return Call(op, self.captured(args, views), captured, views, in_place)
+        return Call(op, self.captured(args, views), captured, views, in_place, self._note_failure)
+
+    def _note_failure(self, op: Any, error: Exception) -> None:
+        reason = str(error).partition('\n')[0]
+        self.note_unfollowed(
+            f'{op.overloadpacket.__name__} failed on made-up values ({reason}), so the sizes '
+            f'that {self.ledger.caller()[1] or "the model"} takes from its result may be too small.'
+        )
 
     def captured(self, item: Any, views: list[View]) -> Any:
         if isinstance(item, Tensor):
@@ -212,12 +235,16 @@ def _choose_handler(op: Any) -> Callable[..., Any]:
 
 def _handler_from_schema(op: Any) -> Callable[..., Any]:
     schema = op._schema
-    if op.is_view or op.namespace not in ('aten', 'torchvision'):
-        return _run_unchanged
+    if op.namespace not in ('aten', 'torchvision'):
+        return _run_unchanged if op.namespace in _BOOKKEEPING else custom_ops.run
+    if op.is_view:
+        return _view_or_copy if op.has_kernel_for_dispatch_key(_COMPOSITE) else _run_unchanged
     written = [a for a in schema.arguments if a.alias_info is not None and a.alias_info.is_write]
     if not written:
-        returns_tensors = all('Tensor' in str(result.type) for result in schema.returns)
-        return HollowMode.functional if returns_tensors and schema.returns else _run_unchanged
+        are_tensors = ['Tensor' in str(result.type) for result in schema.returns]
+        if not any(are_tensors):
+            return _run_unchanged
+        return HollowMode.functional if all(are_tensors) else _run_and_record
     if op.overloadpacket.__name__.startswith('_foreach_'):
         return _update_each
     reshapes = torch.Tag.inplace_view in op.tags
@@ -236,6 +263,11 @@ def _maybe_in_place(mode: HollowMode, op: Any, args: Any, kwargs: Any) -> Any:
 
 def _run_unchanged(mode: HollowMode, op: Any, args: Any, kwargs: Any) -> Any:
     return op(*args, **kwargs)
+
+
+def _view_or_copy(mode: HollowMode, op: Any, args: Any, kwargs: Any) -> Any:
+    """`reshape` and its like arrive whole where autograd is bypassed, as inside a custom op."""
+    return custom_ops.run_body(mode, op, _COMPOSITE, args, kwargs)
 
 
 def _update_each(mode: HollowMode, op: Any, args: Any, kwargs: Any) -> None:

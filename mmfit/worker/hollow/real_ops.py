@@ -190,4 +190,5 @@ def _exceeds(mode: HollowMode, op: Any, scores: Tensor, threshold: float) -> Ten
     passed = torch.empty(scores.shape, dtype=torch.bool, device='meta')
     contents = SparseMask(scores.numel(), confident_positions(scores.numel()))
     mode.ledger.record(passed, op.overloadpacket.__name__, contents)
+    mode.candidates.note_test(passed, threshold, len(contents.positions))
     return passed

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Any, NamedTuple, Sequence
+from typing import Any, Callable, NamedTuple, Sequence
 
 import torch
 
@@ -131,10 +131,19 @@ class SparseMask(Result):
 class Call:
     """An op with its arguments, device tensors replaced by views."""
 
-    __slots__ = ('op', 'args', 'kwargs', 'views', 'in_place', 'outputs')
+    __slots__ = ('op', 'args', 'kwargs', 'views', 'in_place', 'on_failure', 'outputs')
 
-    def __init__(self, op: Any, args: Any, kwargs: Any, views: list[View], in_place: bool) -> None:
+    def __init__(
+        self,
+        op: Any,
+        args: Any,
+        kwargs: Any,
+        views: list[View],
+        in_place: bool,
+        on_failure: Callable[[Any, Exception], None] | None = None,
+    ) -> None:
         self.op, self.args, self.kwargs = op, args, kwargs
+        self.on_failure = on_failure
         self.views, self.in_place = views, in_place
         self.outputs: Sequence[torch.Tensor | None] | None = None
         for view in views:
@@ -148,7 +157,10 @@ class Call:
             args[0] = self.args[0].within(base)
         try:
             result = self.op(*args, **kwargs)
-        except (RuntimeError, IndexError):
+        except (RuntimeError, IndexError) as error:
+            if self.on_failure is None:
+                raise
+            self.on_failure(self.op, error)
             result = ()  # noise broke a precondition, such as an index in range
         if self.in_place:
             result = base

@@ -21,6 +21,7 @@ from mmfit.worker.hollow.scratch import size_of
 from mmfit.worker.steps.hollow_steps import HOLLOW_STEPS, Observer
 
 _DDP_BUCKET_BYTES = 25 << 20
+_WORTH_NAMING_BYTES = 32 << 20  # the safety margin covers less
 _TINY_BYTES, _BRIEF_EVENTS = 512, 16
 _EXACT_ASSIGNMENT = 8  # times the usual effort: enough to assign every prior to real objects
 
@@ -65,6 +66,9 @@ def record_validation(job: Job, model: nn.Module, data: Any) -> dict[str, Any]:
         with torch.no_grad():
             steps.validate(data)
         mode.ledger.close()
+        shortfall = mode.candidates.shortfall()
+        if shortfall and shortfall[1] >= _WORTH_NAMING_BYTES:
+            mode.note_unfollowed(*shortfall)
         return _result(mode, start, shapes, {'seconds': mode.seconds})
 
 
