@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from mmfit.config import dialect_for
@@ -21,14 +22,14 @@ def options(situation: Situation) -> list[Option]:
         wrapped=dialect.checkpointed_modules(),
     )
     switches = [switch for switch in found['switches'] if not switch['on']]
-    blocks = found['blocks']
+    blocks, untried = found['blocks'], found.get('untried')
     if not switches and not blocks:
         if found['switches'] or dialect.checkpointed_modules():
             raise AlreadyApplied('Every part that can be checkpointed already is.')
-        raise Unavailable(
-            'No trainable part of this model has a checkpointing key, and '
-            + ('none of its blocks can be wrapped safely.' if can_wrap else 'its runner has none.')
-        )
+        reason = 'none of its blocks can be wrapped safely' if can_wrap else 'its runner has none'
+        if untried:
+            reason = f'its blocks could not be tried: {untried}'
+        raise Unavailable(f'No trainable part of this model has a checkpointing key, and {reason}.')
     distributed = dialect.is_distributed(situation.before.target.gpus)
     if distributed and dialect.settings().find_unused_parameters:
         raise Unavailable(
@@ -41,7 +42,11 @@ def options(situation: Situation) -> list[Option]:
     )
     everywhere = (switches, blocks)
     grades = [in_backbone] if any(in_backbone) and in_backbone != everywhere else []
-    return [_option(situation, *grade) for grade in (*grades, everywhere)]
+    *milder, strongest = (_option(situation, *grade) for grade in (*grades, everywhere))
+    if untried:
+        left_out = f'Parts without a checkpointing key were left as they are: {untried}.'
+        strongest = replace(strongest, warnings=(*strongest.warnings, left_out))
+    return [*milder, strongest]
 
 
 def _option(situation: Situation, switches: list[dict[str, Any]], blocks: list[str]) -> Option:

@@ -48,8 +48,8 @@ def switches(
     served = {name.partition('.')[0] for name in wrapped}
     served |= {switch['path'][0] for switch in found if switch['path']}
     parts = [part for part in _WRAPPED_PARTS if part not in served]
-    blocks = wrappable_blocks(model, parts, probe_shape) if probe_shape else []
-    return {'switches': found, 'blocks': blocks}
+    blocks, untried = wrappable_blocks(model, parts, probe_shape) if probe_shape else ([], '')
+    return {'switches': found, 'blocks': blocks, 'untried': untried}
 
 
 def freeze_depths(config: LoadedConfig, imports: Sequence[str], path: KeyPath) -> dict[str, Any]:

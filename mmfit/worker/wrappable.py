@@ -23,11 +23,13 @@ _LONG_STACK = 4  # a module that holds this many blocks is better wrapped block 
 _ANY_PLATFORM = Platform((2, 1), (8, 0))  # how a block is called does not depend on it
 
 
-def wrappable_blocks(model: Any, parts: Sequence[str], input_shape: Sequence[int]) -> list[str]:
-    """The names of such blocks in `parts`, which are attributes of `model`."""
+def wrappable_blocks(
+    model: Any, parts: Sequence[str], input_shape: Sequence[int]
+) -> tuple[list[str], str]:
+    """The names of such blocks in `parts`, attributes of `model`, and why none could be tried."""
     roots = {name: part for name, part in model.named_children() if name in parts}
     if not roots:
-        return []
+        return [], ''
     calls: Counter[nn.Module] = Counter()
     clean: set[nn.Module] = set()
 
@@ -51,16 +53,18 @@ def wrappable_blocks(model: Any, parts: Sequence[str], input_shape: Sequence[int
                 module.forward = partial(watched, module, module.forward)
         try:
             model.extract_feat(torch.empty(2, *input_shape[1:], device=META))
-        except Exception:
-            return []  # it wants more than an image, so nothing is known to be safe
+        except Exception as error:  # it wants more than an image, so nothing is known to be safe
+            reason = f'{type(error).__name__}: {error}'.partition('\n')[0]
+            return [], f'extract_feat failed on an image alone ({reason})'
     # A second call would give its weights two gradients, which DDP refuses.
     safe = {module for module in clean if calls[module] == 1}
-    return [
+    blocks = [
         block
         for part, root in roots.items()
         for name, child in root.named_children()
         for block in _choose(f'{part}.{name}', child, safe)
     ]
+    return blocks, ''
 
 
 def _carries_gradient(items: Sequence[Any]) -> bool:

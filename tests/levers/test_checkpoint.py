@@ -77,3 +77,9 @@ def test_find_unused_parameters_rules_it_out_only_under_ddp():
     assert offered('checkpoint', config)
     with pytest.raises(Unavailable, match='DDP cannot'):
         offered('checkpoint', config, gpus=2)
+
+
+def test_a_model_that_cannot_be_probed_says_why(ask, load_stock):
+    config = load_stock('mmdet', 'mmengine', 'rtmdet/rtmdet_tiny_8xb32-300e_coco.py')
+    found = ask(config, 'switches', probe_shape=(1, 5, 64, 64), wrapped=())
+    assert found['blocks'] == [] and 'expects 3 channels but got 5' in found['untried']
