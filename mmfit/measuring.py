@@ -18,7 +18,6 @@ from mmfit.config.native import to_native
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import LoadedConfig, Phase, Workload
 from mmfit.core.results import Estimate
-from mmfit.core.tree import type_name
 from mmfit.estimation.cards import catalogued
 from mmfit.estimation.estimator import Estimator
 from mmfit.packages import package_of
@@ -61,8 +60,7 @@ def compare(
     steps.prepare_model()
     steps.build_optimizer(cfg)
     torch.backends.cudnn.benchmark = steps.settings.cudnn_benchmark
-    ema_hooks = [hook for _, hook in dialect.hooks() if type_name(hook).endswith('EMAHook')]
-    averages = [copy.deepcopy(model.state_dict()) for _ in ema_hooks]
+    averages = [copy.deepcopy(model.state_dict()) for _ in range(dialect.ema_copies())]
     peaks = measure(steps, workload, memory, progress=progress)
     del averages  # held until here, as an EMA hook would hold them
     allocated = {

@@ -50,8 +50,10 @@ def _routes(
 def switch_pipelines(tree: Any) -> list[KeyPath]:
     """Pipelines that a hook puts in place of the training one late in the run."""
     hooks = lookup(tree, 'custom_hooks') or ()
-    return [
-        ('custom_hooks', index, 'switch_pipeline')
-        for index, hook in enumerate(hooks)
-        if lookup(hook, 'switch_pipeline')
-    ]
+    paths: list[KeyPath] = []
+    for index, hook in enumerate(hooks):
+        paths.append(('custom_hooks', index, 'switch_pipeline'))
+        recipes = lookup(hook, 'schedule') if type_name(hook) == 'SwitchRecipeHook' else None
+        for stage in range(len(recipes or ())):
+            paths.append(('custom_hooks', index, 'schedule', stage, 'train_pipeline'))
+    return [path for path in paths if lookup(tree, *path)]

@@ -5,7 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 
 from mmfit.config import dialect_for
+from mmfit.config.dialects.keys import effect_of, spelled
 from mmfit.core.job import LoadedConfig, Phase, Settings
+from mmfit.core.results import Unfollowed
+from mmfit.core.tree import KeyPath
 
 # Every other field of `Settings` reaches the trace. Hiding these lets more traces be shared.
 _HOST_ONLY = ('train_workers', 'val_workers', 'persistent_workers', 'prefetch_factor', 'pin_memory')
@@ -25,22 +28,36 @@ def step_settings(settings: Settings, phase: Phase) -> Settings:
     return replace(settings, **{name: getattr(blank, name) for name in hidden})
 
 
+def unfollowed_keys(config: LoadedConfig) -> list[Unfollowed]:
+    """Each feature and key that is not modelled. Unknown hooks are in the training trace's list."""
+    dialect = dialect_for(config)
+    rewriters = dialect.step_rewriters()
+    hooks = [(*path, 'type') for path, _ in dialect.unknown_hooks()]
+    features = (Unfollowed(_feature(rewriters[name]), *effect_of((), name)) for name in rewriters)
+    keys = (
+        Unfollowed(_key(path, name), *effect_of(path, name))
+        for path, name in dialect.unmodelled()
+        if name not in rewriters and path not in hooks
+    )
+    return [*features, *keys]
+
+
 def unmodelled_features(config: LoadedConfig) -> list[str]:
     """Warnings for what changes the step so much that an estimated misfit is in doubt."""
-    return [
-        f'The estimate does not model {feature}, which changes the memory needed.'
-        for feature in dialect_for(config).step_rewriters().values()
-    ]
+    return list(map(_feature, dialect_for(config).step_rewriters().values()))
 
 
 def unmodelled_keys(config: LoadedConfig) -> list[str]:
     """Warnings for every other key or type that is neither modelled nor known to be harmless."""
     dialect = dialect_for(config)
-    named = (
-        '.'.join(map(str, path)) + (f'={name}' if path[-1] == 'type' else '')
-        for path, name in dialect.unmodelled()
-        if name not in dialect.step_rewriters()
-    )
-    return [
-        f'The estimate does not model {key}, which may change the memory needed.' for key in named
-    ]
+    rewriters = dialect.step_rewriters()
+    return [_key(path, name) for path, name in dialect.unmodelled() if name not in rewriters]
+
+
+def _feature(description: str) -> str:
+    return f'The estimate does not model {description}, which changes the memory needed.'
+
+
+def _key(path: KeyPath, name: str) -> str:
+    key = spelled(path, name)
+    return f'The estimate does not model {key}, which may change the memory needed.'

@@ -13,7 +13,7 @@ from typing import Any, Callable, Iterator
 import torch
 from torch import nn
 
-from mmfit.core.tree import Tree, walk
+from mmfit.core.tree import Tree, type_name, walk
 from mmfit.runtime.patching import patched
 
 LATE_CLOCK = {'epoch': 1000, 'iter': 1_000_000, 'max_epochs': 2000, 'max_iters': 2_000_000}
@@ -34,6 +34,14 @@ def saturate_sampling(model: nn.Module) -> None:
             _fill_positives(helper)
         if getattr(helper, 'gpu_assign_thr', -1) > 0 and hasattr(helper, 'assign'):
             _assign_at_threshold(helper)
+
+
+def add_late_losses(model: nn.Module, tree: Tree) -> None:
+    """`YOLOXModeSwitchHook` turns an L1 loss on for the last epochs."""
+    if 'YOLOXModeSwitchHook' in map(type_name, tree.get('custom_hooks') or ()):
+        for module in model.modules():
+            if 'use_l1' in vars(module):
+                vars(module)['use_l1'] = True
 
 
 def has_mask_per_positive(model: nn.Module, tree: Tree) -> bool:

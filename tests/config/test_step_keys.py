@@ -3,7 +3,12 @@ import dataclasses
 import pytest
 
 from mmfit.config import dialect_for
-from mmfit.config.step_keys import step_settings, unmodelled_features, unmodelled_keys
+from mmfit.config.step_keys import (
+    step_settings,
+    unfollowed_keys,
+    unmodelled_features,
+    unmodelled_keys,
+)
 from mmfit.core.job import Settings, Target
 from mmfit.estimation.estimator import Estimator
 from tests.config.config_samples import engine, mmcv1
@@ -81,6 +86,52 @@ def test_what_rewrites_the_step_is_told_once(settings, feature):
     (told,) = unmodelled_features(engine(**settings))
     assert told.startswith(f'The estimate does not model {feature}')
     assert unmodelled_keys(engine(**settings)) == []
+
+
+@pytest.mark.parametrize(
+    ('config', 'most_mib', 'spares'),
+    [
+        (engine(efficient_conv_bn_eval=['backbone']), 0, 'activations'),
+        (engine(model_wrapper_cfg=dict(gradient_as_bucket_view=True)), 0, 'ddp'),
+        (engine(custom_hooks=[dict(type='EMAHook', device='cpu')]), 0, 'ema'),
+        (engine(dict(multiprocessing_context='spawn')), 0, None),
+        (mmcv1(workflow=[('train', 1), ('val', 1)]), 0, None),
+        (mmcv1(evaluation=dict(pipeline=[{}])), 0, None),
+        (mmcv1(runner=dict(type='EpochBasedRunnerAmp')), 0, None),
+        (engine(compile=True), None, 'activations'),
+        (engine(strategy=dict(type='DeepSpeedStrategy')), None, 'optimizer'),
+        (engine(model_wrapper_cfg=dict(type='MMFullyShardedDataParallel')), None, 'parameters'),
+        (engine(custom_hooks=[dict(type='RFSearchHook')]), None, None),
+        (engine(train_cfg=dict(max_epochs=1, replays=2)), None, None),
+        (mmcv1(evaluation=dict(gpu_collect=True)), None, None),
+        (mmcv1(optimizer_config=dict(type='SamHook')), None, None),
+        (
+            engine(custom_hooks=[dict(type='SwitchRecipeHook', schedule=[dict(loss=SGD)])]),
+            None,
+            None,
+        ),
+    ],
+)
+def test_an_unfollowed_key_says_what_it_can_add_and_spare(config, most_mib, spares):
+    (found,) = unfollowed_keys(config)
+    assert [found.what] == unmodelled_features(config) + unmodelled_keys(config)
+    assert found.most_mib == most_mib
+    assert spares in found.may_spare if spares else not found.may_spare
+
+
+@pytest.mark.parametrize(
+    'config',
+    [
+        engine(custom_hooks=[dict(type='Mine')]),
+        engine(default_hooks=dict(mine=dict(type='Mine'))),
+        mmcv1(custom_hooks=[dict(type='Mine')]),
+        mmcv1(log_config=dict(hooks=[dict(type='TextLoggerHook'), dict(type='Mine')])),
+    ],
+)
+def test_an_unknown_hook_is_left_to_the_training_trace(config):
+    sent = dataclasses.replace(config, tree=dialect_for(config).step_tree('train'))
+    assert [hook for _, hook in dialect_for(sent).unknown_hooks()] == [dict(type='Mine')]
+    assert unfollowed_keys(config) == []
 
 
 @pytest.mark.parametrize('config', [engine(), mmcv1(), mmcv1('mmseg'), mmcv1('mmcls')])

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from mmfit.runtime.trained_model import CONFIDENT_CANDIDATES, confident_scores
+from mmfit.runtime.trained_model import CONFIDENT_CANDIDATES, add_late_losses, confident_scores
 
 pytestmark = pytest.mark.worker  # imports torch
 
@@ -26,3 +26,11 @@ def test_other_comparisons_and_a_threshold_of_zero_stay_real():
     with confident_scores({'model': {'test_cfg': {'score_thr': 0.0, 'filter_thr': 0.05}}}):
         assert (scores > 0.0).all() and (scores.long() + 1 > 0.05).all()
         assert not (scores > 0.5).any() and not (scores > scores).any()
+
+
+@pytest.mark.parametrize(('hook', 'on'), [('mmdet.YOLOXModeSwitchHook', True), ('EMAHook', False)])
+def test_the_l1_loss_is_on_where_a_hook_will_turn_it_on(hook, on):
+    model = torch.nn.Sequential(torch.nn.Identity())
+    model[0].use_l1 = False
+    add_late_losses(model, {'custom_hooks': [{'type': hook}]})
+    assert model[0].use_l1 is on and not hasattr(model, 'use_l1')

@@ -1,6 +1,5 @@
 """Tiny nets whose memory can be worked out by hand."""
 
-
 import pytest
 import torch
 from torch import nn

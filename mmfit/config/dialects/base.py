@@ -132,6 +132,15 @@ class Dialect(ABC):
         """The path and config of each hook that the config lists."""
         return list(iterations.listed_hooks(self.tree))
 
+    def unknown_hooks(self) -> list[tuple[KeyPath, Tree]]:
+        """Those that the tables lack. The training trace judges them from their source."""
+        known = ('', *self.keys.known_hooks)
+        return [(path, hook) for path, hook in self._all_hooks() if type_name(hook) not in known]
+
+    def ema_copies(self) -> int:
+        """How many moving averages of the model's weights the hooks keep."""
+        return sum('EMA' in type_name(hook) for _, hook in self.hooks())
+
     def result_cap(self) -> int | None:
         """The longest edge at which validation results are post-processed, if a hook caps it."""
         caps = (hook.get('max_edge') for _, hook in self.hooks() if type_name(hook) == CAP_HOOK)
@@ -163,7 +172,7 @@ class Dialect(ABC):
         for path, keys in self._parts():
             if isinstance(self._get(*path), dict):
                 yield from keys.unmodelled_in(path, self._get(*path))
-        for path, hook in self.hooks():
+        for path, hook in self._all_hooks():
             if type_name(hook) not in ('', *self.keys.harmless_hooks.split()):
                 yield from self.keys.modelled_hooks.unmodelled_in(path, hook)
 
@@ -274,6 +283,9 @@ class Dialect(ABC):
 
     def _can_auto_scale(self) -> bool:
         return True
+
+    def _all_hooks(self) -> list[tuple[KeyPath, Tree]]:
+        return self.hooks()
 
     def _parts(self) -> list[tuple[KeyPath, Keys]]:
         return [(tuple(path.split('.')), keys) for path, keys in self.keys.parts.items()]

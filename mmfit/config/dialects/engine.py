@@ -87,11 +87,12 @@ class EngineDialect(Dialect):
         return not any(part.get('serialize_data') is False for _, part in parts)
 
     def step_tree(self, phase: Phase) -> Tree:
+        unknown = [hook for _, hook in self.unknown_hooks()]
         hooks = [
             hook
             for (key, _), hook in self.hooks()
             if re.search(_TRACED_HOOKS[phase], type_name(hook))
-            or (phase, key) == ('train', 'custom_hooks')
+            or (phase == 'train' and (key == 'custom_hooks' or hook in unknown))
         ]
         unseen = [(f'{phase}_dataloader', key) for key in LOADER_PROCESSES.split()]
         unseen.append(('optim_wrapper', 'accumulative_counts'))  # travels in `Settings`
@@ -103,6 +104,11 @@ class EngineDialect(Dialect):
         for path, metric in walk(self._get('val_evaluator'), ('val_evaluator',)):
             if metric.get('collect_device') == 'gpu':
                 yield (*path, 'collect_device'), 'collect_device'
+        for path, hook in self.hooks():
+            recipes = hook.get('schedule') if type_name(hook) == 'SwitchRecipeHook' else None
+            for stage, recipe in enumerate(recipes or ()):
+                for key in filter(recipe.get, ('batch_augments', 'loss')):
+                    yield (*path, 'schedule', stage, key), key
 
     def ignored_settings(self) -> Iterator[str]:
         if self.config.style == 'lazy' and self.custom_imports():

@@ -7,6 +7,7 @@ an unlisted name is the user's own variable. Names are separated by spaces.
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from typing import Iterator, Mapping
 
@@ -45,6 +46,10 @@ class Vocabulary:
     parts: Mapping[str, Keys]  # by dotted path
     modelled_hooks: Keys
     harmless_hooks: str  # whatever their arguments
+
+    @property
+    def known_hooks(self) -> list[str]:
+        return f'{self.modelled_hooks.types} {self.harmless_hooks}'.split()
 
 
 OPTIMIZER_KEYS = ('optimizer', 'optim_wrapper')
@@ -132,11 +137,12 @@ ENGINE = Vocabulary(
         'env_cfg': Keys('mp_cfg', 'cudnn_benchmark dist_cfg resource_limit'),
     },
     modelled_hooks=Keys(
-        'switch_pipeline skip_type_keys max_edge',
+        'switch_pipeline schedule skip_type_keys max_edge',
         'priority ema_type momentum gamma interval update_buffers strict_load begin_iter '
         'begin_epoch evaluate_on_ema evaluate_on_origin switch_epoch num_last_epochs',
         'device',
-        types='EMAHook PipelineSwitchHook YOLOXModeSwitchHook SetEpochInfoHook ValCapHook',
+        types='EMAHook PipelineSwitchHook SwitchRecipeHook YOLOXModeSwitchHook SetEpochInfoHook '
+        'ValCapHook',
     ),
     harmless_hooks=_HOOKS_OF_BOTH
     + 'LoggerHook RuntimeInfoHook ParamSchedulerHook EarlyStoppingHook FastStopTrainingHook '
@@ -214,9 +220,38 @@ MMCV1 = Vocabulary(
     harmless_hooks=_HOOKS_OF_BOTH
     + 'TextLoggerHook TensorboardLoggerHook WandbLoggerHook MlflowLoggerHook NeptuneLoggerHook '
     'DvcliveLoggerHook SegmindLoggerHook ClearMLLoggerHook PaviLoggerHook MMClsWandbHook '
-    'MMDetWandbHook MMSegWandbHook',
+    'MMDetWandbHook MMSegWandbHook LoggerHook',
 )
+_OF_THE_STEP = ('activations', 'backward', 'workspace')
+_OF_THE_WEIGHTS = ('parameters', 'gradients', 'optimizer', 'ddp', 'ema')
+# By a pattern for `path.to.key` or `path.to.type=Name`: the MiB that it can add on the GPU, and the
+# categories that it can shrink. The first match counts, and with none nothing bounds it.
+_EFFECTS: dict[str, tuple[int | None, tuple[str, ...]]] = {
+    r'efficient_conv_bn_eval': (0, _OF_THE_STEP),
+    r'model_wrapper_cfg\.gradient_as_bucket_view': (0, ('ddp', 'gradients')),
+    r'.*_hooks\.\w+\.device': (0, ('ema',)),
+    # A validation entry of a workflow takes training's batches, without gradients.
+    r'workflow|.*\.multiprocessing_context|env_cfg\..*': (0, ()),
+    r'evaluation\.(?!gpu_collect$|test_fn$|type=).*': (0, ()),  # the dataset's, on the host
+    r'runner\.type=(Epoch|Iter)BasedRunnerAmp': (0, ()),  # it only adds apex's state to checkpoints
+    r'compile|optim_wrapper\.(.*\.)?type=Apex.*': (None, _OF_THE_STEP),
+    r'strategy|.*(Sharded|DeepSpeed|Colossal).*|.*\.(use_fsdp|mixed_precision|device_mesh)': (
+        None,
+        (*_OF_THE_WEIGHTS, *_OF_THE_STEP),
+    ),
+}
 _RUN_LENGTHS = (('train_cfg', 'max_iters'), ('runner', 'max_iters'), ('total_iters',))
+
+
+def effect_of(path: KeyPath, name: str) -> tuple[int | None, tuple[str, ...]]:
+    """What an unmodelled key can add and spare. A feature has a name and no path."""
+    key = spelled(path, name) if path else name
+    return next((_EFFECTS[each] for each in _EFFECTS if re.fullmatch(each, key)), (None, ()))
+
+
+def spelled(path: KeyPath, name: str) -> str:
+    """An unmodelled key or type as --cfg-options would write it."""
+    return '.'.join(map(str, path)) + (f'={name}' if path[-1] == 'type' else '')
 
 
 def recipe_role(path: KeyPath) -> str:

@@ -89,13 +89,16 @@ class Mmcv1Dialect(Dialect):
     def step_tree(self, phase: Phase) -> Tree:
         own = (phase, f'{phase}_dataloader')
         data = {key: item for key, item in self.tree['data'].items() if key in own}
-        return {**super().step_tree(phase), 'data': data}
+        tree = {**super().step_tree(phase), 'data': data}
+        loggers = [hook for path, hook in self.unknown_hooks() if path[0] == 'log_config']
+        return {**tree, 'log_config': {'hooks': loggers}} if loggers and phase == 'train' else tree
+
+    def _all_hooks(self) -> list[tuple[KeyPath, Tree]]:
+        loggers = walk(self._get('log_config', 'hooks'), ('log_config', 'hooks'))
+        return [*self.hooks(), *((path, hook) for path, hook in loggers if len(path) == 3)]
 
     def unmodelled(self) -> Iterator[tuple[KeyPath, str]]:
         yield from super().unmodelled()
-        for path, logger in walk(self._get('log_config', 'hooks'), ('log_config', 'hooks')):
-            if len(path) == 3 and type_name(logger) not in self.keys.harmless_hooks.split():
-                yield (*path, 'type'), type_name(logger)
         if len(self._get('workflow') or ()) > 1:  # each entry has a loader and workers of its own
             yield ('workflow',), 'workflow'
 

@@ -6,7 +6,6 @@ to the best few, such as `nms_pre`, gives another row count and so ends the trai
 
 from __future__ import annotations
 
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 import torch
@@ -15,6 +14,7 @@ from torch import Tensor
 from mmfit.runtime.trained_model import SCORE_SUM, most_passing
 from mmfit.worker.hollow.custom_ops import tensors_in
 from mmfit.worker.hollow.ledger import Ledger
+from mmfit.worker.hollow.peak import peak_bytes
 
 aten = torch.ops.aten
 
@@ -53,7 +53,7 @@ class Candidates:
         """What was assumed, and the bytes by which the peak could be higher."""
         if not self._growth:
             return None
-        sizes = self._ledger.sizes
+        events, sizes = self._ledger.events, self._ledger.sizes
         grown = [size + self._growth.get(index, (0,))[0] for index, size in enumerate(sizes)]
         _, test = max(self._growth.values())
         what = (
@@ -62,7 +62,7 @@ class Candidates:
             f'{SCORE_SUM}, up to {test.most:,} can pass: raise the threshold, or measure with '
             'trained weights.'
         )
-        return what, self._peak(grown) - self._peak(sizes)
+        return what, peak_bytes(events, grown) - peak_bytes(events, sizes)
 
     def _pass_on(self, op: Any, args: Any, source: Tensor, found: _Rows, output: Tensor) -> None:
         is_mask = source.dtype == torch.bool
@@ -89,7 +89,3 @@ class Candidates:
             factor = (found.test.most / found.test.passed) ** tensor.shape.count(found.rows)
             gain = self._ledger.sizes[entry.index] * (factor - 1)
             self._growth[entry.index] = gain, found.test
-
-    def _peak(self, sizes: Any) -> float:
-        events = self._ledger.events
-        return max(accumulate(sizes[e - 1] if e > 0 else -sizes[-e - 1] for e in events))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from typing import Any, Iterable
@@ -12,16 +14,26 @@ from torch import Tensor, nn
 
 from mmfit.config import dialect_for
 from mmfit.core.job import LoadedConfig, Settings
-from mmfit.core.tree import type_name
-from mmfit.runtime.trained_model import has_mask_per_positive, saturate_sampling, score_thresholds
+from mmfit.core.units import MIB
+from mmfit.runtime.batches import largest_augments
+from mmfit.runtime.trained_model import (
+    add_late_losses,
+    has_mask_per_positive,
+    saturate_sampling,
+    score_thresholds,
+)
 from mmfit.worker.hollow.device import hollow_device, move_to_device
 from mmfit.worker.hollow.ledger import Ledger
 from mmfit.worker.hollow.mode import HollowMode, Platform
+from mmfit.worker.hollow.peak import peak_bytes
 from mmfit.worker.hollow.scratch import size_of
+from mmfit.worker.steps.building import build_model
 from mmfit.worker.steps.hollow_steps import HOLLOW_STEPS, Observer
+from mmfit.worker.steps.unknown_hooks import thaw, unfollowed_hooks
 
 _DDP_BUCKET_BYTES = 25 << 20
 _WORTH_NAMING_BYTES = 32 << 20  # the safety margin covers less
+_WITH_OVERHEADS = 1.25  # fragmentation, workspaces and the margin grow with what is allocated
 _TINY_BYTES, _BRIEF_EVENTS = 512, 16
 _EXACT_ASSIGNMENT = 8  # times the usual effort: enough to assign every prior to real objects
 
@@ -36,19 +48,48 @@ class Job:
 
 
 def record_training(job: Job, model: nn.Module, data: Any) -> dict[str, Any]:
+    recorded = _training_step(job, model, data)
+    thawing_mib = functools.lru_cache(None)(lambda: _thawing_mib(job, data, recorded))
+    hooks = dict.fromkeys(unfollowed_hooks(job.config, job.cfg, thawing_mib))
+    recorded['unfollowed'] += map(asdict, hooks)
+    return recorded
+
+
+def _thawing_mib(job: Job, data: Any, recorded: dict[str, Any]) -> int | None:
+    """The most that the step can grow by if nothing in the model stays frozen."""
+    model = build_model(job.cfg, job.config)
+    thaw(model)
+    try:
+        with largest_augments(model):
+            thawed = _training_step(job, model, data)
+    except Exception:  # some part cannot train, so the hook is named without a bound
+        return None
+    return max(math.ceil((_most_held(thawed) - _most_held(recorded)) * _WITH_OVERHEADS / MIB), 0)
+
+
+def _most_held(recorded: dict[str, Any]) -> float:
+    """A later step runs beside the optimizer's state, which the first makes only at its end."""
+    events, sizes = recorded['events'], recorded['sizes']
+    freed = {-event for event in events if event < 0}
+    kept = (e - 1 for e in events[recorded['step_start'] :] if e > 0 and e not in freed)
+    state = sum(sizes[index] for index in kept if recorded['categories'][index] == 'optimizer')
+    return peak_bytes(events, sizes) + state
+
+
+def _training_step(job: Job, model: nn.Module, data: Any) -> dict[str, Any]:
     with hollow_device(job.platform, amp=job.settings.amp is not None) as mode:
         steps, shapes = _set_up(job, model, mode)
         saturate_sampling(model)
+        add_late_losses(model, job.config.tree)
         if has_mask_per_positive(model, job.config.tree):
             mode.effort_limit *= _EXACT_ASSIGNMENT
         steps.build_optimizer(job.cfg)
         observer = Observer(model, mode)
         if job.distributed:
             _allocate_buckets(mode.ledger, observer.wrapped.values())
-        for _, hook in dialect_for(job.config).hooks():
-            if 'EMA' in type_name(hook):
-                for tensor in (*model.parameters(), *model.buffers()):
-                    mode.ledger.allocate(size_of(tensor), 'ema')
+        for _ in range(dialect_for(job.config).ema_copies()):
+            for tensor in (*model.parameters(), *model.buffers()):
+                mode.ledger.allocate(size_of(tensor), 'ema')
         steps.report_to(observer)
         start = _begin_step(mode)
         mode.seconds = 0.0

@@ -1,0 +1,195 @@
+"""Judge from a hook's source whether it can change what a step allocates.
+
+The runner is followed through local names, methods and functions. Only the uses listed here as
+harmless pass: anything else, and any mention of CUDA beyond its statistics, counts as reached.
+"""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import re
+import textwrap
+from typing import Any, Collection, Iterator
+
+from mmfit.packages import FRAMEWORK_MODULES
+
+MODEL = 'runner.model'
+_STAGE = re.compile(r'_?(before|after)_')
+_TEST_STAGE = re.compile(r'(before|after)_test')
+_HARMLESS_USE = re.compile(
+    r'runner\.(_?(epoch|iter|inner_iter|max_epochs|max_iters|rank|world_size|work_dir|log_dir)'
+    r'|logger|log_buffer|log_processor|message_hub|visualizer|meta|cfg|mode|timestamp|seed'
+    r'|experiment_name|model_name|distributed|launcher|_resume|outputs|current_(lr|momentum)'
+    r'|save_checkpoint|should_stop|param_schedulers|val_evaluator|_?hooks'
+    r'|train_loop\.(_?(epoch|iter|max_epochs|max_iters)|stop_training|val_interval|val_begin)'
+    r'|(optim_wrapper\.)?(optimizer\.)?(param_groups|defaults|get_lr|get_momentum)'
+    r'|\w+loader\.dataset\.(metainfo|CLASSES|PALETTE))(\.|$)'
+)
+_KEPT_MODEL = re.compile(r'self\.(src|ema)_model\b')  # by mmengine's EMAHook, as a base class
+_ONLY_LOOK = ('len', 'hasattr', 'isinstance', 'type', 'is_model_wrapper', 'is_module_wrapper')
+_USES_CUDA = re.compile(r'(^|\.)(cuda|get_device|init_(detector|model|segmentor)|\w*Inferencer)\b')
+_CUDA_STATISTICS = re.compile(
+    r'torch\.cuda\.(\w*mem\w*|is_available|synchronize|empty_cache|current_device|device_count'
+    r'|get_device_\w+|utilization|Event)$'
+)
+# All that a hook may call and set if it is to do no more than freeze and thaw.
+_FREEZING_CALLS = re.compile(
+    r'(named_)?(parameters|modules|children)|get_submodule|requires_grad_|_freeze_stages|train|eval'
+    r'|get_ori_model|getattr|super|__init__|range|enumerate|any|all|sum|numel|startswith|endswith'
+    r'|print|print_log|info|warning|format|every_n_\w+|' + '|'.join(_ONLY_LOOK)
+)
+_FREEZING_ATTRIBUTES = ('requires_grad', 'frozen_stages', 'norm_eval')
+
+
+class HookSource:
+    """`known` names the frameworks' classes that need no reading. Raises OSError without source."""
+
+    def __init__(self, hook: type, known: Collection[str]) -> None:
+        self.reaches: dict[str, None] = {}
+        self.freezes = False  # it may switch gradients off
+        self._does_more = False  # than freeze and thaw
+        self._read: set[Any] = set()
+        self._classes = [
+            each
+            for each in hook.__mro__[:-1]
+            if not (each.__name__ in ('Hook', *known) and _package(each) in FRAMEWORK_MODULES)
+        ]
+        for name, function, parameters in self._methods():
+            is_stage = bool(_STAGE.match(name))
+            names = {each: 'runner' for each in parameters[:is_stage] + ['runner']}
+            if is_stage and 'before' in name:
+                names['data_batch'] = 'data_batch'
+            if not _TEST_STAGE.match(name):
+                self._read_function(function, names)
+
+    @property
+    def only_freezes_or_thaws(self) -> bool:
+        return list(self.reaches) == [MODEL] and not self._does_more
+
+    def _methods(self) -> Iterator[tuple[str, Any, list[str]]]:
+        for owner in self._classes:
+            for name, member in vars(owner).items():
+                function = inspect.unwrap(getattr(member, '__func__', member))
+                if isinstance(member, property):
+                    function = member.fget
+                if inspect.isfunction(function):
+                    parameters = list(inspect.signature(function).parameters)
+                    yield name, function, parameters[not isinstance(member, staticmethod) :]
+
+    def _read_function(self, function: Any, given: dict[str, str]) -> None:
+        """`given` says what each of some parameters is, as a dotted path from the runner."""
+        key = (function, *sorted(given.items()))
+        if key in self._read:
+            return
+        self._read.add(key)
+        nodes = list(ast.walk(_parsed(function)))
+        names = dict(given)
+        settled: set[ast.AST] = set()  # uses that are judged elsewhere
+        for node in nodes:
+            if isinstance(node, ast.Assign) and all(isinstance(t, ast.Name) for t in node.targets):
+                path = _path(node.value, names)
+                for target in map(_dotted, node.targets) if path else ():
+                    if names.setdefault(target, path) == path:
+                        settled.add(node.value)
+        for node in nodes:
+            if isinstance(node, ast.Attribute):
+                settled.add(node.value)
+            if isinstance(node, ast.Call):
+                settled.update(self._read_call(node, function, names))
+            if node not in settled:
+                self._judge(node, names)
+        if function.__name__ in ('after_val_iter', '_after_iter') and _keeps_outputs(nodes):
+            self.reaches["validation's outputs"] = None
+
+    def _read_call(self, call: ast.Call, caller: Any, names: dict[str, str]) -> list[ast.expr]:
+        """Read what is called, if that can be found. Returns the arguments that this settles."""
+        name = getattr(call.func, 'attr', None) or getattr(call.func, 'id', '')
+        arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
+        if name in _ONLY_LOOK:
+            return arguments
+        if name == 'to' and not any(_constant(each) == 'cpu' for each in arguments):
+            self.reaches['CUDA'] = None
+        if name == 'requires_grad_' and any(_constant(each) is not True for each in arguments):
+            self.freezes = True
+        callees = self._callees(call.func, name, caller)
+        for function, parameters in callees or ():
+            passed = [*zip(parameters, call.args), *((k.arg or '', k.value) for k in call.keywords)]
+            paths = {parameter: _path(value, names) for parameter, value in passed}
+            self._read_function(function, {key: path for key, path in paths.items() if path})
+        if callees is not None:
+            return arguments
+        self._does_more |= not _FREEZING_CALLS.fullmatch(name)
+        return []
+
+    def _callees(self, called: ast.expr, name: str, caller: Any) -> list[Any] | None:
+        """Each function that this may be, with its parameters; None for foreign code."""
+        owner = getattr(called, 'value', None)
+        if _dotted(getattr(owner, 'func', owner)) in ('self', 'cls', 'super'):
+            own = [method[1:] for method in self._methods() if method[0] == name]
+            return own if own or hasattr(self._classes[0], name) else None
+        function = caller.__globals__.get(name) if isinstance(called, ast.Name) else None
+        if inspect.isfunction(function) and _package(function) == _package(caller):
+            function = inspect.unwrap(function)
+            return [(function, list(inspect.signature(function).parameters))]
+        return None
+
+    def _judge(self, node: ast.AST, names: dict[str, str]) -> None:
+        is_stored = isinstance(getattr(node, 'ctx', None), ast.Store)
+        path, written = _path(node, names), _dotted(node)
+        is_new_name = is_stored and isinstance(node, ast.Name)
+        if path and not (is_new_name or _HARMLESS_USE.match(path)):
+            self.reaches['.'.join(path.split('.')[:2])] = None
+        text = written or getattr(node, 'attr', '')
+        names_cuda = _USES_CUDA.search(text) and not _CUDA_STATISTICS.match(text)
+        if names_cuda or re.fullmatch(r'cuda(:.*)?', str(_constant(node))):
+            self.reaches['CUDA'] = None
+        if _KEPT_MODEL.match(written):
+            self.reaches[MODEL] = None
+        if is_stored and isinstance(node, (ast.Attribute, ast.Subscript)):
+            is_own = _dotted(node.value) == 'self'
+            self._does_more |= not (is_own or getattr(node, 'attr', '') in _FREEZING_ATTRIBUTES)
+        if isinstance(node, ast.Assign):
+            sets = {getattr(target, 'attr', '') for target in node.targets}
+            thaws = _constant(node.value) is True or isinstance(
+                getattr(node.value, 'op', 0), ast.USub
+            )
+            self.freezes |= bool(sets & {'requires_grad', 'frozen_stages'}) and not thaws
+        self.freezes |= text.endswith('_freeze_stages')
+
+
+def _parsed(function: Any) -> ast.AST:
+    source = inspect.getsource(function)
+    try:
+        return ast.parse(textwrap.dedent(source))
+    except SyntaxError:  # a line in it is indented less than its `def`
+        return ast.parse(f'if True:\n{source}')
+
+
+def _package(code: Any) -> str:
+    return str(code.__module__).partition('.')[0]
+
+
+def _constant(node: ast.AST) -> Any:
+    return node.value if isinstance(node, ast.Constant) else None
+
+
+def _dotted(node: Any) -> str:
+    """`a.b.c` as text, or '' for any other kind of expression."""
+    if isinstance(node, ast.Attribute):
+        owner = _dotted(node.value)
+        return owner and f'{owner}.{node.attr}'
+    return node.id if isinstance(node, ast.Name) else ''
+
+
+def _path(node: ast.AST, names: dict[str, str]) -> str:
+    """The expression as a dotted path from the runner, or '' if it is not one."""
+    first, dot, rest = _dotted(node).partition('.')
+    return names[first] + dot + rest if first in names else ''
+
+
+def _keeps_outputs(nodes: list[ast.AST]) -> bool:
+    """Predictions are still on the GPU, and a list of them grows with the dataset."""
+    words = set(map(_dotted, nodes))
+    collects = any(re.fullmatch(r'self\..+\.(append|extend)', word) for word in words)
+    return collects and 'outputs' in words
