@@ -1,5 +1,7 @@
 """Ops from `torch.library`: followed where they can be, and otherwise counted and named."""
 
+import re
+
 import pytest
 import torch
 
@@ -13,7 +15,7 @@ pytestmark = pytest.mark.worker
 @pytest.fixture
 def define(request):
     """define(Key=kernel, ...) makes an op from one tensor to one, in a namespace of its own."""
-    namespace = request.node.originalname
+    namespace = re.sub(r'\W', '_', request.node.name)
     library = torch.library.Library(namespace, 'DEF')
 
     def make(schema='(Tensor x) -> Tensor', **kernels):
@@ -22,8 +24,7 @@ def define(request):
             library.impl('op', kernel, key)
         return getattr(torch.ops, namespace).op
 
-    yield make
-    library._destroy()
+    return make
 
 
 def one_mib():
