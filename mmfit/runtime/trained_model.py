@@ -13,13 +13,16 @@ from typing import Any, Callable, Iterator
 import torch
 from torch import nn
 
-from mmfit.core.tree import Tree, walk
+from mmfit.core.tree import Tree, type_name, walk
 from mmfit.runtime.patching import patched
 
 LATE_CLOCK = {'epoch': 1000, 'iter': 1_000_000, 'max_epochs': 2000, 'max_iters': 2_000_000}
 # Scores that pass a test-time threshold. An untrained head passes none or millions; a trained one
 # on a crowded image passes enough to fill NMS, whose usual input limit is 1000.
 CONFIDENT_CANDIDATES = 2000
+# What the scores of one test add up to, at most. Calibrated scores add up to the number of objects,
+# and detectors keep 100 of those. At the usual threshold of 0.05, that too lets 2000 pass.
+SCORE_SUM = 100
 _SCORE_KEYS = ('score_thr', 'filter_thr', 'object_mask_thr')
 _COMPARISONS = ((torch.Tensor, ('__gt__', '__ge__', 'gt', 'ge')), (torch, ('gt', 'ge')))
 
@@ -31,6 +34,14 @@ def saturate_sampling(model: nn.Module) -> None:
             _fill_positives(helper)
         if getattr(helper, 'gpu_assign_thr', -1) > 0 and hasattr(helper, 'assign'):
             _assign_at_threshold(helper)
+
+
+def add_late_losses(model: nn.Module, tree: Tree) -> None:
+    """`YOLOXModeSwitchHook` turns an L1 loss on for the last epochs."""
+    if 'YOLOXModeSwitchHook' in map(type_name, tree.get('custom_hooks') or ()):
+        for module in model.modules():
+            if 'use_l1' in vars(module):
+                vars(module)['use_l1'] = True
 
 
 def has_mask_per_positive(model: nn.Module, tree: Tree) -> bool:
@@ -50,6 +61,11 @@ def score_thresholds(tree: Tree) -> frozenset[float]:
 def confident_positions(scores: int) -> slice:
     """Which of so many scores pass a test-time threshold, in the estimate and in a trial."""
     return slice(None, None, max(scores // CONFIDENT_CANDIDATES, 1))
+
+
+def most_passing(scores: int, threshold: float) -> int:
+    """How many of so many scores can exceed a threshold, by Markov's inequality."""
+    return min(scores, round(SCORE_SUM / threshold))
 
 
 @contextmanager
