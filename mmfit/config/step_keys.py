@@ -47,13 +47,6 @@ def unmodelled_features(config: LoadedConfig) -> list[str]:
     return list(map(_feature, dialect_for(config).step_rewriters().values()))
 
 
-def unmodelled_keys(config: LoadedConfig) -> list[str]:
-    """Warnings for every other key or type that is neither modelled nor known to be harmless."""
-    dialect = dialect_for(config)
-    rewriters = dialect.step_rewriters()
-    return [_key(path, name) for path, name in dialect.unmodelled() if name not in rewriters]
-
-
 def _feature(description: str) -> str:
     return f'The estimate does not model {description}, which changes the memory needed.'
 

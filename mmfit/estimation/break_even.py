@@ -115,8 +115,8 @@ class BreakEven:
             return high
         if need(low) > self.card_mib:
             return None
-        crept = False
-        for _ in range(min(_MOST_PROBES, math.ceil(_PROBED_IMAGES / self.step.input_shape[0]))):
+        crept, batch = False, next(iter(self.step.input_shape), 1)
+        for _ in range(min(_MOST_PROBES, math.ceil(_PROBED_IMAGES / batch))):
             if high <= max(low + 1, low * _CLOSE):
                 break
             share = (self.card_mib - need(low)) / (need(high) - need(low))

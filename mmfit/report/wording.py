@@ -77,7 +77,9 @@ def fit_verdict(result: FitResult) -> Summary:
     tight = f'Tight on {_machine(after)}: ' + (_shortfall(after) or f'needs {need}, {_UNFOLLOWED}')
     if not result.changes and not result.text:
         if not after.fits:
-            unwritten = 'No lever would settle that, so no config was written.'
+            unwritten = (
+                'The rest fits, so no config was written. --batch or --with makes more room.'
+            )
             return Summary('tight', f'{tight}.', (*doubts(after), unwritten))
         headline = f'Already fits {_machine(after)}: needs {need}.'
         unwritten = 'Nothing needs to change, so no config was written.'

@@ -3,12 +3,8 @@ import dataclasses
 import pytest
 
 from mmfit.config import dialect_for
-from mmfit.config.step_keys import (
-    step_settings,
-    unfollowed_keys,
-    unmodelled_features,
-    unmodelled_keys,
-)
+from mmfit.config.dialects.keys import spelled
+from mmfit.config.step_keys import step_settings, unfollowed_keys, unmodelled_features
 from mmfit.core.job import Settings, Target
 from mmfit.estimation.estimator import Estimator
 from tests.config.config_samples import engine, mmcv1
@@ -18,6 +14,14 @@ SGD = dict(type='SGD', lr=0.1)
 
 def warning(key):
     return f'The estimate does not model {key}, which may change the memory needed.'
+
+
+def unmodelled_keys(config):
+    """With the hooks that are left for the worker to judge."""
+    hooks = dialect_for(config).unknown_hooks()
+    named = [warning(spelled((*path, 'type'), hook['type'])) for path, hook in hooks]
+    named += [each.what for each in unfollowed_keys(config)]
+    return [each for each in named if each not in unmodelled_features(config)]
 
 
 @pytest.mark.parametrize(
@@ -114,7 +118,6 @@ def test_what_rewrites_the_step_is_told_once(settings, feature):
 )
 def test_an_unfollowed_key_says_what_it_can_add_and_spare(config, most_mib, spares):
     (found,) = unfollowed_keys(config)
-    assert [found.what] == unmodelled_features(config) + unmodelled_keys(config)
     assert found.most_mib == most_mib
     assert spares in found.may_spare if spares else not found.may_spare
 
