@@ -155,7 +155,7 @@ class Dialect(ABC):
 
     def unknown_hooks(self) -> list[tuple[KeyPath, Tree]]:
         """Those that the tables lack. The training trace judges them from their source."""
-        known = ('', *self.keys.known_hooks)
+        known = ('', *self.keys.known_hooks, *self.step_rewriters())
         return [(path, hook) for path, hook in self._all_hooks() if type_name(hook) not in known]
 
     def ema_copies(self) -> int:
