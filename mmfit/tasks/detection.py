@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import copy
 import math
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Callable, Sequence
 
 from mmfit.core.job import Phase
 from mmfit.core.tree import Tree, lookup, type_name, walk
 from mmfit.tasks import segmentation
 from mmfit.tasks.base import Example, Labels, Size, Task, declared_counts
+from mmfit.tasks.masks import box_masks, box_polygons, full_masks
 from mmfit.tasks.samples import holds, image_shape, is_container, parts, unwrap
 
 if TYPE_CHECKING:
@@ -20,7 +19,6 @@ PROPOSALS = 2000  # what the stock RPN configs dump for each image
 # A box's side as a share of the image's, evenly spread on a log scale. That gives about COCO's
 # mix of small, medium and large objects.
 SMALLEST_SIDE, LARGEST_SIDE = 0.02, 0.6
-MOST_MASK_BYTES = 192 * 2**20  # beyond this the masks share one bitmap, to spare host memory
 
 
 class Detection(Task):
@@ -107,9 +105,9 @@ class Detection(Task):
             rows[:] = torch.from_numpy(whole) if isinstance(rows, torch.Tensor) else whole
         masks: Any = results.get('gt_masks')
         if hasattr(masks, 'masks') and isinstance(masks.masks, np.ndarray):
-            masks.masks = _full_masks(*masks.masks.shape)
+            masks.masks = full_masks(*masks.masks.shape)
         elif hasattr(masks, 'masks'):
-            masks.masks = _box_polygons(np.tile(whole, (len(masks), 1)))
+            masks.masks = box_polygons(np.tile(whole, (len(masks), 1)))
 
     def fill_maps(self, sample: Tree, labels: Labels) -> None:
         segmentation.draw_maps(sample, labels.in_map)
@@ -165,7 +163,7 @@ def _realistic(carried: Tree, objects: int, shape: Sequence[int], classes: int |
     for name, value in carried.items():
         repeated = np.arange(objects) % len(value)
         if name == 'masks' and hasattr(value, 'masks'):
-            fields[name] = _box_masks(value, boxes)
+            fields[name] = box_masks(value, boxes)
         elif name == 'bboxes' and value.shape[-1] == 4:
             rows = torch.from_numpy(boxes)
             fields[name] = type(value)(rows) if hasattr(value, 'tensor') else rows
@@ -191,73 +189,3 @@ def _spread_boxes(count: int, width: int, height: int) -> ndarray:
     box_height = np.minimum(np.maximum(side / stretch, 4), height - 1)
     left, top = x * (width - 1 - box_width), y * (height - 1 - box_height)
     return np.stack([left, top, left + box_width, top + box_height], 1).astype(np.float32)
-
-
-def _box_masks(carried: Any, boxes: ndarray) -> Any:
-    """Polygons or bitmaps, as `carried` are, that fill the boxes."""
-    import numpy as np
-
-    masks, shape = copy.copy(carried), (len(boxes), carried.height, carried.width)
-    if not isinstance(carried.masks, np.ndarray):
-        masks.masks = _box_polygons(boxes)
-        return masks
-    if math.prod(shape) > MOST_MASK_BYTES:
-        masks.masks = _full_masks(*shape)
-    else:
-        masks.masks = np.zeros(shape, np.uint8)
-        for mask, (left, top, right, bottom) in zip(masks.masks, boxes.astype(int)):
-            mask[top : bottom + 1, left : right + 1] = 1
-    return _shared(masks)
-
-
-def _full_masks(count: int, height: int, width: int) -> ndarray:
-    import numpy as np
-
-    one = np.ones((height, width), np.uint8)
-    return np.lib.stride_tricks.as_strided(one, (count, height, width), (0, *one.strides))
-
-
-def _box_polygons(boxes: ndarray) -> list[list[ndarray]]:
-    return [[box[[0, 1, 2, 1, 2, 3, 0, 3]].astype(float)] for box in boxes]
-
-
-@lru_cache(maxsize=None)
-def _sharing(bitmap_masks: Any) -> type:
-    """Masks whose copies go on sharing their bitmaps when a model copies, pads or picks them."""
-
-    def is_one_bitmap(masks: Any) -> bool:
-        return len(masks) > 1 and not masks.masks.strides[0]
-
-    def full(like: Any, count: int, height: int, width: int) -> Any:
-        masks = copy.copy(like)
-        masks.padded = {}
-        masks.height, masks.width, masks.masks = height, width, _full_masks(count, height, width)
-        return masks
-
-    def pad(self: Any, out_shape: tuple[int, int], pad_val: int = 0) -> Any:
-        if is_one_bitmap(self):
-            return full(self, len(self), *out_shape)
-        key = (*out_shape, pad_val)
-        if key not in self.padded:
-            self.padded[key] = _shared(bitmap_masks.pad(self, out_shape, pad_val))
-        return copy.copy(self.padded[key])
-
-    def pick(self: Any, index: Any) -> Any:
-        import numpy as np
-
-        if is_one_bitmap(self):
-            return full(self, np.arange(len(self))[index].size, self.height, self.width)
-        return bitmap_masks.__getitem__(self, index)
-
-    members = {
-        'pad': pad,
-        '__getitem__': pick,
-        '__deepcopy__': lambda self, memo: copy.copy(self),
-        '__module__': bitmap_masks.__module__,
-    }
-    return type(bitmap_masks.__name__, (bitmap_masks,), members)
-
-
-def _shared(masks: Any) -> Any:
-    masks.__class__, masks.padded = _sharing(masks.__class__), {}
-    return masks

@@ -144,13 +144,17 @@ def _plain(data: Any) -> Any:
     return [_plain(item) for item in data] if isinstance(data, (list, tuple)) else data
 
 
+def _is_dense(array: np.ndarray) -> bool:
+    return array.transpose(np.argsort(array.strides)[::-1]).flags.c_contiguous
+
+
 @FUNCTIONS.register(torch.tensor, torch.as_tensor)
 def _from_data(func: Any, data: Any, dtype: Any = None, device: Any = None, **options: Any) -> Any:
     if isinstance(data, Tensor):
         return func(data, dtype=dtype, device=device, **options)
     if device is None or torch.device(device) != META:
         return func(_plain(data), dtype=dtype, device=device, **options)
-    if isinstance(data, np.ndarray) and data.ndim and data.flags.c_contiguous:
+    if isinstance(data, np.ndarray) and data.ndim and _is_dense(data):
         contents = torch.from_numpy(data)  # instance masks can be hundreds of megabytes
     else:
         contents = torch.tensor(_plain(data), dtype=dtype)

@@ -1,7 +1,7 @@
-"""Leave a long loop over objects early, once it is clear that further turns take no more memory.
+"""Leave a long loop early, once it is clear that further turns take no more memory.
 
-Assigners fill a tensor that they made beforehand, one object at a time. Each turn frees what it
-allocates, so a few turns reach the peak of ten thousand.
+Assigners fill a tensor that they made beforehand, one object at a time, and sliding windows do
+the same. Each turn frees what it allocates, so a few turns reach the peak of ten thousand.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from mmfit.worker.hollow.values import Noise
 from mmfit.worker.hollow.work import HEAVY_FROM, Work
 
 WATCHED_TURNS = 16
-_LONG_FROM = 100
+_FEWEST_TURNS, _LONG_FROM = 8, 100
 _MOST_WORK = 10_000  # for the rest of one loop
 _MOST_WORK_IN_STEP = 3 * HEAVY_FROM
 _ITERABLES = (range, zip, enumerate)
@@ -58,45 +58,65 @@ class _Watched:
             return items
         counted = items if self._real is range or not args else args[0]
         turns = len(counted) if isinstance(counted, Sized) else 0
-        return self._turns(items, turns, _name(caller)) if turns >= _LONG_FROM else items
-
-    def _turns(self, items: Iterable[Any], turns: int, function: str) -> Iterator[Any]:
-        older, mark = len(self._mode.ledger.sizes), None
-        for turn, item in enumerate(items):
-            if turn % WATCHED_TURNS == 1:  # by now the loop's own variables hold their tensors
-                if mark and self._skips(mark, (turns - turn) / WATCHED_TURNS, older, function):
-                    return
-                ledger = self._mode.ledger
-                mark = _Mark(
-                    len(ledger.live()), ledger.writes, self._work.spent, self._mode.seconds
-                )
-            yield item
-
-    def _skips(self, mark: _Mark, rounds: float, older: int, function: str) -> bool:
-        """Stand in for so many more `rounds` like the one since `mark`, if that is worth it."""
-        mode, spent = self._mode, self._work.spent
-        slow = rounds * (spent - mark.work) > _MOST_WORK or spent > _MOST_WORK_IN_STEP
-        if not (slow or self._work.is_heavy):
-            return False
-        live = mode.ledger.live()
-        filled = [it for it in live if it.index < older and it.written_at > mark.writes]
-        known = [it for it in filled if not isinstance(it.value, Noise)]
-        if not filled or len(live) > mark.live or (known and not slow):
-            return False
-        if known:
-            outcome = _give_up_contents(mode, known)
-            mode.warnings[f'A long loop in {function} was traced only in part. {outcome}'] = None
-        mode.seconds += rounds * (mode.seconds - mark.seconds)
-        return True
+        if turns < _FEWEST_TURNS:
+            return items
+        return _Loop(self._mode, self._work, turns, _name(caller)).over(items)
 
 
 class _Mark(NamedTuple):
-    """The counts at one turn."""
+    """The counts at the start of a round of turns."""
 
+    allocations: int
     live: int
     writes: int
     work: int
     seconds: float
+
+
+class _Loop:
+    """Watched in rounds. A short one may be over levels or scales, so its turns must be alike."""
+
+    def __init__(self, mode: HollowMode, work: Work, turns: int, function: str) -> None:
+        self._mode, self._work, self._turns, self._function = mode, work, turns, function
+        self._is_long = turns >= _LONG_FROM
+        self._older = len(mode.ledger.sizes)  # allocations from before the loop
+        self._marks: list[_Mark] = []
+
+    def over(self, items: Iterable[Any]) -> Iterator[Any]:
+        ledger, length = self._mode.ledger, WATCHED_TURNS if self._is_long else 1
+        for turn, item in enumerate(items):
+            # After one turn, the loop's own variables hold their tensors.
+            if turn and (turn - 1) % length == 0 and (self._is_long or self._work.is_heavy):
+                counts = len(ledger.sizes), len(ledger.live()), ledger.writes
+                self._marks.append(_Mark(*counts, self._work.spent, self._mode.seconds))
+                if self._is_steady() and self._skips((self._turns - turn) / length):
+                    return
+            yield item
+
+    def _is_steady(self) -> bool:
+        marks, sizes = self._marks[-3:], self._mode.ledger.sizes
+        if len(marks) < 2 or marks[-1].live > marks[-2].live:
+            return False
+        rounds = [sizes[a.allocations : b.allocations] for a, b in zip(marks, marks[1:])]
+        return self._is_long or (len(rounds) == 2 and rounds[0] == rounds[1])
+
+    def _skips(self, rounds: float) -> bool:
+        """Stand in for so many more rounds like the last, if that is worth it."""
+        mode, (last, now) = self._mode, self._marks[-2:]
+        slow = rounds * (now.work - last.work) > _MOST_WORK or now.work > _MOST_WORK_IN_STEP
+        if not (slow or self._work.is_heavy):
+            return False
+        older = (it for it in mode.ledger.live() if it.index < self._older)
+        filled = [it for it in older if it.written_at > last.writes]
+        known = [it for it in filled if not isinstance(it.value, Noise)]
+        if not filled or (known and not (slow and self._is_long)):
+            return False
+        if known:
+            outcome = _give_up_contents(mode, known)
+            warning = f'A long loop in {self._function} was traced only in part. {outcome}'
+            mode.warnings[warning] = None
+        mode.seconds += rounds * (now.seconds - last.seconds)
+        return True
 
 
 def _give_up_contents(mode: HollowMode, known: list[Entry]) -> str:
