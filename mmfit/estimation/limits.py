@@ -14,8 +14,7 @@ from mmfit.packages import package_of
 SQUARE_SIDE = 10_000  # a file of any shape may have as many pixels as this square
 MOST_OBJECTS = 10_000
 # A batch is traced up to this many times the largest card, so that `fit` can still shrink it.
-MOST_CARDS = 2
-_PROBES = (4, 8)  # batches that are cheap to trace
+MOST_CARDS = 4
 
 _PIXELS = f'mmfit traces files of up to {SQUARE_SIDE}x{SQUARE_SIDE} pixels, or that area'
 _OBJECTS = f'mmfit traces up to {MOST_OBJECTS} objects an image'
@@ -61,31 +60,31 @@ def check_batch(
     """Refuse a batch that is slow to trace, where two small ones show that no card comes near.
 
     The peak is the highest of sums that each grow in step with the batch, so a straight line
-    through two small batches stays below it.
+    through two small batches falls short of it, but for rounding and workspaces.
     """
     dialect = dialect_for(config)
     settings = dialect.settings()
     batch = settings.train_batch if phase == 'train' else settings.val_batch or 1
-    if batch <= package_of(config).task.quick_batch:
+    quick = package_of(config).task.quick_batch
+    if batch <= quick:
         return
     resized = dialect.batch if phase == 'train' else dialect.val_batch
-    few, more = _PROBES
-    low, high = (allocated_mib(config.edited(resized(size))) for size in _PROBES)
+    few, more = quick // 16, quick // 8
+    low, high = (allocated_mib(config.edited(resized(size))) for size in (few, more))
     per_sample = (high - low) / (more - few)
-    least = low + per_sample * (batch - few)
+    need = low + per_sample * (batch - few)
     largest = max(each.memory_mib for each in (*all_cards(), card) if each)
-    if per_sample > 0 and least > MOST_CARDS * largest:
+    if per_sample > 0 and need > MOST_CARDS * largest:
         filling = max(1, few + int((largest - low) / per_sample))
         options = ' '.join(
             f'{".".join(map(str, edit.path))}={edit.value}'.replace(' ', '')
             for edit in resized(filling)
         )
         raise MMFitError(
-            f'A {PHASE_NAMES[phase]} batch of {batch} per GPU needs at least {format_mib(least)}, '
+            f'A {PHASE_NAMES[phase]} batch of {batch} per GPU needs about {format_mib(need)}, '
             f'which is beyond the limit: mmfit traces up to {MOST_CARDS} times the largest card, '
             f'of {format_mib(largest)}.',
-            f'That card holds at most {filling}. Set a batch per GPU, as in --cfg-options '
-            f'{options}.',
+            f'Set a smaller batch per GPU, as in --cfg-options {options}.',
         )
 
 

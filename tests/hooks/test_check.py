@@ -96,6 +96,12 @@ def old_torch(monkeypatch):
     monkeypatch.delattr(torch.cuda, 'mem_get_info')
 
 
+def test_data_beyond_the_limits_only_brings_a_warning():
+    log = str(trained(image_size='30000x30000').log)
+    assert 'could not estimate this run' in log and 'could not run the worst batch' in log
+    assert 'beyond the limit' in log and 'this run was not checked' in log
+
+
 def test_an_old_torch_reads_what_is_free_on_the_models_card(card, old_torch):
     card.resize(1000, device=1)
     held = torch.empty(100 << 20, dtype=torch.uint8, device=1)

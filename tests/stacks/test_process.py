@@ -92,6 +92,18 @@ def test_a_hang_is_located(pool, config, monkeypatch, code, message):
     assert have_ended([pid])
 
 
+def test_a_worker_is_stopped_before_it_exhausts_the_machine(pool, config, monkeypatch):
+    pid = pool.load(config('pid = os.getpid()')).tree['pid']
+    monkeypatch.setattr(watchdog, '_SECONDS_BETWEEN_LOOKS', 0.2)
+    monkeypatch.setattr(watchdog, '_USUAL_BYTES', 200 << 20)
+    hungry = config("held = b'x' * (300 << 20)\ntime.sleep(1)\ndel held")
+    assert pool.load(hungry).tree['model']
+    monkeypatch.setattr(watchdog, '_SPARE_BYTES', psutil.virtual_memory().total)
+    with pytest.raises(MMFitError, match='was stopped: .* of RAM'):
+        pool.load(config("held = b'x' * (300 << 20)\ntime.sleep(600)"))
+    assert have_ended([pid])
+
+
 def test_the_users_time_limit(pool, config, monkeypatch):
     monkeypatch.setenv('MMFIT_TIMEOUT', 'soon')
     with pytest.raises(MMFitError, match='number of seconds'):

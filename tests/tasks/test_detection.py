@@ -1,9 +1,12 @@
 """The ground truth in a detector's worst batch."""
 
+import copy
+
 import numpy as np
 import pytest
 
 from mmfit.core.job import DataFacts
+from mmfit.core.tree import walk
 from tests.support.pipelines import (
     MASK_RCNN,
     PHOTOS,
@@ -57,6 +60,28 @@ def test_very_many_masks_share_one_bitmap(generation):
         masks = data['gt_masks'].data[0][1]
     padded = masks.pad((1024, 1024)).masks
     assert padded.shape == (900, 1024, 1024) and padded.strides[0] == 0
+
+
+@pytest.mark.parametrize('bitmaps', [True, False])
+@pytest.mark.parametrize('objects', [20, 900])
+def test_copies_of_a_sample_share_the_pixels_of_their_masks(generation, bitmaps, objects):
+    tree = detector(generation, masks=True)
+    for _, node in walk(tree):
+        if node.get('type') == 'LoadAnnotations':
+            node['poly2mask'] = bitmaps
+    facts = DataFacts(((1000, 1000),), objects, '')
+    data = copy.deepcopy(worst(tree, 'mmdet', generation, facts=facts).data)
+    if generation == 'mmengine':
+        masks = [sample.gt_instances.masks for sample in data['data_samples']]
+    else:
+        masks = data['gt_masks'].data[0]
+    first, second = (each.pad((1024, 1024)).to_ndarray() for each in masks)
+    assert first.shape == (objects, 1024, 1024)
+    if objects == 20:
+        assert first is second and 0 < first.mean() < 0.5
+    else:
+        assert first.strides[0] == 0
+        assert not bitmaps or masks[0][np.arange(800)].masks.strides[0] == 0
 
 
 def test_proposals_are_loaded(generation):

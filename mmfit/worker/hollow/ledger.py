@@ -74,6 +74,15 @@ class Ledger:
     def allocate(self, size: int, category: str) -> int:
         """Memory that no Python tensor stands for."""
         self.settle()
+        return self._append(size, category)
+
+    def allocate_like(self, earlier: int) -> int:
+        """Without `settle`, which is slow: for a run of allocations in which no tensor dies."""
+        index = self._append(self.sizes[earlier], self.category)
+        self.describe_like(index, earlier)
+        return index
+
+    def _append(self, size: int, category: str) -> int:
         self.sizes.append(size)
         self.categories.append(category)
         self.events.append(len(self.sizes))

@@ -7,6 +7,7 @@ image, in `assign` and in methods whose names end in `_single`.
 from __future__ import annotations
 
 import functools
+from collections import defaultdict
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Callable, Iterable, Iterator, NamedTuple
@@ -101,6 +102,7 @@ class _Recording:
         kept = {leaf.allocation: leaf.view for leaf in self.leaves if isinstance(leaf, _Made)}
         storages: dict[int, Tensor] = {}
         passing: dict[int, int] = {}
+        ledger.settle()
         for event in self.events:
             index = abs(event) - 1
             if event < 0:
@@ -108,8 +110,7 @@ class _Recording:
             elif index in kept:
                 storages[index] = _storage_like(mode, kept[index], index)
             else:
-                passing[index] = ledger.allocate(ledger.sizes[index], ledger.category)
-                ledger.describe_like(passing[index], index)
+                passing[index] = ledger.allocate_like(index)
 
         def leaf_of(leaf: Any) -> Any:
             if isinstance(leaf, _Made):
@@ -168,23 +169,31 @@ def _shared(value: Value) -> Value:
     return value
 
 
-def _flatten(item: Any, leaves: list[Any]) -> Any:
+def _flatten(item: Any, leaves: list[Any], within: tuple[int, ...] = ()) -> Any:
     """A hashable form of `item`. Its arrays, and what cannot be taken apart, go to `leaves`."""
     kind = type(item)
     if isinstance(item, _PLAIN):
         return 'plain', kind, item
+    if id(item) in within:  # a cycle
+        return _opaque(item, leaves)
+    within = (*within, id(item))
     if kind in (list, tuple, set):
-        return 'items', kind, tuple(_flatten(part, leaves) for part in item)
-    if isinstance(item, dict):
-        return 'items', kind, tuple(_flatten(pair, leaves) for pair in item.items())
+        return 'items', kind, tuple(_flatten(part, leaves, within) for part in item)
+    if isinstance(item, dict) and not isinstance(item, defaultdict):
+        return 'items', kind, tuple(_flatten(pair, leaves, within) for pair in item.items())
     if isinstance(item, (Tensor, np.ndarray)):
         leaves.append(item)
         place = (item.is_meta, item.requires_grad) if isinstance(item, Tensor) else ()
         return 'leaf', kind, (item.shape, item.dtype, *place)
-    if hasattr(item, '__dict__') and not callable(item) and not isinstance(item, nn.Module):
-        return 'object', kind, _flatten(vars(item), leaves)
+    if hasattr(item, '__dict__') and not (callable(item) or isinstance(item, (list, tuple))):
+        return 'object', kind, _flatten(vars(item), leaves, within)
+    return _opaque(item, leaves)
+
+
+def _opaque(item: Any, leaves: list[Any]) -> Any:
+    """A module is the same in every call. Anything else is like nothing."""
     leaves.append(item)
-    return 'leaf', kind, id(item)
+    return 'leaf', type(item), id(item) if isinstance(item, nn.Module) else object()
 
 
 def _unflatten(form: Any, leaves: Iterator[Any]) -> Any:
@@ -192,7 +201,7 @@ def _unflatten(form: Any, leaves: Iterator[Any]) -> Any:
     if tag == 'items':
         return kind([_unflatten(part, leaves) for part in contents])
     if tag == 'object':
-        made = object.__new__(kind)
+        made = kind.__new__(kind)
         vars(made).update(_unflatten(contents, leaves))
         return made
     return next(leaves) if tag == 'leaf' else contents
