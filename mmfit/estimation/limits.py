@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Callable, Iterable
 
 from mmfit.config import dialect_for
-from mmfit.core.errors import MMFitError
+from mmfit.core.errors import MMFitError, ModelError
 from mmfit.core.job import PHASE_NAMES, Card, DataFacts, LoadedConfig, Phase, Workload
 from mmfit.core.units import format_mib
 from mmfit.estimation.cards import all_cards
@@ -70,7 +70,10 @@ def check_batch(
         return
     resized = dialect.batch if phase == 'train' else dialect.val_batch
     few, more = quick // 16, quick // 8
-    low, high = (allocated_mib(config.edited(resized(size))) for size in (few, more))
+    try:
+        low, high = (allocated_mib(config.edited(resized(size))) for size in (few, more))
+    except ModelError:  # it may need its larger batch; if not, its own trace says what is wrong
+        return
     per_sample = (high - low) / (more - few)
     need = low + per_sample * (batch - few)
     largest = max(each.memory_mib for each in (*all_cards(), card) if each)

@@ -5,9 +5,10 @@ import pytest
 
 import mmfit
 from mmfit.arguments import make_workload
-from mmfit.core.errors import MMFitError
+from mmfit.core.errors import MMFitError, ModelError
 from mmfit.core.job import Card, Target, Workload
 from mmfit.estimation.estimator import Estimator
+from mmfit.estimation.limits import check_batch
 from mmfit.estimation.trace_cache import TraceCache
 from mmfit.hooks.options import parse_options
 from mmfit.stacks import Workers
@@ -83,6 +84,17 @@ def test_the_batch_that_is_refused_needs_what_was_said(workers, load_stock):
     step = Estimator(workers, Target(Card('1 TiB', 2**20))).train(config)
     assert step.input_shape[0] == 200_000
     assert said_mib == pytest.approx(step.allocated_mib, rel=0.1)
+
+
+def test_a_model_that_fails_on_a_small_batch_is_traced_at_its_own(load_stock):
+    tried = []
+
+    def fail(smaller):
+        tried.append(smaller.tree['data']['samples_per_gpu'])
+        raise ModelError('It needs more samples.')
+
+    check_batch(load_stock(*CIFAR, 'data.samples_per_gpu=9000'), 'train', None, fail)
+    assert tried == [512]
 
 
 @pytest.mark.worker
