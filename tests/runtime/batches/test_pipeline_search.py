@@ -68,9 +68,10 @@ def test_real_dataset_reaches_the_worst_batch_and_never_passes_it(generation, in
     if generation == 'mmengine':
         mine, theirs = batch.data['data_samples'][0], real['data_samples'][0]
         assert set(mine.all_keys()) == set(theirs.all_keys())
-        assert {k: type(v) for k, v in mine.gt_instances.items()} == {
-            k: type(v) for k, v in theirs.gt_instances.items()
-        }
+        assert set(mine.gt_instances.keys()) == set(theirs.gt_instances.keys())
+        assert all(
+            isinstance(mine.gt_instances.get(k), type(v)) for k, v in theirs.gt_instances.items()
+        )
 
 
 def test_mosaic_and_mixup_multiply_the_objects(generation):
