@@ -80,6 +80,7 @@ class Sweep:
             'verdict': estimate.verdict,
             'depends_on': estimate.depends_on,
             'break_even': estimate.break_even,
+            'unfollowed': [it.what for step in estimate.phases.values() for it in step.unfollowed],
             'overheads': estimate.train.overheads,
             'val_required_mib': estimate.val and estimate.val.required_mib,
             'val_mib': estimate.val and estimate.val.allocated_mib,

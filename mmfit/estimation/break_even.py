@@ -14,6 +14,7 @@ from mmfit.core.errors import MMFitError
 from mmfit.core.job import ONE_SIZE, PHASE_NAMES, LoadedConfig, Phase
 from mmfit.core.results import PhaseEstimate
 from mmfit.packages import package_of
+from mmfit.tasks.base import ASSUMED_MEAN_SHARE
 
 if TYPE_CHECKING:
     from mmfit.estimation.estimator import Estimator
@@ -58,7 +59,8 @@ class BreakEven:
         if most is None:
             return ''
         if facts.objects_basis == 'assumed':
-            instead = f'mmfit assumed up to {facts.objects} (set --objects)'
+            mean = f'{ASSUMED_MEAN_SHARE * facts.objects:g} on average and ' * counted
+            instead = f'mmfit assumed {mean}{facts.objects} at most (set --objects)'
         else:
             instead = f'--objects gives every image {facts.objects}'
         noun = ('object', 'objects') if counted else ('class', 'classes')

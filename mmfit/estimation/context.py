@@ -26,7 +26,8 @@ def least_outside_allocator(target: Target, distributed: bool) -> int:
     nccl = 330 if distributed or target.gpus > 1 else 0
     capability = (target.card and target.card.capability) or (0, 0)
     if target.loads_every_kernel:
-        context = 640 if capability < (7, 0) else 790 if capability < (8, 0) else 1340
+        # A logged run left an RTX 3060 only 982 MiB, although reports for Ampere start at 1490.
+        context = 640 if capability < (7, 0) else 790 if capability < (8, 0) else 880
     else:
         context = 120 if capability < (8, 0) else 450 if capability in _DATA_CENTRE else 270
     return min(context, target.context_mib or context) + nccl

@@ -251,12 +251,8 @@ class Check:
             return ''
         if unmodelled_features(self._config):
             return 'Training goes on, since it uses features that the check does not follow.'
-        if any(found.out_of_memory for found in trial.values()):
-            return ''
-        if self.budget.capacity_mib:
+        if self.budget.capacity_mib and not any(found.out_of_memory for found in trial.values()):
             return 'Training goes on, since no measurement bears the estimate out.'
-        if estimate and estimate.verdict == 'tight':
-            return ' '.join(['Training goes on, since it may run.', *estimate.depends_on])
         return ''
 
     def _report_fit(self, estimate: Estimate | None, trial: dict[Phase, Measurement]) -> None:

@@ -27,7 +27,7 @@ def test_fit_writes_once_and_only_when_asked(tmp_path):
 
 
 def test_when_nothing_fits_it_exits_1_and_its_next_command_names_a_card_that_does(tmp_path):
-    result = run('fit', 'job.py', '--memory', '300MiB', '--keep-recipe')
+    result = run('fit', 'job.py', '--memory', '100MiB', '--keep-recipe')
     assert (result.exit_code, names(tmp_path)) == (1, ['job.py'])
     assert result.stdout.startswith('Nothing fits')
     assert document(*shlex.split(result.stdout.splitlines()[-1])[1:])['fits']

@@ -171,7 +171,8 @@ def test_an_estimate_gains_the_warnings_and_keeps_its_figures(workers, stock_con
         warning('efficient_conv_bn_eval'),
         warning('model_wrapper_cfg.gradient_as_bucket_view'),
     )
-    assert (told.train, told.val, told.host) == (plain.train, plain.val, plain.host)
+    assert (told.train.breakdown, told.required_mib) == (plain.train.breakdown, plain.required_mib)
+    assert told.train.least_mib < plain.train.least_mib  # both keys may save memory
 
 
 @pytest.mark.parametrize(

@@ -165,7 +165,7 @@ def test_the_header_gives_the_facts_that_the_disk_gave(workers, tmp_path, pets, 
     on_disk = replace(data_facts(base, 'train', Workload()), source='')
     assert (on_disk.wide_and_tall, len(on_disk.object_counts)) == ((4, 2), 2)
     (tmp_path / 't.json').unlink()
-    assert checked(workers, tmp_path / name) == on_disk
+    assert replace(checked(workers, tmp_path / name), run_samples=None) == on_disk
 
 
 def test_recorded_counts_follow_a_wrapper_but_not_another_filter(workers, tmp_path, pets):

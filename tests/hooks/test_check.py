@@ -288,15 +288,16 @@ def test_a_late_validation_survey_leaves_training_measured(clock, monkeypatch):
         clock.now += 1000 * (phase == 'val')
         return real(config, phase, workload, progress)
 
-    def too_high(estimator, config, real=Estimator.val):
-        return replace(real(estimator, config), required_mib=1 << 30)
+    def too_high(estimator, config, phase, real=Estimator.phase):
+        step = real(estimator, config, phase)
+        return replace(step, required_mib=1 << 30) if phase == 'val' else step
 
     monkeypatch.setattr(trial, 'data_facts', late_for_validation)
     log = str(trained().log)
     assert 'worst training batch took' in log
     assert 'too little time to run the worst validation batch' in log
     assert 'validation needs an estimated' in log
-    monkeypatch.setattr(Estimator, 'val', too_high)
+    monkeypatch.setattr(Estimator, 'phase', too_high)
     assert 'no measurement bears the estimate out' in str(trained().log)
 
 

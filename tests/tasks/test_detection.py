@@ -23,12 +23,12 @@ pytestmark = pytest.mark.in_stack('mmengine', 'mmcv1')
 
 
 def test_objects_are_varied_valid_and_all_there(generation):
-    facts = DataFacts(PHOTOS.image_sizes, 40, '', images=100, annotations=400)
+    facts = DataFacts(PHOTOS.image_sizes, 40, '', images=100, annotations=400, run_samples=100)
     batch = worst(stock('mmdet', generation, MASK_RCNN), 'mmdet', generation, facts=facts, size=3)
     assert padded_shape(batch.data) == (800, 1333 if generation == 'mmengine' else 1344)
     assert batch.varying
     boxes = boxes_of(batch)
-    assert [len(rows) for rows in boxes] == [40, 12, 12]
+    assert [len(rows) for rows in boxes] == list(batch.objects) and batch.objects[0] == 40
     sides = (boxes[0][:, 2:] - boxes[0][:, :2]).prod(1).sqrt()
     assert 4 <= sides.min() < 32 and sides.max() > 400
     assert boxes[0].min() >= 0 and boxes[0][:, 0].max() > 1000

@@ -313,3 +313,11 @@ def test_an_op_that_fails_on_made_up_values_is_named_once_its_result_is_read():
         assert len(picked.nonzero()) <= 4
         (named,) = meter.mode.unfollowed.values()
         assert named.what.startswith('gather failed on made-up values (index 10 is out of bounds')
+
+
+@pytest.mark.parametrize('op', [torch._softmax, torch._log_softmax])
+def test_a_softmax_from_half_to_float_has_values(op):
+    with device() as meter:
+        scores = op(torch.arange(4, device='cuda').half(), 0, True)
+        assert (scores.dtype, int(scores.argmax())) == (torch.float32, 3)
+        assert not meter.mode.unfollowed

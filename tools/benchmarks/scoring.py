@@ -138,6 +138,9 @@ def _comparison(record: Record) -> str:
 def _coverage(records: list[Record]) -> Iterator[str]:
     yield f'\nCoverage: {len(_scored(records))} of {len(records)} folders estimated'
     yield from (f'  {r["name"]}: {r["error"][:200]}' for r in records if 'error' in r)
+    named = [record for record in _scored(records) if record['unfollowed']]
+    yield f'Not wholly followed: {len(named)}'
+    yield from (f'  {record["name"]}: {record["unfollowed"][0][:200]}' for record in named)
 
 
 def _fits(records: list[Record]) -> Iterator[str]:

@@ -13,10 +13,10 @@ from typing import Iterator
 import numpy as np
 
 from mmfit.core.job import DataFacts, Histogram
+from mmfit.tasks.base import ASSUMED_MEAN_SHARE
 
 RUNS = 100  # fewer than one of so many meets a more crowded batch
 _LONG_RUN = 2**24  # samples, where the run's length is unknown: 140 epochs of COCO
-_ASSUMED_MEAN = 1 / 5  # of the most, where nothing says more; COCO has 1/13 and VOC 1/20
 _MOST_TOTALS = 2**20  # beyond this, objects are counted in bundles
 
 
@@ -45,7 +45,7 @@ def describe_odds(facts: DataFacts, others: int) -> str:
     elif mean_objects(facts):
         basis = "going by the dataset's mean, about"
     else:
-        basis = f'if the mean is {_ASSUMED_MEAN * facts.objects:g}, about'
+        basis = f'if the mean is {ASSUMED_MEAN_SHARE * facts.objects:g}, about'
     return (
         f'In the worst batch one file has {facts.objects} objects and each other file {others}: '
         f'{basis} 1 run in {RUNS} meets a batch with more.'
@@ -66,7 +66,7 @@ def _likely_shapes(facts: DataFacts) -> Iterator[np.ndarray]:
     """Distributions with the dataset's mean: a geometric one, and a lognormal for long tails."""
     most, mean = facts.objects, mean_objects(facts)
     counts = np.arange(1, most + 1)
-    scale = mean or _ASSUMED_MEAN * most
+    scale = mean or ASSUMED_MEAN_SHARE * most
     yield _from_tail((scale / (scale + 1)) ** counts)
     if mean and mean < most and facts.images and facts.images > 2:
         # As wide as makes the most crowded file the expected one of so many.

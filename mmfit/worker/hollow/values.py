@@ -14,6 +14,7 @@ import torch
 
 POOL_ELEMENTS = 1 << 22
 _CPU = torch.device('cpu')
+_WIDENING = (torch.ops.aten._softmax.default, torch.ops.aten._log_softmax.default)
 _HALVES = (torch.float16, torch.bfloat16)  # evaluated as float32: CPU kernels for them are few
 
 
@@ -153,6 +154,8 @@ class Call:
     def run(self) -> None:
         args = on_cpu(self.args)
         kwargs = {name: on_cpu(item) for name, item in self.kwargs.items()}
+        if self.op in _WIDENING:  # its input is computed in fp32 already
+            args[2] = False
         if self.in_place:
             base = self.args[0].writable_base()
             args[0] = self.args[0].within(base)
