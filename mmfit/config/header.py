@@ -9,10 +9,10 @@ from __future__ import annotations
 import json
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Collection, Iterable, Iterator, Mapping, Sequence
 
 from mmfit.config.chain import read_links, restates
-from mmfit.config.dialects.keys import names_dataset_files
+from mmfit.config.dialects.keys import phase_of_dataset_files
 from mmfit.core.config_file import read_config_text
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import Card, Phase, RecordedDataset, Target, Workload
@@ -151,8 +151,9 @@ def with_recorded_workload(
     """`workload`, completed by what the fits of a config and its bases knew of the data."""
     for path, header in headers_along(files):
         known = header.workload
-        if names_other_data(overrides) or _reads_other_files(files, files.index(path)):
-            known = _as_lower_bound(known)
+        moved = phases_with_other_data(overrides) | _phases_moved(files, files.index(path))
+        if moved:
+            known = _as_lower_bound(known, moved)
         workload = replace(
             workload,
             image_size=workload.image_size or known.image_size,
@@ -164,32 +165,34 @@ def with_recorded_workload(
     return workload
 
 
-def names_other_data(overrides: Iterable[Edit]) -> bool:
-    """Whether what --cfg-options changed points the training or validation data elsewhere."""
+def phases_with_other_data(overrides: Iterable[Edit]) -> set[Phase]:
+    """Those whose data --cfg-options points elsewhere."""
+    paths = []
     for edit in overrides:
         inner = ((*path, key) for path, node in walk(edit.value, edit.path) for key in node)
-        if any(map(names_dataset_files, (edit.path, *inner))):
-            return True
-    return False
+        paths += [edit.path, *inner]
+    return set(filter(None, map(phase_of_dataset_files, paths)))
 
 
-def _reads_other_files(files: Sequence[Path], fitted: int) -> bool:
-    """Whether any file before `files[fitted]` points the training or validation data elsewhere."""
+def _phases_moved(files: Sequence[Path], fitted: int) -> set[Phase]:
+    """Those whose data any file before `files[fitted]` points elsewhere."""
     links = read_links(files) if fitted else []
-    return any(
-        names_dataset_files(path) and not restates(path, value, links[index + 1 :])
+    return {
+        phase
         for index, link in enumerate(links[:fitted])
         for path, value in link.values.items()
-    )
+        if (phase := phase_of_dataset_files(path)) and not restates(path, value, links[index + 1 :])
+    }
 
 
-def _as_lower_bound(known: Workload) -> Workload:
+def _as_lower_bound(known: Workload, moved: Collection[Phase]) -> Workload:
     """Records without a name match no dataset: they only raise what is assumed of an absent one."""
-    records = [replace(record, name='') for record in known.recorded]
+    records = [replace(it, name='') if it.phase in moved else it for it in known.recorded]
     if known.image_size or known.objects:
         sizes = known.extreme_sizes
         records += [RecordedDataset(phase, '', sizes, known.objects) for phase in _PHASES]
-    return Workload(imports=known.imports, recorded=tuple(records))
+    objects = None if 'train' in moved else known.objects
+    return Workload(objects=objects, imports=known.imports, recorded=tuple(records))
 
 
 def _stored_fields(path: Path, text: str) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Iterable, Literal, Tuple
@@ -12,7 +13,9 @@ Generation = Literal['mmcv1', 'mmengine']
 Phase = Literal['train', 'val']
 PHASE_NAMES = {'train': 'training', 'val': 'validation'}
 ONE_SIZE = 'all:'  # before an image size: it is that of every file
-_MOST_ELONGATED = 4  # to 1; this fills the long edge of every stock resize
+# To 1. The first fills the long edge of every stock resize, and the second is where a bound ends.
+_ELONGATIONS = (4, 16)
+_ASSUMED_MEAN_SHARE = 1 / 5  # of the most objects in an image; COCO has 1/13, and VOC 1/20
 Basis = Literal['known', 'bound', 'assumed']  # `bound` is the user's word for the largest only
 Histogram = Tuple[Tuple[int, int], ...]  # so many objects, in so many images
 
@@ -118,8 +121,8 @@ class Workload:
         if bound is None or self.one_size:
             return (bound,) if bound else ()
         long = max(bound)
-        strip = (long, min(*bound, -(-long // _MOST_ELONGATED)))
-        return tuple(dict.fromkeys((bound, bound[::-1], strip, strip[::-1])))
+        sizes = (bound, *((long, min(*bound, -(-long // times))) for times in _ELONGATIONS))
+        return tuple(dict.fromkeys(turned for size in sizes for turned in (size, size[::-1])))
 
 
 @dataclass(frozen=True)
@@ -143,6 +146,21 @@ class DataFacts:
     wide_and_tall: tuple[int, int] | None = None
     mean_pixels: int | None = None  # of the files
     run_samples: int | None = None  # that all ranks draw in the whole run, rounded up
+    recorded_mean: float = 0  # objects an image, of an earlier dataset that this one may be
+
+    @property
+    def mean_objects(self) -> float | None:
+        """In an image, where that is known."""
+        if self.objects_basis != 'known' or not (self.images and self.annotations):
+            return None
+        counts = [pair for histogram in self.object_counts for pair in histogram]
+        images = sum(images for _, images in counts)
+        kept = sum(objects * images for objects, images in counts) / images if images else math.inf
+        return min(self.annotations / self.images, kept, self.objects)
+
+    @property
+    def likely_mean_objects(self) -> float:
+        return self.mean_objects or max(_ASSUMED_MEAN_SHARE * self.objects, self.recorded_mean)
 
 
 @dataclass(frozen=True)

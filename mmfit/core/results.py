@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from mmfit.core.job import Generation, LoadedConfig, Phase, Target
 from mmfit.core.tree import Edit
+from mmfit.core.units import format_mib
 
 Verdict = Literal['fits', 'tight', 'no']
 _WORST_FIRST: tuple[Verdict, ...] = ('no', 'tight', 'fits')
@@ -52,6 +54,9 @@ class Unfollowed:
     def could_fill(self, spare_mib: int) -> bool:
         return self.most_mib is None or self.most_mib > spare_mib
 
+    def __str__(self) -> str:
+        return self.what + (f' It could add {format_mib(self.most_mib)}.' if self.most_mib else '')
+
 
 @dataclass(frozen=True)
 class PhaseEstimate:
@@ -70,8 +75,10 @@ class PhaseEstimate:
     unfollowed: tuple[Unfollowed, ...] = ()
 
     def could_overflow(self, card_mib: int) -> list[Unfollowed]:
-        spare = max(card_mib - self.required_mib, 0)
-        return [each for each in self.unfollowed if each.could_fill(spare)]
+        """What may grow, if all of that together could take more than is spare."""
+        growing = [each for each in self.unfollowed if each.most_mib != 0]
+        most = sum(each.most_mib or math.inf for each in growing)
+        return growing if most > card_mib - self.required_mib else []
 
     def verdict(self, card_mib: int) -> Verdict:
         if self.least_mib > card_mib:
@@ -101,6 +108,7 @@ class Estimate:
     depends_on: tuple[str, ...] = ()  # what decides a `tight` verdict
     break_even: tuple[str, ...] = ()  # with what data it fits, where the data is not known
     unsupported: str = ''  # a clause: why the card cannot run the job, whatever its memory
+    least_capability: tuple[int, int] = (0, 0)  # of a card that runs its types natively
 
     @property
     def phases(self) -> dict[Phase, PhaseEstimate]:

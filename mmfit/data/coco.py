@@ -6,7 +6,8 @@ import codecs
 import json
 import os
 import re
-from collections import Counter
+from array import array
+from collections import Counter, defaultdict
 from dataclasses import replace
 from itertools import compress, tee
 from operator import itemgetter
@@ -71,8 +72,8 @@ class _Index:
         self.objects: Counter[Any] = Counter()  # annotations, by image id
         self.segments: list[int] = []  # in each panoptic annotation
         self._names: dict[Any, Any] = {}  # by category id
-        self._bits: dict[Any, int] = {}  # one for each category id, as sets would take far more
-        self._labels: dict[Any, int] = {}  # the bits of each image's categories
+        self._categories: dict[Any, int] = {}  # numbers for their ids, to keep `_labels` small
+        self._labels: dict[Any, array[int]] = defaultdict(lambda: array('I'))  # by image id
         self._are_labels_paired = True
         self._read(events)
 
@@ -84,9 +85,9 @@ class _Index:
 
     def entries(self) -> Iterator[Entry]:
         objects = dict(zip(self.objects, self.segments)) if self.segments else self.objects
-        names = {bit: self._names.get(category) for category, bit in self._bits.items()}
+        names = [self._names.get(category, '') for category in self._categories]
         for image_id, size, instances, file in self._images:
-            labels = _named(self._labels.get(image_id, 0), names)
+            labels = map(names.__getitem__, self._labels.get(image_id, ()))
             is_labelled = self._are_labels_paired and not instances
             count = instances + objects.get(image_id, 0)
             yield Entry(size, count, file, labels if is_labelled else None)
@@ -103,9 +104,9 @@ class _Index:
                     self._are_labels_paired = False
                 annotation[prefix] = value
                 if len(annotation) == 2:
-                    owner = annotation.pop(_OWNER)
-                    bit = self._bits.setdefault(annotation.pop(_LABEL), 1 << len(self._bits))
-                    self._labels[owner] = self._labels.get(owner, 0) | bit
+                    category = annotation.pop(_LABEL)
+                    number = self._categories.setdefault(category, len(self._categories))
+                    self._labels[annotation.pop(_OWNER)].append(number)
             elif prefix in _IMAGE_FIELDS or prefix in _CATEGORY_FIELDS:
                 fields[_IMAGE_FIELDS.get(prefix) or _CATEGORY_FIELDS[prefix]] = value
             elif prefix in _IMAGES and event == 'end_map':
@@ -123,13 +124,6 @@ class _Index:
             elif prefix == _SEGMENT and event == 'start_map' and self.segments:
                 self.segments[-1] += 1
         self._are_labels_paired = self._are_labels_paired and not annotation
-
-
-def _named(bits: int, names: dict[int, Any]) -> Iterator[str]:
-    while bits:
-        lowest = bits & -bits
-        yield names[lowest]
-        bits ^= lowest
 
 
 def _only_wanted(events: Iterator[Event]) -> Iterator[Event]:

@@ -20,7 +20,7 @@ class Entry(NamedTuple):
     size: Size | None  # None where the file gives no usable one
     objects: int
     file: str = ''  # under the image folder; needed only without a size
-    labels: Iterable[str] | None = None  # its objects' classes, where they are known for certain
+    labels: Iterable[str] | None = None  # each object's class, where they are known for certain
 
 
 def survey_entries(
@@ -80,5 +80,6 @@ class _Tally:
             return
         if self._filter.drops_empty and entry.labels is None:
             self.is_exact = False
-        if self._filter.keeps(size, entry.objects, entry.labels):
-            (self.wide if self._filter.is_wide(size) else self.tall)[entry.objects] += 1
+        objects = self._filter.trained(entry.objects, entry.labels)
+        if self._filter.keeps(size, objects):
+            (self.wide if self._filter.is_wide(size) else self.tall)[objects] += 1

@@ -20,7 +20,7 @@ from mmfit.data.histograms import as_histogram
 from mmfit.data.known import fetches_itself, recognise
 from mmfit.data.locations import Location, find_root, find_sources
 from mmfit.data.reading import read_source
-from mmfit.data.recorded import as_record, at_least, matched
+from mmfit.data.recorded import as_record, at_least, densest_mean, matched
 from mmfit.data.survey import Progress, Size, Survey, worst_sizes
 from mmfit.packages import package_of
 
@@ -48,6 +48,9 @@ def data_facts(
     sizes = worst_sizes(size for survey in surveys for size in survey.sizes or ASSUMED_SIZES)
     objects = max(task.assumed_objects if it.objects is None else it.objects for it in surveys)
     sizes = workload.extreme_sizes or sizes
+    counts = _object_counts(found) if workload.objects is None else ()
+    if counts:  # they leave out the classes that are not trained
+        objects = max(1, *(histogram[-1][0] for histogram in counts))
     if workload.objects is not None:
         objects = workload.objects
 
@@ -60,6 +63,7 @@ def data_facts(
         origins[2:] = [f'{len(origins) - 2} more datasets']
     annotations = [survey.annotations for survey in surveys]
     is_guess = any(place.endswith(_LIKE_RECORDED) for place in places)
+    records = (record for record in workload.recorded if record.phase == phase)
     is_sized = workload.one_size or (sizes_known and not is_guess)
     title = 'Training' if phase == 'train' else 'Validation'
     return DataFacts(
@@ -72,9 +76,10 @@ def data_facts(
         annotation_bytes=_total(survey.annotation_bytes for survey in surveys),
         size_basis=_basis(workload.image_size is not None and not workload.one_size, is_sized),
         objects_basis=_basis(workload.objects is not None, counted and not is_guess),
-        object_counts=_object_counts(found) if workload.objects is None else (),
+        object_counts=counts,
         wide_and_tall=None if workload.one_size else _wide_and_tall(found),
         mean_pixels=_mean_pixels(surveys, workload),
+        recorded_mean=densest_mean(records) if is_guess else 0,
     )
 
 
@@ -177,7 +182,7 @@ def _describe_sizes(sizes: tuple[Size, ...], known: bool, workload: Workload) ->
     if workload.one_size:
         return f'{largest} images (--image-size)'
     if workload.image_size is not None:
-        return f'images of any shape up to {largest} (--image-size)'
+        return f'images up to {largest}, in any shape to 16:1 (--image-size)'
     if known:
         return f'images up to {largest}'
     return 'assumed 4:3 to 16:9 photos of about 2 megapixels, either way up (set --image-size)'

@@ -33,16 +33,21 @@ _PLAIN_WRAPPERS = ('ConcatDataset', 'MultiImageMixDataset')
 class ImageFilter:
     drops_empty: bool
     min_size: int
-    classes: tuple[str, ...] | None  # an image with none of them is empty; None takes any object
+    classes: tuple[str, ...] | None  # objects of others are not loaded; None takes any
     square_is_wide: bool
     exact: bool  # or else the dataset may keep other images than these
 
-    def keeps(self, size: Size, objects: int, labels: Iterable[str] | None) -> bool:
+    def trained(self, objects: int, labels: Iterable[str] | None) -> int:
+        """How many of an image's objects, with these `labels`, the dataset loads."""
         if self.classes is None or labels is None:
-            is_empty = not objects
-        else:
-            is_empty = not any(label in self.classes for label in labels)
-        return min(size) >= self.min_size and not (self.drops_empty and is_empty)
+            return objects
+        labels = list(labels)
+        kept = sum(label in self.classes for label in labels)
+        # A panoptic annotation has many objects, and a file may list fewer labels than those.
+        return kept if len(labels) == objects or not kept else objects
+
+    def keeps(self, size: Size, objects: int) -> bool:
+        return min(size) >= self.min_size and not (self.drops_empty and not objects)
 
     def is_wide(self, size: Size) -> bool:
         width, height = size
@@ -62,9 +67,7 @@ def image_filter(dataset: Tree, dialect: Dialect) -> ImageFilter | None:
     exact = default is not None and (classes is not None or not drops_empty)
     # In doubt the empty images are left out, which can only make a crowded batch likelier.
     drops_empty = bool(drops_empty) or not exact
-    return ImageFilter(
-        drops_empty, min_size, classes if drops_empty else None, dialect.square_is_wide, exact
-    )
+    return ImageFilter(drops_empty, min_size, classes, dialect.square_is_wide, exact)
 
 
 def _classes(declared: Any, default: frozenset[str], model: Tree | None) -> tuple[str, ...] | None:

@@ -43,8 +43,8 @@ def _both_ways(*sizes: Size) -> tuple[Size, ...]:
     return tuple(dict.fromkeys(turned for size in sizes for turned in (size, size[::-1])))
 
 
-_COCO = _both_ways((640, 640), (640, 160))
-_VOC = _both_ways((500, 500), (500, 125))
+_COCO = _both_ways((640, 640), (640, 384), (640, 160))
+_VOC = _both_ways((500, 500), (500, 300), (500, 125))
 _ADE = _both_ways((2100, 2100), (2100, 525))
 _CITYSCAPES = ((2048, 1024),)
 _PHOTOS = _both_ways((500, 375), (500, 333))

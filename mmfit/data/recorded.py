@@ -10,7 +10,7 @@ from typing import Iterable, Sequence
 
 from mmfit.config.chain import read_chain
 from mmfit.config.dialects.keys import names_files
-from mmfit.config.header import names_other_data
+from mmfit.config.header import phases_with_other_data
 from mmfit.config.origins import origins
 from mmfit.core.job import LoadedConfig, Phase, RecordedDataset
 from mmfit.data.images import is_sampled
@@ -59,6 +59,15 @@ def at_least(assumed: Survey, records: Iterable[RecordedDataset]) -> Survey:
     return assumed
 
 
+def densest_mean(records: Iterable[RecordedDataset]) -> float:
+    """In objects an image. A record of --objects has no counts, and gave every image the most."""
+    means = (
+        it.annotations / it.images if it.annotations and it.images else it.objects or 0
+        for it in records
+    )
+    return max(means, default=0)
+
+
 def _as_survey(record: RecordedDataset, source: Location) -> Survey:
     survey = Survey(record.sizes, **{name: getattr(record, name) for name in _FIGURES})
     if record.filter != _filter(source):
@@ -80,7 +89,7 @@ def _path(source: Location) -> PurePosixPath:
 
 def _folder(config: LoadedConfig, source: Location) -> str:
     """What tells one train.json from another, or '' where each machine has a folder of its own."""
-    if any(map(names_files, origins(config))) and not names_other_data(config.overrides):
+    if any(map(names_files, origins(config))) and not phases_with_other_data(config.overrides):
         return ''
     if os.path.isabs(source.name):
         # One that no file spells out was made from the config's own place, or the like.

@@ -66,6 +66,6 @@ def _read_xml(file: str) -> list[Any]:
 def _labels(objects: Sequence[bytes]) -> list[str] | None:
     """None where only an XML parser could tell how a name is spelled."""
     matches = map(_NAME.search, objects)
-    labels = {match[1].decode('utf-8', 'replace') if match else '' for match in matches}
+    labels = [match[1].decode('utf-8', 'replace') if match else '' for match in matches]
     are_plain = all(label and not {'&', '\ufffd'} & set(label) for label in labels)
     return sorted(labels) if are_plain else None

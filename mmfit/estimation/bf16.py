@@ -8,12 +8,16 @@ _NATIVE_BF16 = (8, 0)
 _EMULATES_BF16 = (2, 3)  # from this torch on, `is_bf16_supported` says yes on older cards
 
 
+def least_capability(settings: Settings) -> tuple[int, int]:
+    return _NATIVE_BF16 if settings.amp == 'bfloat16' else (0, 0)
+
+
 def _lacks_bf16(settings: Settings, target: Target) -> str:
     """A clause where the config asks for bf16 and the card has none."""
     card = target.card
-    if settings.amp != 'bfloat16' or not (card and card.capability):
-        return ''
-    return f'{card.name} has no bf16' if card.capability < _NATIVE_BF16 else ''
+    if card and card.capability and card.capability < least_capability(settings):
+        return f'{card.name} has no bf16'
+    return ''
 
 
 def bf16_fault(settings: Settings, target: Target) -> str:

@@ -14,7 +14,6 @@ from mmfit.core.errors import MMFitError
 from mmfit.core.job import ONE_SIZE, PHASE_NAMES, LoadedConfig, Phase
 from mmfit.core.results import PhaseEstimate
 from mmfit.packages import package_of
-from mmfit.tasks.base import ASSUMED_MEAN_SHARE
 
 if TYPE_CHECKING:
     from mmfit.estimation.estimator import Estimator
@@ -59,12 +58,12 @@ class BreakEven:
         if most is None:
             return ''
         if facts.objects_basis == 'assumed':
-            mean = f'{ASSUMED_MEAN_SHARE * facts.objects:g} on average and ' * counted
+            mean = f'{facts.likely_mean_objects:.0f} on average and ' * counted
             instead = f'mmfit assumed {mean}{facts.objects} at most (set --objects)'
         else:
             instead = f'--objects gives every image {facts.objects}'
         noun = ('object', 'objects') if counted else ('class', 'classes')
-        limit = 'even with' if most == high else 'with up to'
+        limit = 'even with' if fits and most == high else 'with up to'
         return f'fits {limit} {most} {noun[most > 1]} an image; {instead}.'
 
     def _size(self, fits: bool) -> str:
@@ -72,7 +71,7 @@ class BreakEven:
             return ''
         facts = self.estimator.data(self.config, self.phase)
         largest = max(facts.image_sizes, key=math.prod)
-        given = math.ceil(math.sqrt(math.prod(largest) / math.prod(_SIZE_STEP)))
+        given = int(math.sqrt(math.prod(largest) / math.prod(_SIZE_STEP)))
         high = max(_CAMERA_STEPS if fits else _SMALLEST_STEPS, given)
 
         def required(steps: int) -> float:
@@ -85,7 +84,7 @@ class BreakEven:
             instead = 'mmfit assumed an image size of 2 megapixels (set --image-size)'
         else:
             instead = '--image-size allows any shape up to {}x{}'.format(*largest)
-        limit = 'even files of' if most == high else 'files up to'
+        limit = 'even files of' if fits and most == high else 'files up to'
         return 'fits {} {}x{}; {}.'.format(limit, *_file(most), instead)
 
     def _one_shape(self, with_one_object: bool) -> str:
@@ -122,6 +121,7 @@ class BreakEven:
             if high <= max(low + 1, low * _CLOSE):
                 break
             share = (self.card_mib - need(low)) / (need(high) - need(low))
+            share = share or 0.5  # the larger one could not be traced
             guess = int((low**power + share * (high**power - low**power)) ** (1 / power))
             if crept and guess > low * _CLOSE:  # another peak hides the growth at first
                 guess = (guess + high) // 2

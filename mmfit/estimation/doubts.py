@@ -9,6 +9,7 @@ from mmfit.core.job import PHASE_NAMES, LoadedConfig, Phase
 from mmfit.core.results import Estimate, HostEstimate, PhaseEstimate
 from mmfit.core.units import format_mib
 from mmfit.estimation.break_even import BreakEven
+from mmfit.estimation.phase import distinct
 
 if TYPE_CHECKING:
     from mmfit.estimation.estimator import Estimator
@@ -33,7 +34,8 @@ def with_doubts(
             doubt = _overhead_doubt(phase, step, mib, worst)
             if doubt or not found:
                 doubts.append(doubt or _batch_doubt(phase, step))
-        doubts += [each.what for each in step.could_overflow(mib)]
+    growing = (each for step in estimate.phases.values() for each in step.could_overflow(mib))
+    doubts += map(str, distinct(growing))
     if 'host' in estimate.overflows:
         doubts.append(_host_doubt(estimate.host))
     depends_on = tuple(dict.fromkeys(of_data + doubts))

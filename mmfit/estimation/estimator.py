@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import asdict, replace
-from functools import reduce
-from typing import Callable, Iterator
+from typing import Callable
 
 from mmfit.config import dialect_for
 from mmfit.config.lint import lint
@@ -16,20 +16,28 @@ from mmfit.core.job import PHASE_NAMES, DataFacts, LoadedConfig, Phase, Target, 
 from mmfit.core.results import Estimate, HostEstimate, PhaseEstimate
 from mmfit.core.tree import lookup
 from mmfit.data import data_facts
-from mmfit.estimation.bf16 import bf16_fault, bf16_warnings
+from mmfit.estimation.bf16 import bf16_fault, bf16_warnings, least_capability
 from mmfit.estimation.card_records import with_measured_context
 from mmfit.estimation.context import capability_of, least_outside_allocator
 from mmfit.estimation.doubts import with_doubts
 from mmfit.estimation.host_ram import estimate_host
-from mmfit.estimation.least import PER_BATCH, kind_data, least_tensor_mib, meets_its_worst
+from mmfit.estimation.least import (
+    PER_BATCH,
+    SMALL_SIDES,
+    kind_data,
+    least_tensor_mib,
+    meets_its_worst,
+)
 from mmfit.estimation.limits import check_batch, check_data
 from mmfit.estimation.overheads import describe_margin
-from mmfit.estimation.phase import estimate_phase, with_last_batch
+from mmfit.estimation.phase import distinct, estimate_phase, left_by, worst_of
 from mmfit.estimation.schedule import Schedule, training_schedule, validation_schedule
 from mmfit.estimation.trace import Trace
 from mmfit.estimation.trace_cache import TraceCache, trace_key
 from mmfit.packages import package_of
 from mmfit.stacks import Worker, Workers
+
+_NEAR = 0.9  # of the worst batch: a second mild one could not raise the bound by much
 
 
 class Estimator:
@@ -82,10 +90,11 @@ class Estimator:
                 *config.warnings,
                 *lint(config),
                 *bf16_warnings(settings, target),
-                *(each.what for each in phases['train'].unfollowed),
+                *map(str, distinct(it for phase in phases.values() for it in phase.unfollowed)),
                 *(line for phase in phases.values() for line in phase.warnings),
             ),
             unsupported=bf16_fault(settings, target),
+            least_capability=least_capability(settings),
         )
         return with_doubts(estimate, self, config, break_even)
 
@@ -107,16 +116,16 @@ class Estimator:
             target = self.target_of(config)
             distributed = dialect_for(config).is_distributed(target.gpus)
 
-            def steps(last: bool) -> Iterator[PhaseEstimate]:
-                for trace in (each for each in traces if each.is_last == last):
-                    schedule = self._schedule(config, phase, trace)
-                    yield estimate_phase(trace, schedule, target, distributed, varying)
-
-            worst = max(steps(last=False), key=lambda step: step.required_mib)
-            self._phases[whole_key] = reduce(with_last_batch, steps(last=True), worst)
+            usual: list[PhaseEstimate] = []
+            last: list[PhaseEstimate] = []
+            for trace in traces:
+                schedule = self._schedule(config, phase, trace)
+                step = estimate_phase(trace, schedule, target, distributed, varying)
+                (last if trace.is_last else usual).append(step)
+            self._phases[whole_key] = worst_of(usual, last)
         step = self._phases[whole_key]
-        keys = unfollowed_keys(config) if phase == 'train' else ()
-        return replace(step, unfollowed=(*keys, *step.unfollowed))
+        more = unfollowed_keys(config) if phase == 'train' else left_by(self.train(config))
+        return replace(step, unfollowed=(*more, *step.unfollowed))
 
     def least(self, config: LoadedConfig, phase: Phase, lucky: bool = True) -> int:
         """The card below which it fails: with kind data, or unless `lucky` on its worst batch."""
@@ -125,17 +134,23 @@ class Estimator:
         unfollowed = (*self.train(config).unfollowed, *self.phase(config, phase).unfollowed)
         spared = {category for each in unfollowed for category in each.may_spare}
 
-        def most(some: list[Trace]) -> int:
+        def most(some: list[Trace], spared: set[str]) -> int:
             return max(least_tensor_mib(self._schedule(config, phase, it), spared) for it in some)
 
-        tensors = most(traces)
+        def mild(crowded: bool) -> int:
+            for side in SMALL_SIDES:
+                with suppress(ModelError):
+                    kind = kind_data(facts, side, crowded)
+                    return most(self._trace(config, phase, kind, lucky=True)[1], spared)
+            return most(traces, {*spared, *PER_BATCH})  # only the model is certain
+
+        tensors = worst = most(traces, spared)
         if lucky and not meets_its_worst(phase, settings.val_batch or 1, facts, traces):
-            try:
-                mild = self._trace(config, phase, kind_data(facts), lucky=True)[1]
-            except ModelError:  # the pipeline refuses kind data, so only the model is certain
-                spared.update(PER_BATCH)
-                mild = traces
-            tensors = min(tensors, most(mild))
+            tensors = mild(crowded=False)
+            counts = phase == 'train' and package_of(config).task.counts_objects
+            if counts and facts.objects_basis != 'assumed' and tensors < _NEAR * worst:
+                tensors = max(tensors, mild(crowded=True))
+            tensors = min(tensors, worst)
         target = self.target_of(config)
         distributed = dialect_for(config).is_distributed(target.gpus)
         return tensors + least_outside_allocator(target, distributed)
@@ -213,9 +228,9 @@ class Estimator:
         }
         key = trace_key(worker.fingerprint, question)
         if key not in self._traces:
+            self._check_limits(config, phase, facts)
             answer = self._disk.read(key, worker.would_read)
             if answer is None:
-                self._check_limits(config, phase, facts)
                 self.progress(f'Tracing a {"mild " * lucky}{PHASE_NAMES[phase]} step')
                 answer, inputs = worker.ask_with_inputs('trace', **question)
                 self.traces_made += 1

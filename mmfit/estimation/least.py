@@ -13,7 +13,8 @@ from mmfit.estimation.trace import Trace
 
 PER_BATCH = ('inputs', 'activations', 'backward', 'workspace')
 _SURE_SHARE = 0.95  # of the traced peak, to allow for the trace's own error
-_SMALL_FILE = (512, 512)
+# The first that the pipeline and the model take: where nothing resizes, files can be small tiles.
+SMALL_SIDES = (32, 512)
 
 
 def least_tensor_mib(schedule: Schedule, spared: Collection[str] = ()) -> int:
@@ -33,17 +34,18 @@ def least_tensor_mib(schedule: Schedule, spared: Collection[str] = ()) -> int:
     return int(peak.allocated / MIB * _SURE_SHARE)
 
 
-def kind_data(facts: DataFacts) -> DataFacts:
-    """The mildest dataset that agrees with what is known of this one."""
-    sizes = {'known': facts.image_sizes, 'bound': facts.image_sizes[:1], 'assumed': (_SMALL_FILE,)}
-    objects = 1 if facts.objects_basis == 'assumed' else facts.objects
-    return replace(
-        facts,
-        image_sizes=sizes[facts.size_basis],
-        objects=objects,
-        object_counts=(),
-        run_samples=None,
-    )
+def kind_data(facts: DataFacts, small_side: int, crowded: bool) -> DataFacts:
+    """The mildest dataset that agrees with what is known, with or without its `crowded` file."""
+    sizes = facts.image_sizes
+    if facts.size_basis == 'assumed':
+        sizes = ((small_side, small_side),)
+    elif facts.size_basis == 'bound':
+        width, height = sizes[0]
+        shrink = min(1, small_side / min(width, height))
+        sizes = tuple(dict.fromkeys([sizes[0], (round(width * shrink), round(height * shrink))]))
+    usual = max(1, int(facts.mean_objects or 1))
+    objects = facts.objects if crowded else min(usual, facts.objects)
+    return replace(facts, image_sizes=sizes, objects=objects, run_samples=None)
 
 
 def meets_its_worst(phase: Phase, batch_size: int, facts: DataFacts, worst: list[Trace]) -> bool:

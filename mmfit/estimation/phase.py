@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from collections import Counter
 from dataclasses import replace
+from functools import reduce
+from typing import Iterable
 
 from mmfit.core.job import Target
-from mmfit.core.results import PhaseEstimate, TensorUse
+from mmfit.core.results import PhaseEstimate, TensorUse, Unfollowed
 from mmfit.core.units import MIB
 from mmfit.estimation import overheads
 from mmfit.estimation.capacity import smallest_capacity
@@ -17,6 +19,7 @@ from mmfit.estimation.schedule import Schedule
 from mmfit.estimation.trace import Trace
 
 _LISTED = 12
+_COPIES_OF_A_TRAINED_WEIGHT = 4  # its gradient, DDP's bucket and Adam's two moments
 _MODULE_DEPTH = 2  # backbone.layer1 says more than either backbone or one convolution
 _CONTAINERS = frozenset({'stages', 'layers', 'blocks'})
 
@@ -51,12 +54,45 @@ def estimate_phase(
         ),
         facts=trace.facts,
         assumptions=trace.assumptions,
-        warnings=(*trace.warnings, *(each.what for each in trace.unfollowed), *hazards),
+        warnings=(*trace.warnings, *hazards),
         unfollowed=trace.unfollowed,
     )
 
 
-def with_last_batch(usual: PhaseEstimate, last: PhaseEstimate) -> PhaseEstimate:
+def worst_of(usual: list[PhaseEstimate], last: list[PhaseEstimate]) -> PhaseEstimate:
+    """Of a phase's batches. What is not followed may grow most in one that is not the worst."""
+    worst = reduce(_with_last_batch, last, max(usual, key=lambda step: step.required_mib))
+    found = [
+        each
+        if each.most_mib is None
+        else replace(each, most_mib=max(step.required_mib + each.most_mib - worst.required_mib, 0))
+        for step in (*usual, *last)
+        for each in step.unfollowed
+    ]
+    return replace(worst, unfollowed=distinct(found))
+
+
+def distinct(found: Iterable[Unfollowed]) -> tuple[Unfollowed, ...]:
+    """Each thing once, with its highest bound."""
+    kept: dict[str, Unfollowed] = {}
+    for each in found:
+        earlier = kept.setdefault(each.what, each)
+        if earlier.most_mib is not None and each.could_fill(earlier.most_mib):
+            kept[each.what] = each
+    return tuple(kept.values())
+
+
+def left_by(training: PhaseEstimate) -> list[Unfollowed]:
+    """Validation runs beside the state of weights that training may come to train."""
+    state = _COPIES_OF_A_TRAINED_WEIGHT * training.breakdown.get('parameters', 0)
+    return [
+        replace(each, most_mib=min(each.most_mib, state))
+        for each in training.unfollowed
+        if each.most_mib and 'optimizer' in each.may_spare
+    ]
+
+
+def _with_last_batch(usual: PhaseEstimate, last: PhaseEstimate) -> PhaseEstimate:
     """A batch that comes once an epoch, if at all, is allowed for but not called the peak."""
     extra = last.required_mib - usual.required_mib
     if extra <= 0:

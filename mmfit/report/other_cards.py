@@ -27,7 +27,9 @@ def spare_mib(estimate: Estimate, card: Card) -> int:
 
 def cards_that_hold(estimate: Estimate) -> list[Card]:
     """Smallest first."""
-    enough = (card for card in all_cards() if spare_mib(estimate, card) >= 0)
+    least = estimate.least_capability
+    able = (card for card in all_cards() if (card.capability or least) >= least)
+    enough = (card for card in able if spare_mib(estimate, card) >= 0)
     return sorted(enough, key=lambda card: card.memory_mib)
 
 

@@ -62,8 +62,8 @@ def print_check(
         passes = outcome.passes(allow_tight) and not fault
         label = ('ok   ', _TONES[outcome.verdict]) if passes else ('FAIL ', 'bold red')
         doubts = wording.doubts(outcome)
-        warnings = (f'Warning: {each}' for each in outcome.warnings if each not in doubts)
-        summary = ' '.join([wording.estimate_verdict(outcome).headline, *doubts, *warnings])
+        summary = ' '.join([wording.estimate_verdict(outcome).headline, *doubts])
+        summary += ''.join(f' Warning: {each}' for each in outcome.warnings if each not in summary)
     out = Printer(stream)
     line = out.text(' '.join(map(str.strip, f'{name}: {summary} {fault}'.splitlines())))
     out.console.print(Text.assemble(label, ' ', line), soft_wrap=True)

@@ -35,7 +35,7 @@ def estimate_verdict(estimate: Estimate) -> Summary:
     card = estimate.target.card
     need = format_mib(estimate.required_mib)
     if estimate.unsupported:
-        return Summary('no', f'Cannot run: {estimate.unsupported}.')
+        return Summary('no', f'Cannot run: {estimate.unsupported}. Use float16.')
     where = f' {card_words(card)}' if card and estimate.overflows != ('host',) else ''
     if 'no' in estimate.verdicts.values():
         headline = f'Does not fit{where}: {_shortfall(estimate)}.'
@@ -106,7 +106,8 @@ def doubts(estimate: Estimate) -> tuple[str, ...]:
 
 
 def estimate_warnings(estimate: Estimate) -> tuple[str, ...]:
-    return tuple(each for each in estimate.warnings if each not in estimate.depends_on)
+    said = (estimate_verdict(estimate).headline, *estimate.depends_on)
+    return tuple(each for each in estimate.warnings if not any(each in line for line in said))
 
 
 def card_words(card: Card) -> str:

@@ -9,8 +9,6 @@ from mmfit.core.job import Phase
 from mmfit.core.tree import Tree, walk
 
 Size = Tuple[int, int]  # width, height
-# Of the most objects in an image, where the mean is unknown. COCO has 1/13, and VOC 1/20.
-ASSUMED_MEAN_SHARE = 1 / 5
 
 
 @dataclass(frozen=True)

@@ -125,3 +125,17 @@ def test_any_doubt_leaves_the_samplers_images_unknown(change, is_counted):
     found = facts(change(coco_file('a.json', ROWS)))
     assert found.wide_and_tall is None
     assert (bool(found.object_counts), found.objects) == (is_counted, 9)
+
+
+@pytest.mark.parametrize('make, place', [(coco_file, 'boats.json'), (voc_files, 'VOC2007')])
+def test_objects_of_classes_that_are_not_trained_are_not_counted(make, place):
+    rows = [(640, 480, ['cat'] * 3 + ['dog'] * 300), (640, 480, ['cat']), (640, 480, ['dog'] * 400)]
+    dataset = dict(make(place, rows), data_prefix=dict(sub_data_root=place, img=''))
+
+    def most_and_mean(*classes):
+        config = engine(dict(dataset=dict(dataset, metainfo=dict(classes=classes))))
+        facts = data_facts(config, 'train', Workload())
+        return facts.objects, round(facts.mean_objects)
+
+    assert most_and_mean('cat') == (3, 1)
+    assert most_and_mean('cat', 'dog') == (400, 235)

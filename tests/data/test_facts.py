@@ -312,7 +312,8 @@ def test_stock_configs_get_known_figures(
 def test_a_bound_leaves_the_shape_open_and_one_size_does_not():
     dataset = {'type': 'CocoDataset', 'ann_file': 'absent.json'}
     bound = facts(dataset, image_size=(800, 600))
-    assert set(bound.image_sizes) == {(800, 600), (600, 800), (800, 200), (200, 800)}
+    wide = {(800, 600), (800, 200), (800, 50)}
+    assert set(bound.image_sizes) == wide | {size[::-1] for size in wide}
     same = facts(dataset, image_size=(800, 600), one_size=True)
     assert same.image_sizes == ((800, 600),)
     bases = [found.size_basis for found in (bound, same, facts(dataset))]

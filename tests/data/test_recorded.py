@@ -227,3 +227,17 @@ def test_the_kind_of_image_size_reaches_a_child_of_a_child(job_folder, tmp_path,
     write(tmp_path / 'mine.py', "_base_ = 'second.py'")
     (answer,) = document('check', 'mine.py')
     assert any('any shape' in line for line in answer['assumptions']) != word.startswith('all:')
+
+
+def test_moved_data_is_no_sparser_and_other_validation_data_leaves_training_alone(
+    workers, tmp_path
+):
+    dense = coco_file('t.json', [(640, 480, ['cat'] * 150)] * 4)
+    fitted(workers, tmp_path / 'fit.py', dense)
+    (tmp_path / 't.json').unlink()
+    recorded = checked(workers, tmp_path / 'fit.py')
+    assert (
+        checked(workers, tmp_path / 'fit.py', 'val_dataloader.dataset.ann_file=v.json') == recorded
+    )
+    moved = checked(workers, tmp_path / 'fit.py', 'train_dataloader.dataset.data_root=moved')
+    assert (moved.objects_basis, moved.objects, moved.likely_mean_objects) == ('assumed', 150, 150)

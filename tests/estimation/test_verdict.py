@@ -7,6 +7,8 @@ import pytest
 from mmfit.arguments import make_target, make_workload
 from mmfit.estimation.estimator import Estimator
 from mmfit.report.wording import estimate_verdict
+from tests.data.annotated import coco_file
+from tests.planner.small_configs import classifier, save
 
 RETINANET = {
     'mmengine': ('mmdet', 'mmengine', 'retinanet/retinanet_r18_fpn_1x_coco.py'),
@@ -58,7 +60,7 @@ def test_assumed_data_makes_a_shortage_tight_where_known_data_makes_it_certain(
 ):
     known = load_stock(*RETINANET['mmengine'])
     unknown = load_stock(*RETINANET['mmengine'], OWN_CLASSES)
-    card = estimate(known).train.least_mib - 300
+    card = estimate(known).train.least_mib - 50
     assert estimate(known, card).verdict == 'no'
     doubt = estimate(unknown, card)
     assert doubt.verdict == 'tight' and '--image-size and --objects' in doubt.depends_on[0]
@@ -97,3 +99,32 @@ def test_bf16_needs_ampere_until_torch_emulates_it(load_stock, estimate):
     assert emulated.fits and any('has no bf16' in warning for warning in emulated.warnings)
     native = estimate(config, gpu='3090')
     assert native.fits and not any('bf16' in warning for warning in native.warnings)
+
+
+def test_unknown_files_may_be_tiles_where_nothing_resizes_them(workers, tmp_path, estimate):
+    tree = classifier(batch=128)
+    dataset = tree['train_dataloader']['dataset']
+    dataset.update(type='CustomDataset', pipeline=dataset['pipeline'][::2])
+    doubt = estimate(workers.load(save(tree, tmp_path / 'tiles.py')), 2000)
+    assert doubt.required_mib > 15_000
+    assert doubt.verdict == 'tight' and '--image-size' in doubt.depends_on[0]
+
+
+def test_the_least_memory_joins_no_extremes_that_no_file_has(load_stock, estimate, tmp_path):
+    def config(*rows):
+        file = str(tmp_path / f'{len(rows)}-{rows[0][0]}.json')
+        coco_file(file, rows)
+        data = [f'ann_file={file}', 'metainfo.classes=[cat,dog]', 'data_root=']
+        options = [f'train_dataloader.dataset.{option}' for option in data]
+        return load_stock(*RETINANET['mmengine'], 'train_dataloader.batch_size=1', *options)
+
+    square, strip = (600, 600, ['cat']), (2000, 200, ['cat'] * 1500)
+    both = estimate(config(square, strip)).train
+    each = [estimate(config(row)).train.required_mib for row in (square, strip)]
+    assert min(each) < both.least_mib < max(each) < both.required_mib
+
+
+def test_a_bound_makes_one_file_of_a_validation_batch_large(load_stock, estimate):
+    config = load_stock(*SEGMENTOR, *OWN_FILES, 'val_dataloader.batch_size=4')
+    bound, same = (estimate(config, image_size=size).val for size in ('2400x1800', 'all:2400x1800'))
+    assert bound.least_mib < 0.6 * same.least_mib

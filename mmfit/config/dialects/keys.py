@@ -11,6 +11,7 @@ import re
 from dataclasses import dataclass
 from typing import Iterator, Mapping
 
+from mmfit.core.job import Phase
 from mmfit.core.tree import KeyPath, Tree, type_name
 
 
@@ -273,8 +274,11 @@ def names_files(key: str | int) -> bool:
     return key in ('data_root', 'ann_file', 'data_prefix', 'img_prefix', 'img_dir', 'split')
 
 
-def names_dataset_files(path: KeyPath) -> bool:
+def phase_of_dataset_files(path: KeyPath) -> Phase | None:
+    """The phase whose files this key names, if any."""
     in_loader = path[:2] in (('train_dataloader', 'dataset'), ('val_dataloader', 'dataset'))
     in_dataset = in_loader or path[:2] in (('data', 'train'), ('data', 'val'))
     is_whole = path[-1] in ('train', 'val', 'dataset', 'datasets')  # a list, or a computed one
-    return in_dataset and (is_whole or any(map(names_files, path)))
+    if not (in_dataset and (is_whole or any(map(names_files, path)))):
+        return None
+    return 'train' if {'train', 'train_dataloader'} & set(path[:2]) else 'val'

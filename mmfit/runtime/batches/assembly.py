@@ -15,7 +15,7 @@ from mmfit.core.job import DataFacts, Generation, LoadedConfig, Phase
 from mmfit.core.tree import Tree, lookup, type_name, walk
 from mmfit.runtime.batches.datasets import Source, SyntheticDataset, synthetic_dataset
 from mmfit.runtime.batches.frameworks import PhaseData, phase_data
-from mmfit.runtime.batches.object_counts import describe_odds, mean_objects, plausible_others
+from mmfit.runtime.batches.object_counts import describe_odds, plausible_others
 from mmfit.runtime.batches.pipeline_search import State
 from mmfit.runtime.batches.random_draws import Progress
 from mmfit.runtime.capped_results import capped_batch
@@ -70,7 +70,8 @@ def worst_batches(
     """The worst batch of a phase; several where none is worst in every respect.
 
     With a size for `last_batch`, one that mixes wide and tall images follows, if it is larger.
-    A `lucky` run meets each extreme file and draw, but never two that pad or crowd each other.
+    A `lucky` run meets each of the files and draws, but never two that pad or crowd each other,
+    and a file with more than the usual objects is its mildest in shape.
 
     `progress` is called before each transform and at each random draw. To end the search it must
     raise something other than an `Exception`, which would count as a fault of the transform.
@@ -78,7 +79,10 @@ def worst_batches(
     dialect = dialect_for(LoadedConfig({key: cfg[key] for key in cfg}, package, generation))
     model = dialect.tree.get('model') or {}
     data = phase_data(model, dialect.package, phase, 1 if lucky else facts.objects)
+    data = replace(data, lucky=lucky)
+    ordinary = max(1, int(facts.mean_objects or 1))
     grouped = phase == 'train' and data.task.groups_by_aspect and dialect.groups_by_aspect()
+    grouped = grouped and not lucky  # nothing is padded, so the groups need no search each
     pads = data.task.pads_samples(model, phase) and not lucky
     selections: list[Selection] = []
     datasets: list[SyntheticDataset] = []
@@ -90,6 +94,8 @@ def worst_batches(
         datasets += [dataset for some in found for dataset in some]
         for group in found[0][0].groups:
             pools = [[c for dataset in some for c in dataset.groups[group]] for some in found]
+            if lucky and data.task.counts_objects and facts.objects > ordinary:
+                pools = [_of_mildest_file(pool) for pool in pools]
             selections += _select([count for count, _ in shares], pools, data, pads)
     selections = _undominated(selections, data)
     owners = {c: dataset for dataset in datasets for pool in dataset.groups.values() for c in pool}
@@ -103,18 +109,17 @@ def worst_batches(
     common = WorstBatch(None, 0, varying, tuple(dict.fromkeys(assumptions)), warnings)
     common = replace(common, has_objects=has_objects)
 
-    ordinary = mean_objects(facts) or 1
     batches = []
     for chosen in selections:
-        others, odds = (int(ordinary), ()) if lucky else _others(chosen, dialect, data, facts)
-        batch = _make(chosen, others, owners, dialect, data, facts, common, lucky)
+        others, odds = (ordinary, ()) if lucky else _others(chosen, dialect, data, facts)
+        batch = _make(chosen, others, owners, dialect, data, facts, common)
         batches.append(replace(batch, assumptions=(*batch.assumptions, *odds)))
     if grouped and last_batch:
         usual, mixed = selections[0], _largest(list(owners), last_batch, data, pads=True)
         pixels = [len(each) * _input_pixels(each, data) for each in (mixed, usual.members)]
         if pixels[0] > pixels[1]:
             # It comes once an epoch, so it is not the run's most crowded batch as well.
-            others = math.ceil(mean_objects(facts) or _others(usual, dialect, data, facts)[0])
+            others = math.ceil(facts.mean_objects or _others(usual, dialect, data, facts)[0])
             last = _make(
                 replace(usual, members=mixed), others, owners, dialect, data, facts, common
             )
@@ -206,6 +211,11 @@ def _largest(pool: Sequence[State], count: int, data: PhaseData, pads: bool) -> 
     return [*best, *[best[0]] * (count - len(best))]
 
 
+def _of_mildest_file(pool: Sequence[State]) -> list[State]:
+    by_file = [[c for c in pool if c.file_size == size] for size in {c.file_size for c in pool}]
+    return min(by_file, key=lambda some: (max(c.area for c in some), some[0].file_size))
+
+
 def _undominated(selections: Sequence[Selection], data: PhaseData) -> list[Selection]:
     """Leave out each selection that another matches in pixels, objects and file size."""
 
@@ -266,7 +276,6 @@ def _make(
     data: PhaseData,
     facts: DataFacts,
     common: WorstBatch,
-    lucky: bool = False,
 ) -> WorstBatch:
     share, own = Fraction(max(others, 1), max(facts.objects, 1)), min(chosen.objects, facts.objects)
     ordinary = math.ceil(chosen.objects * share)
@@ -282,7 +291,7 @@ def _make(
             _set_file_size(made[key], chosen.original)
     spare = {key: copies(made[key], wanted.count(key)) for key in made}
     samples = [spare[key].pop() for key in wanted]
-    if lucky and data.enlarges_results:
+    if data.lucky and data.enlarges_results:
         for sample in samples[1:]:
             _set_file_size(sample, min(facts.image_sizes, key=math.prod))
     batch = data.collate(samples, dialect.loader(data.phase))

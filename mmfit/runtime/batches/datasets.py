@@ -61,7 +61,8 @@ class SyntheticDataset:
                 self._steps += [WRAP] * bool(index)
                 self._steps += build_pipeline(pipeline, data, self.assumptions, self.warnings)
         aspect = _filling_aspect((source.pipelines, {'scale': data.batch_scale}))
-        sizes = _file_sizes(facts, aspect, self._shrinkable())
+        between = () if data.lucky else (aspect, 1 / aspect, 1.0)
+        sizes = _file_sizes(facts, between, self._shrinkable())
         groups = _orientation_groups(sizes) if grouped else {'any': sizes}
         try:
             self.groups = self._search(groups, thorough=False)
@@ -166,11 +167,11 @@ def forget_datasets() -> None:
     _remembered.clear()
 
 
-def _file_sizes(facts: DataFacts, filling: float, shrink: bool) -> list[Size]:
-    """The dataset's extremes, and the shapes between them that fill the pipeline's scale best."""
+def _file_sizes(facts: DataFacts, between: Sequence[float], shrink: bool) -> list[Size]:
+    """The dataset's extremes, and files of those aspect ratios that lie `between` them."""
     sizes = [(int(width), int(height)) for width, height in facts.image_sizes]
     aspects = [width / height for width, height in sizes]
-    for aspect in (filling, 1 / filling, 1.0):
+    for aspect in between:
         if min(aspects) < aspect < max(aspects):
             # No larger than a file that exists, since some pipelines never resize.
             height = max(min(h, w / aspect) for w, h in sizes)

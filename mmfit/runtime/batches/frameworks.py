@@ -31,6 +31,7 @@ class PhaseData(ABC):
     labels: Labels
     channels: int  # of a file that is loaded unchanged
     batch_scale: tuple[int, ...]  # the model resizes each padded training batch to fit this
+    lucky: bool = False  # only what every run meets: see `worst_batches`
 
     pipeline_normalizes: ClassVar[bool]  # rather than the model
 

@@ -13,17 +13,10 @@ from typing import Iterator
 import numpy as np
 
 from mmfit.core.job import DataFacts, Histogram
-from mmfit.tasks.base import ASSUMED_MEAN_SHARE
 
 RUNS = 100  # fewer than one of so many meets a more crowded batch
 _LONG_RUN = 2**24  # samples, where the run's length is unknown: 140 epochs of COCO
 _MOST_TOTALS = 2**20  # beyond this, objects are counted in bundles
-
-
-def mean_objects(facts: DataFacts) -> float | None:
-    if facts.objects_basis != 'known' or not (facts.images and facts.annotations):
-        return None
-    return min(facts.annotations / facts.images, facts.objects)
 
 
 def plausible_others(facts: DataFacts, batch_size: int, files: int, distinct: bool) -> int:
@@ -35,17 +28,17 @@ def plausible_others(facts: DataFacts, batch_size: int, files: int, distinct: bo
         total = max(_counted_total(each, files, chance, distinct) for each in facts.object_counts)
     else:
         total = max(_total(shares, files, chance) for shares in _likely_shapes(facts))
-    others = max((total - facts.objects) / (files - 1), mean_objects(facts) or 1)
+    others = max((total - facts.objects) / (files - 1), facts.likely_mean_objects)
     return min(math.ceil(others), facts.objects)
 
 
 def describe_odds(facts: DataFacts, others: int) -> str:
     if facts.object_counts:
         basis = "by the dataset's counts, fewer than"
-    elif mean_objects(facts):
+    elif facts.mean_objects:
         basis = "going by the dataset's mean, about"
     else:
-        basis = f'if the mean is {ASSUMED_MEAN_SHARE * facts.objects:g}, about'
+        basis = f'if the mean is {facts.likely_mean_objects:.0f}, about'
     return (
         f'In the worst batch one file has {facts.objects} objects and each other file {others}: '
         f'{basis} 1 run in {RUNS} meets a batch with more.'
@@ -64,9 +57,9 @@ def _counted_total(histogram: Histogram, files: int, chance: float, distinct: bo
 
 def _likely_shapes(facts: DataFacts) -> Iterator[np.ndarray]:
     """Distributions with the dataset's mean: a geometric one, and a lognormal for long tails."""
-    most, mean = facts.objects, mean_objects(facts)
+    most, mean = facts.objects, facts.mean_objects
     counts = np.arange(1, most + 1)
-    scale = mean or ASSUMED_MEAN_SHARE * most
+    scale = facts.likely_mean_objects
     yield _from_tail((scale / (scale + 1)) ** counts)
     if mean and mean < most and facts.images and facts.images > 2:
         # As wide as makes the most crowded file the expected one of so many.

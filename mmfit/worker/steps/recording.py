@@ -35,7 +35,6 @@ from mmfit.worker.steps.unknown_hooks import thaw, unfollowed_hooks
 _DDP_BUCKET_BYTES = 25 << 20
 _WORTH_NAMING_BYTES = 32 << 20  # the safety margin covers less
 _WITH_OVERHEADS = 1.25  # fragmentation, workspaces and the margin grow with what is allocated
-_TINY_BYTES, _BRIEF_EVENTS = 512, 16
 _EXACT_ASSIGNMENT = 8  # times the usual effort: enough to assign every prior to real objects
 
 

@@ -1,5 +1,7 @@
 """Which samples share a batch."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -7,6 +9,7 @@ from mmfit.core.job import DataFacts
 from tests.support.pipelines import (
     ADE,
     MASK_RCNN,
+    PHOTOS,
     SQUARE,
     YOLOX,
     batches,
@@ -69,7 +72,10 @@ def test_portrait_meets_landscape_when_nothing_groups_them(generation):
     assert not worst(tree, 'mmdet', generation, size=4, last_batch=2).is_last  # it is smaller
     tree['train_dataloader']['batch_sampler'] = None
     assert padded_shape(worst(tree, 'mmdet', generation).data) == (1333, 1333)
-    assert sorted(padded_shape(worst(tree, 'mmdet', generation, lucky=True).data)) == [800, 1333]
+    crowded = worst(tree, 'mmdet', generation, lucky=True)
+    assert (sorted(padded_shape(crowded.data)), crowded.objects) == ([417, 1333], (10, 1))
+    usual = worst(tree, 'mmdet', generation, facts=replace(PHOTOS, objects=1), lucky=True)
+    assert padded_shape(usual.data) == (800, 800)  # no file has the shape that fills the scale
     assert sorted(padded_shape(worst(tree, 'mmdet', generation, size=1).data)) == [800, 1333]
 
 
