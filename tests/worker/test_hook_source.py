@@ -1,6 +1,7 @@
 """Hooks as people write them, judged without being run."""
 
 import importlib
+from dataclasses import dataclass
 
 import pytest
 import torch
@@ -105,6 +106,70 @@ class CollectsPredictions:
         self.seen.extend(outputs)
 
 
+class CollectsInAMethod:
+    def after_val_iter(self, runner, index, batch=None, predictions=None):
+        for each in predictions:
+            self.keep(index, each)
+
+    def keep(self, index, prediction):
+        self.seen[index] = prediction
+
+
+class RenamesTheBatch:
+    def before_train_iter(self, runner, index, batch=None):
+        batch['inputs'] = self.resize(batch['inputs'])
+
+
+class CopiesTheOptimizersWeights:
+    def after_train_iter(self, runner):
+        self.copies = [
+            p.clone() for group in runner.optimizer.param_groups for p in group['params']
+        ]
+
+
+class HoldsAHelper:
+    def before_run(self, runner):
+        self.helper = HoldsABank()
+
+
+class IsToldItsDevice:
+    def before_run(self, runner):
+        self.bank = torch.zeros(65536, 128, device=self.device)
+
+
+class PassesOptionsOn:
+    def before_run(self, runner):
+        self.switch(job=runner)
+
+    def switch(self, **options):
+        options['job'].model.grow()
+
+
+class KeepsTheBestWeights:
+    def after_val_epoch(self, runner):
+        self.best = {name: each.clone() for name, each in runner.model.state_dict().items()}
+
+
+@dataclass
+class SavesAndCounts(Logs):
+    path: str
+
+    def before_train_iter(self, runner, batch_idx, data_batch=None):
+        self.seen += len(data_batch['inputs']) / runner.train_dataloader.batch_size
+
+    def after_train_iter(self, runner, batch_idx, data_batch=None, outputs=None):
+        Logs.after_train_iter(self, runner, batch_idx, outputs=outputs)
+        print(runner.log_processor.get_log_after_iter(runner, batch_idx, 'train'))
+        print(outputs['loss'].to(torch.float32).to(torch.device('cpu')), torch.version.cuda)
+
+    def after_val_iter(self, runner, batch_idx, data_batch=None, outputs=None):
+        self.counts.append(len(outputs))
+
+    def after_train_epoch(self, runner):
+        if runner.val_loop is not None:
+            torch.save({'weights': runner.model.state_dict()}, self.path)
+
+
 @pytest.mark.parametrize(
     ('hook', 'reaches'),
     [
@@ -119,6 +184,14 @@ class CollectsPredictions:
         (NamesTheDevice, ['CUDA']),
         (ResizesTheBatch, ['data_batch']),
         (CollectsPredictions, ["validation's outputs"]),
+        (CollectsInAMethod, ["validation's outputs"]),
+        (RenamesTheBatch, ['data_batch']),
+        (CopiesTheOptimizersWeights, ['runner.model']),
+        (HoldsAHelper, ['CUDA']),
+        (IsToldItsDevice, ['CUDA']),
+        (PassesOptionsOn, ['runner']),
+        (KeepsTheBestWeights, ['runner.model']),
+        (SavesAndCounts, []),
     ],
 )
 def test_what_a_hook_reaches(hook, reaches):
