@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch import nn
 
-from mmfit.worker.hollow import long_loops, work
+from mmfit.worker.hollow import long_loops, real_ops, work
 from mmfit.worker.hollow.values import Call
 from mmfit.worker.steps.shortcuts import shortcuts
 from tests.worker.hollow_meter import device
@@ -49,6 +49,18 @@ class Head(nn.Module):
         for scale in range(1, scales + 1):
             target += torch.ones(scale, PRIORS, device='cuda').sum()
 
+    def lengthen(self, steps):
+        target, past = torch.zeros(PRIORS, device='cuda'), torch.zeros(0, device='cuda')
+        for _ in range(steps):
+            target.add_(1)
+            past = torch.cat([past, target])
+        return past
+
+    def look_back(self, steps):
+        target = torch.zeros(steps, PRIORS, device='cuda')
+        for step in range(steps):
+            target[step] = target[:step].exp().sum()
+
     def targets_single(self, boxes):
         self.calls += 1
         overlaps = torch.ones(len(boxes), PRIORS, device='cuda')
@@ -85,7 +97,7 @@ def test_a_loop_that_fills_a_tensor_ends_early_with_the_same_peak_and_time(heavy
         return head.fill(500, torch.zeros(PRIORS, device='cuda'))
 
     whole, short = traced(step, short=False), traced(step)
-    assert (whole.head.turns, short.head.turns) == (500, long_loops.WATCHED_TURNS + 1)
+    assert (whole.head.turns, short.head.turns) == (500, 2 * long_loops.WATCHED_TURNS + 1)
     assert short.memory == whole.memory == (ROW, 2 * ROW + 4)
     assert short.mode.seconds == pytest.approx(whole.mode.seconds)
     assert not short.mode.warnings
@@ -112,6 +124,12 @@ def test_loops_that_collect_keep_or_grow_run_to_their_end(heavy):
     assert len(traced(lambda head: head.collect(300)).result) == 300
     assert traced(lambda head: head.keep(300)).memory[0] == 300 * ROW
     assert traced(lambda head: head.over_scales(12)).memory[1] == 13 * ROW + 4
+
+
+@pytest.mark.parametrize('loop', [Head.lengthen, Head.look_back])
+def test_a_long_loop_whose_tensors_grow_runs_to_its_end(heavy, loop):
+    whole, short = (traced(lambda head: loop(head, 120), short) for short in (False, True))
+    assert short.memory == whole.memory
 
 
 def test_a_call_on_a_like_image_is_repeated_with_its_memory_and_values(heavy):
@@ -149,14 +167,33 @@ def test_arguments_that_cannot_be_compared_are_never_taken_as_alike(heavy):
     assert traced(step).head.calls == 6
 
 
-def test_the_centre_of_an_unknown_mask_is_found_without_its_pixels(monkeypatch):
+def test_unknown_masks_get_centres_all_over_the_image_without_their_pixels(monkeypatch):
     with device():
-        mask = torch.ones(40, 900, 700, dtype=torch.bool, device='cuda')[3]
-        rows = torch.arange(900, device='cuda')[:, None]
-        rows.tolist()
+        masks = torch.ones(40, 900, 700, dtype=torch.bool, device='cuda')
+        axes = torch.arange(900, device='cuda')[:, None], torch.arange(700, device='cuda')
+        for axis in axes:
+            axis.tolist()
         monkeypatch.setattr(Call, 'run', lambda call: pytest.fail(f'{call.op} was computed'))
-        assert mask.sum().item() == 900 * 700
-        assert (mask * rows).sum().item() == 700 * sum(range(900))
+        assert masks[3].sum().item() == 900 * 700
+        centres = [[(mask * axis).sum().item() / (900 * 700) for axis in axes] for mask in masks]
+    cells = {(int(row / 900 * 4), int(column / 700 * 4)) for row, column in centres}
+    assert cells == {(row, column) for row in range(4) for column in range(4)}
+
+
+def test_a_huge_blank_map_holds_nothing_until_it_is_written_to():
+    with device():
+        ids = torch.zeros(4000, 3000, dtype=torch.long, device='cuda')
+        assert (ids == 1).sum().item() == 0
+        assert (ids == 0).sum().item() == ids.numel()
+        ids[5:9] = 1
+        assert (ids == 1).sum().item() == ids.numel()
+
+
+def test_the_ids_in_a_huge_unknown_map_are_found_without_sorting_it(monkeypatch):
+    monkeypatch.setattr(real_ops, 'run_for_real', lambda *_: pytest.fail('it was sorted'))
+    with device():
+        found = torch.ones(4000, 3000, dtype=torch.long, device='cuda').unique(return_counts=True)
+        assert [each.tolist() for each in found] == [[1], [4000 * 3000]]
 
 
 def test_huge_masks_stay_one_number_on_the_host():

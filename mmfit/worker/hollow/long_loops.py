@@ -68,6 +68,7 @@ class _Mark(NamedTuple):
 
     allocations: int
     live: int
+    held: int  # bytes
     writes: int
     work: int
     seconds: float
@@ -87,7 +88,8 @@ class _Loop:
         for turn, item in enumerate(items):
             # After one turn, the loop's own variables hold their tensors.
             if turn and (turn - 1) % length == 0 and (self._is_long or self._work.is_heavy):
-                counts = len(ledger.sizes), len(ledger.live()), ledger.writes
+                held = [ledger.sizes[entry.index] for entry in ledger.live()]
+                counts = len(ledger.sizes), len(held), sum(held), ledger.writes
                 self._marks.append(_Mark(*counts, self._work.spent, self._mode.seconds))
                 if self._is_steady() and self._skips((self._turns - turn) / length):
                     return
@@ -95,10 +97,12 @@ class _Loop:
 
     def _is_steady(self) -> bool:
         marks, sizes = self._marks[-3:], self._mode.ledger.sizes
-        if len(marks) < 2 or marks[-1].live > marks[-2].live:
+        if len(marks) < 3 or marks[2].live > marks[1].live or marks[2].held > marks[1].held:
             return False
-        rounds = [sizes[a.allocations : b.allocations] for a, b in zip(marks, marks[1:])]
-        return self._is_long or (len(rounds) == 2 and rounds[0] == rounds[1])
+        first, second = (sizes[a.allocations : b.allocations] for a, b in zip(marks, marks[1:]))
+        if self._is_long:  # its objects differ in size, but a later turn must not need more
+            return max(second, default=0) <= max(first, default=0) and sum(second) <= sum(first)
+        return first == second
 
     def _skips(self, rounds: float) -> bool:
         """Stand in for so many more rounds like the last, if that is worth it."""

@@ -15,7 +15,7 @@ from mmfit.worker.hollow import custom_ops, in_place, op_effects, real_ops
 from mmfit.worker.hollow.candidates import Candidates
 from mmfit.worker.hollow.ledger import Ledger
 from mmfit.worker.hollow.op_effects import MATRIX_PRODUCTS, OpEffects, Platform, effort_of
-from mmfit.worker.hollow.values import Call, Noise, Result, Value, View, on_cpu
+from mmfit.worker.hollow.values import Call, Noise, Result, Value, View, Zeros, on_cpu
 
 aten = torch.ops.aten
 META = torch.device('meta')
@@ -148,6 +148,8 @@ class HollowMode(TorchDispatchMode):
             if layout is not None:
                 output = torch.empty_strided(*layout[:2], dtype=layout.dtype, device=META)
                 value = Result(call, position, layout) if call else self.noise(*noise)
+                if not (call or layout.dtype.is_floating_point) and self._gives_zeros(op, args):
+                    value = Zeros()
                 self.ledger.record(output, op.overloadpacket.__name__, value)
             outputs.append(output)
         if effects.scratch or effects.convolutions:
@@ -165,9 +167,18 @@ class HollowMode(TorchDispatchMode):
             elements = target.untyped_storage().nbytes() // target.element_size()
             if effort_of(target, elements) <= self.effort_limit and self._affords(*operands):
                 entry.value = Result(self._capture(op, args, kwargs, in_place=True))
+            elif isinstance(entry.value, Zeros):
+                entry.value = self.noise(False, 0, 0)
             elif not isinstance(entry.value, Noise):
                 entry.value = self.noise()
         return target
+
+    def _gives_zeros(self, op: Any, args: Any) -> bool:
+        """Code that has painted nothing on a blank map relies on finding nothing there."""
+        finds_nothing = op is aten.sum.default or (op is aten.eq.Scalar and args[1] != 0)
+        if finds_nothing:
+            return isinstance(self.view_of(args[0]).value, Zeros)
+        return op.overloadpacket in (aten.zeros, aten.zeros_like, aten.new_zeros)
 
     def _affords(self, *items: Any) -> bool:
         tensors = (item for item in items if isinstance(item, Tensor))

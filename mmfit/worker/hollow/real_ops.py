@@ -9,7 +9,7 @@ from torch import Tensor
 
 from mmfit.runtime.trained_model import confident_positions
 from mmfit.worker.hollow.rules import Rules
-from mmfit.worker.hollow.uniform_sums import folded
+from mmfit.worker.hollow.uniform_sums import folded, uniform
 from mmfit.worker.hollow.values import Noise, SparseMask, View, on_cpu
 
 if TYPE_CHECKING:
@@ -55,7 +55,6 @@ def write_on_cpu(mode: HollowMode, op: Any, target: Tensor, operands: Any, kwarg
 
 
 @READERS.register(
-    aten._unique2.default,
     aten.unique_dim.default,
     aten.unique_consecutive.default,
     aten.repeat_interleave.Tensor,
@@ -80,6 +79,19 @@ def run_for_real(mode: HollowMode, op: Any, /, *args: Any, **kwargs: Any) -> Any
         return mode.place(item, op.overloadpacket.__name__, dtype)
 
     return tuple(map(placed, result)) if isinstance(result, (tuple, list)) else placed(result)
+
+
+@READERS.register(aten._unique2.default)
+def _unique(
+    mode: HollowMode, op: Any, source: Tensor, sort: bool = True, inverse: bool = False, *rest: Any
+) -> Any:
+    """Sorting a huge map that is one number all over would take gigabytes of host RAM."""
+    is_huge = source.is_meta and source.numel() > LARGEST_REAL_TENSOR
+    fill = uniform(mode.view_of(source)) if is_huge and not inverse else None
+    if fill is None:
+        return run_for_real(mode, op, source, sort, inverse, *rest)
+    values, positions, counts = op(fill.reshape(1), sort, inverse, *rest)
+    return tuple(mode.place(it, '_unique2') for it in (values, positions, counts * source.numel()))
 
 
 @READERS.register(aten._local_scalar_dense.default)

@@ -59,6 +59,15 @@ class Noise(Value):
         return (numbers if dtype.is_floating_point else numbers * self.high).to(_computed_as(dtype))
 
 
+class Zeros(Noise):
+    """Integers too many to compute, yet known to be zero until something writes to them."""
+
+    __slots__ = ()
+
+    def __init__(self) -> None:
+        super().__init__(0, fill=0)
+
+
 @functools.lru_cache(maxsize=None)
 def _pool(normal: bool) -> torch.Tensor:
     generator = torch.Generator().manual_seed(0)
