@@ -18,7 +18,7 @@ _SECONDS_BETWEEN_LOOKS = 2  # most answers come sooner, and then psutil is never
 
 
 class Watchdog:
-    """Watches one question. MMFIT_TIMEOUT replaces its rules with a plain time limit."""
+    """Watches one question. MMFIT_TIMEOUT replaces its rules for a hang with a plain time limit."""
 
     def __init__(self, pid: int, question: str) -> None:
         self._pid = pid
@@ -32,13 +32,15 @@ class Watchdog:
     def verdict(self) -> str:
         """How it hangs, or '' to go on waiting. Raises where it would exhaust the RAM."""
         now = time.monotonic()
-        if self._timeout:
-            return f'no answer in {self._timeout:g} s' if now - self._start > self._timeout else ''
+        if self._timeout and now - self._start > self._timeout:
+            return f'no answer in {self._timeout:g} s'
         if now - self._last_look < _SECONDS_BETWEEN_LOOKS:
             return ''
         self._last_look = now
         cpu, resident = self._usage()
         _spare_the_machine(resident)
+        if self._timeout:
+            return ''
         if self._first_cpu is None:
             self._first_cpu = cpu
         # Counted in looks, so that a suspended laptop does not pass for a hang.

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from mmfit.core.results import Unfollowed
-from mmfit.estimation.phase import worst_of
+from mmfit.estimation.phase import left_by, worst_of
 from tests.report.sample_results import phase
 
 
@@ -25,3 +25,9 @@ def test_bounds_add_up():
         'thaw It could add 600 MiB.',
         'op It could add 600 MiB.',
     ]
+
+
+def test_validation_runs_beside_the_state_of_weights_that_may_thaw():
+    thaw = Unfollowed('thaw', 9000, ('optimizer',))
+    training = replace(phase(4000), unfollowed=(thaw, Unfollowed('op', 9000)))
+    assert left_by(training) == [replace(thaw, most_mib=4 * training.breakdown['parameters'])]
