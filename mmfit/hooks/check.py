@@ -295,7 +295,10 @@ class Check:
             config = self._workers.adopt(config.tree)  # rid of an earlier fit's header
         changing = RESULT_CHANGING - self.options.allowed | named(lambda each: each.alters_updates)
         forbidden = not_live | changing | self.options.forbidden
-        return self._fit(config, verdict, short, FitOptions(base_batch=total, forbidden=forbidden))
+        # Against a card that the user named, `required` is the gate, and `allow` their consent.
+        gated = frozenset(() if self.budget.capacity_mib else PHASE_NAMES)
+        options = FitOptions(base_batch=total, forbidden=forbidden, ran_short=gated)
+        return self._fit(config, verdict, short, options)
 
     def _fit(
         self, config: LoadedConfig, verdict: Verdict, short: Phase | None, options: FitOptions
@@ -310,7 +313,7 @@ class Check:
         if mib != card.memory_mib:
             card = Card(format_mib(mib), mib, card.capability)
         estimator = self._estimator(replace(self._target, card=card))
-        proved = frozenset(filter(None, [short]))
+        proved = options.ran_short.union(filter(None, [short]))
         options = replace(options, forced=forced, forbidden=forbidden, ran_short=proved)
         fit = functools.partial(fit_config, config, estimator, options)
         result = self._attempt('fit the config', lambda: fit(output=self._free_path()))

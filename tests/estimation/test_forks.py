@@ -33,7 +33,7 @@ def test_a_projects_own_module_runs_with_its_cuda_calls(stock_config, tmp_path, 
         config = workers.load(path, ['model.neck.type=GreedyNeck'])
         step = Estimator(workers, Target(), Workload(imports=('greedy',))).train(config)
         assert dict(step.modules)['neck'] == 2 * 1024
-        assert any('knn_forward has no memory rule' in line for line in step.warnings)
+        assert any('knn_forward has no memory rule' in each.what for each in step.unfollowed)
 
         misspelt = workers.load(path, ['model.neck.type=GreedyNek'])
         with pytest.raises(ModelError, match='GreedyNek is not in .*\n.*--import'):
