@@ -8,7 +8,8 @@ a test module. Their asserts are explained as a test's are. Subfolders need no `
 Markers. `worker` is on every test that starts a worker or imports torch, so `-m 'not worker'` is
 the quick suite. A test gets it by itself if it runs in a stack, or uses the fixtures `workers`,
 `stock_config`, `run_in_stack`, `real_python` or one of the card's. `real_stacks` tests run only
-with --real-stacks, and `slow` ones only with --slow. CI passes both.
+with --real-stacks, and `slow` ones only with --slow. CI passes both. `exhaustive` ones are further
+cases of those tests, too many for CI: run them with --exhaustive after a change to the estimate.
 A module that imports torch at its top says `pytestmark = pytest.mark.worker`, and the quick suite
 then leaves it unimported.
 
@@ -56,7 +57,7 @@ from tests.support.commands import JOB
 pytest_plugins = ['tests.support.in_stack', 'tests.support.card.fixtures']
 
 _WORKER_FIXTURES = {'workers', 'stock_config', 'run_in_stack', 'real_python', 'card_python'}
-_ON_REQUEST = {'real_stacks': '--real-stacks', 'slow': '--slow'}
+_ON_REQUEST = {'real_stacks': '--real-stacks', 'slow': '--slow', 'exhaustive': '--exhaustive'}
 
 
 def pytest_addoption(parser):
@@ -64,6 +65,7 @@ def pytest_addoption(parser):
         '--real-stacks', action='store_true', help='also run the tests that need compiled mmcv'
     )
     parser.addoption('--slow', action='store_true', help='also run the tests marked slow')
+    parser.addoption('--exhaustive', action='store_true', help='also run every case of a sweep')
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Run the tests, setting up on first use. Arguments go to pytest. With --real-stacks, also create
 # the training environments with compiled mmcv (this needs micromamba) and run their tests. With
-# --slow, also run the rest of the jobs on the simulated card.
+# --slow, also run the slower tests, and with --exhaustive every job on the simulated card.
 set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/environment.sh"
 
@@ -19,6 +19,7 @@ for argument in "$@"; do
     fi
 done
 cd "$root"
+"$venv/bin/python" -m compileall -q mmfit # every worker and stack imports it afresh
 "$venv/bin/python" -m tests.support.card
 export OMP_NUM_THREADS=${OMP_NUM_THREADS:-1}
 exec "$venv/bin/python" -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile "$@"

@@ -47,12 +47,13 @@ def test_the_real_transforms_agree(generation):
     else:
         from mmpretrain.registry import TRANSFORMS
 
+    scope = {} if generation == 'mmcv1' else {'_scope_': 'mmpretrain'}
     for is_fixed, steps in PIPELINES[generation]:
         shapes = set()
         for shape in ((40, 50), (250, 4000), (700, 30), (300, 300)):
             sample = dict(img=np.zeros((*shape, 3), np.uint8))
             for step in steps:
-                sample = TRANSFORMS.build(dict(step))(sample)
+                sample = TRANSFORMS.build(dict(step, **scope))(sample)
             shapes.add(sample['img'].shape)
         assert gives_one_size(steps) == (len(shapes) == 1) == is_fixed, steps
 

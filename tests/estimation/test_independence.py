@@ -120,7 +120,8 @@ def estimate(workers, name):
     ('seed', 'names', 'orders'),
     [
         (0, ['small', 'large'], 1),
-        pytest.param(1, list(JOBS), 2, marks=pytest.mark.slow),
+        pytest.param(2, ['stock', 'patched', 'unimported', 'script'], 1, marks=pytest.mark.slow),
+        pytest.param(1, list(JOBS), 2, marks=pytest.mark.exhaustive),
     ],
 )
 def test_any_order_and_any_cache_give_equal_answers(write, seed, names, orders, tmp_path):

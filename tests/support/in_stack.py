@@ -31,7 +31,7 @@ class StackProcess:
         command += [str(Path(__file__).with_name('inner_pytest.py')), name, str(theirs.fileno())]
         command += [f'--rootdir={config.rootpath}', f'--config-file={config.inipath}']
         command += [f'--basetemp={folder / "tmp"}', '-pno:cacheprovider']
-        command += ['--real-stacks', '--slow']
+        command += ['--real-stacks', '--slow', '--exhaustive']
         command += [f'--tb={option.tbstyle}', f'--capture={option.capture}']
         command += [f'--verbosity={option.verbose}', *['--showlocals'] * option.showlocals]
         with theirs, self._log.open('w') as log:
