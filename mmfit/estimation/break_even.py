@@ -54,7 +54,8 @@ class BreakEven:
         facts = self.estimator.data(self.config, self.phase)
         counted = package_of(self.config).task.counts_objects
         high = max(_DENSE, facts.objects) if fits and counted else facts.objects
-        most = self._largest(lambda count: self._required(objects=count), 1, high)
+        low = max(1, int(facts.likely_mean_objects)) if fits else 1  # the worst batch has more
+        most = self._largest(lambda count: self._required(objects=count), low, high)
         if most is None:
             return ''
         if facts.objects_basis == 'assumed':
@@ -121,10 +122,10 @@ class BreakEven:
             if high <= max(low + 1, low * _CLOSE):
                 break
             share = (self.card_mib - need(low)) / (need(high) - need(low))
-            share = share or 0.5  # the larger one could not be traced
             guess = int((low**power + share * (high**power - low**power)) ** (1 / power))
-            if crept and guess > low * _CLOSE:  # another peak hides the growth at first
-                guess = (guess + high) // 2
+            # Another peak may hide the growth at first, or `high` may be too large to trace.
+            if not share or (crept and guess > low * _CLOSE):
+                guess = int(math.sqrt(guess * high))
             guess = min(max(guess, low + 1, math.floor(low * _CLOSE)), high - 1)
             crept = need(guess) <= self.card_mib
             low, high = (guess, high) if crept else (low, guess)
