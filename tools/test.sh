@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Run the tests, setting up on first use. Arguments go to pytest. With --real-stacks, also create
 # the training environments with compiled mmcv (this needs micromamba) and run their tests. With
-# --slow, also run the slower tests, and with --exhaustive every job on the simulated card.
+# --slow, also run the slower tests, and with --exhaustive as well every job on the simulated card.
 set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/environment.sh"
 

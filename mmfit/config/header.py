@@ -187,7 +187,11 @@ def _phases_moved(files: Sequence[Path], fitted: int) -> set[Phase]:
 
 def _as_lower_bound(known: Workload, moved: Collection[Phase]) -> Workload:
     """Records without a name match no dataset: they only raise what is assumed of an absent one."""
-    records = [replace(it, name='') if it.phase in moved else it for it in known.recorded]
+    records = [
+        # One without sizes relied on `image_size`, which is only a lower bound from here on.
+        replace(it, name='') if it.phase in moved or (known.image_size and not it.sizes) else it
+        for it in known.recorded
+    ]
     if known.image_size or known.objects:
         sizes = known.extreme_sizes
         records += [RecordedDataset(phase, '', sizes, known.objects) for phase in _PHASES]

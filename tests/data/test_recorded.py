@@ -241,3 +241,10 @@ def test_moved_data_is_no_sparser_and_other_validation_data_leaves_training_alon
     )
     moved = checked(workers, tmp_path / 'fit.py', 'train_dataloader.dataset.data_root=moved')
     assert (moved.objects_basis, moved.objects, moved.likely_mean_objects) == ('assumed', 150, 150)
+
+
+def test_other_validation_data_leaves_training_its_image_size(workers, tmp_path, pets):
+    fitted(workers, tmp_path / 'fit.py', pets, image_size=(6000, 4000), objects=100)
+    (tmp_path / 't.json').unlink()
+    facts = checked(workers, tmp_path / 'fit.py', 'val_dataloader.dataset.ann_file=v.json')
+    assert (facts.image_sizes[0], facts.objects) == ((6000, 4000), 100)

@@ -106,6 +106,11 @@ class CollectsPredictions:
         self.seen.extend(outputs)
 
 
+class CollectsByKeyword:
+    def after_val_iter(self, runner, outputs, **others):
+        self.seen.extend(outputs)
+
+
 class CollectsInAMethod:
     def after_val_iter(self, runner, index, batch=None, predictions=None):
         for each in predictions:
@@ -184,6 +189,7 @@ class SavesAndCounts(Logs):
         (NamesTheDevice, ['CUDA']),
         (ResizesTheBatch, ['data_batch']),
         (CollectsPredictions, ["validation's outputs"]),
+        (CollectsByKeyword, ["validation's outputs"]),
         (CollectsInAMethod, ["validation's outputs"]),
         (RenamesTheBatch, ['data_batch']),
         (CopiesTheOptimizersWeights, ['runner.model']),

@@ -65,7 +65,9 @@ class HookSource:
                 names.update(dict.fromkeys(['data_batch', *parameters[2:3]], 'data_batch'))
             if not _TEST_STAGE.match(name):
                 self._read_function(function, names)
-            if name in ('after_val_iter', '_after_iter') and self._keeps(function, parameters[3:4]):
+            if name in ('after_val_iter', '_after_iter') and self._keeps(
+                function, ['outputs', *parameters[3:4]]
+            ):
                 self.reaches["validation's outputs"] = None
 
     @property
