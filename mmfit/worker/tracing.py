@@ -33,13 +33,19 @@ def trace(
     from mmfit.runtime.batches import largest_augments, worst_batches
     from mmfit.worker.hollow.mode import Platform
     from mmfit.worker.steps.building import build_model, quiet_logs
-    from mmfit.worker.steps.recording import Job, record_training, record_validation
+    from mmfit.worker.steps.recording import (
+        Job,
+        record_training,
+        record_training_step,
+        record_validation,
+    )
 
     platform = Platform(torch_version, capability, generation)
     job = Job(config, cfg, Settings(**settings), platform, distributed)
     training = phase == 'train'
     size = job.settings.train_batch if training else job.settings.val_batch or 1
-    record, name = (record_training, 'training') if training else (record_validation, 'validation')
+    train = record_training_step if lucky else record_training  # a lower bound needs no hooks
+    record, name = (train, 'training') if training else (record_validation, 'validation')
 
     def build() -> Any:
         with explained('build the model', skipped):

@@ -48,7 +48,8 @@ class Job:
 
 
 def record_training(job: Job, model: nn.Module, data: Any) -> dict[str, Any]:
-    recorded = _training_step(job, model, data)
+    """The step, and what unknown hooks could add to it. That can take a second trace."""
+    recorded = record_training_step(job, model, data)
     thawing_mib = functools.lru_cache(None)(lambda: _thawing_mib(job, data, recorded))
     hooks = dict.fromkeys(unfollowed_hooks(job.config, job.cfg, thawing_mib))
     recorded['unfollowed'] += map(asdict, hooks)
@@ -61,7 +62,7 @@ def _thawing_mib(job: Job, data: Any, recorded: dict[str, Any]) -> int | None:
     thaw(model)
     try:
         with largest_augments(model):
-            thawed = _training_step(job, model, data)
+            thawed = record_training_step(job, model, data)
     except Exception:  # some part cannot train, so the hook is named without a bound
         return None
     return max(math.ceil((_most_held(thawed) - _most_held(recorded)) * _WITH_OVERHEADS / MIB), 0)
@@ -76,7 +77,7 @@ def _most_held(recorded: dict[str, Any]) -> float:
     return peak_bytes(events, sizes) + state
 
 
-def _training_step(job: Job, model: nn.Module, data: Any) -> dict[str, Any]:
+def record_training_step(job: Job, model: nn.Module, data: Any) -> dict[str, Any]:
     with hollow_device(job.platform, amp=job.settings.amp is not None) as mode:
         steps, shapes = _set_up(job, model, mode)
         saturate_sampling(model)
