@@ -159,6 +159,11 @@ class DataFacts:
         return min(self.annotations / self.images, kept, self.objects)
 
     @property
+    def mild_objects(self) -> int:
+        """In the ordinary images of a mild batch."""
+        return max(1, int(self.mean_objects or 1))
+
+    @property
     def likely_mean_objects(self) -> float:
         return self.mean_objects or max(_ASSUMED_MEAN_SHARE * self.objects, self.recorded_mean)
 

@@ -43,8 +43,7 @@ def kind_data(facts: DataFacts, small_side: int, crowded: bool) -> DataFacts:
         width, height = sizes[0]
         shrink = min(1, small_side / min(width, height))
         sizes = tuple(dict.fromkeys([sizes[0], (round(width * shrink), round(height * shrink))]))
-    usual = max(1, int(facts.mean_objects or 1))
-    objects = facts.objects if crowded else min(usual, facts.objects)
+    objects = facts.objects if crowded else min(facts.mild_objects, facts.objects)
     return replace(facts, image_sizes=sizes, objects=objects, run_samples=None)
 
 

@@ -80,7 +80,6 @@ def worst_batches(
     model = dialect.tree.get('model') or {}
     data = phase_data(model, dialect.package, phase, 1 if lucky else facts.objects)
     data = replace(data, lucky=lucky)
-    ordinary = max(1, int(facts.mean_objects or 1))
     grouped = phase == 'train' and data.task.groups_by_aspect and dialect.groups_by_aspect()
     grouped = grouped and not lucky  # nothing is padded, so the groups need no search each
     pads = data.task.pads_samples(model, phase) and not lucky
@@ -94,7 +93,7 @@ def worst_batches(
         datasets += [dataset for some in found for dataset in some]
         for group in found[0][0].groups:
             pools = [[c for dataset in some for c in dataset.groups[group]] for some in found]
-            if lucky and data.task.counts_objects and facts.objects > ordinary:
+            if lucky and data.task.counts_objects and facts.objects > facts.mild_objects:
                 pools = [_of_mildest_file(pool) for pool in pools]
             selections += _select([count for count, _ in shares], pools, data, pads)
     selections = _undominated(selections, data)
@@ -106,12 +105,12 @@ def worst_batches(
     files_differ = data.enlarges_results and len(facts.image_sizes) > 1
     varying = files_differ or _varies(dialect, list(owners), data)
     has_objects = phase == 'train' and (data.task.counts_objects or data.labels.mask_per_class)
-    common = WorstBatch(None, 0, varying, tuple(dict.fromkeys(assumptions)), warnings)
-    common = replace(common, has_objects=has_objects)
+    said = tuple(dict.fromkeys(assumptions))
+    common = WorstBatch(None, 0, varying, said, warnings, has_objects=has_objects)
 
     batches = []
     for chosen in selections:
-        others, odds = (ordinary, ()) if lucky else _others(chosen, dialect, data, facts)
+        others, odds = (facts.mild_objects, ()) if lucky else _others(chosen, dialect, data, facts)
         batch = _make(chosen, others, owners, dialect, data, facts, common)
         batches.append(replace(batch, assumptions=(*batch.assumptions, *odds)))
     if grouped and last_batch:
