@@ -21,7 +21,7 @@ _OTHER_PROJECTS = frozenset(
 
 
 def detect(tree: Tree, name: str = 'This config') -> tuple[str, Generation]:
-    """The package that serves a training config, and its generation."""
+    """The package that serves a config, and its generation."""
     if not isinstance(tree.get('model'), dict) or not tree['model'].get('type'):
         raise _not_for_training(name, 'it has no `model` with a `type`')
     generation = _generation(tree, name)
@@ -52,15 +52,20 @@ def _generation(tree: Tree, name: str) -> Generation:
     """Users' configs often carry a few dead keys of the other generation, so the keys vote."""
 
     def votes(generation: Generation) -> tuple[int, bool]:
-        dialect = DIALECTS[generation]
-        has_data = bool(lookup(tree, *dialect.dataset_root('train')))
-        return sum(key in tree for key in dialect.keys.signs.split()), has_data
+        signs = DIALECTS[generation].keys.signs.split()
+        return sum(key in tree for key in signs), bool(_first_dataset(tree, generation))
 
     generation = max(DIALECTS, key=votes)
-    root = DIALECTS[generation].dataset_root('train')
-    if not lookup(tree, *root):
+    if not _first_dataset(tree, generation):
+        root = DIALECTS[generation].dataset_root('train')
         raise _not_for_training(name, f'it has no `{".".join(map(str, root))}`')
     return generation
+
+
+def _first_dataset(tree: Tree, generation: Generation) -> Any:
+    """The training dataset or, in a config that is only for testing, another."""
+    roots = map(DIALECTS[generation].dataset_root, ('train', 'test', 'val'))
+    return next(filter(None, (lookup(tree, *root) for root in roots)), None)
 
 
 def _package(tree: Tree, generation: Generation, name: str) -> Package:
@@ -72,7 +77,7 @@ def _package(tree: Tree, generation: Generation, name: str) -> Package:
     if scope in _OTHER_PROJECTS:
         raise _not_for_training(name, f'it is written for {scope}')
     served = [package for package in PACKAGES if package.generation == generation]
-    packed = set(_pipeline_words(lookup(tree, *dialect.dataset_root('train'))))
+    packed = set(_pipeline_words(_first_dataset(tree, generation)))
     by_pipeline = [each for each in served if packed.intersection(each.pipeline_signs)]
     by_model = [each for each in served if {type_name(model), *model} & {*each.model_signs}]
     for package in (

@@ -38,6 +38,15 @@ def test_mmpretrain_serves_mmcls_release_candidates():
     assert detect(engine_tree(default_scope='mmcls')) == ('mmpretrain', 'mmengine')
 
 
+@pytest.mark.parametrize('split', ['test', 'val'])
+def test_a_config_needs_no_training_keys(split):
+    dataset = {'type': 'Own', 'pipeline': [{'type': 'PackSegInputs'}]}
+    loader = {f'{split}_dataloader': {'dataset': dataset}}
+    assert detect({'model': {'type': 'Net'}, **loader}) == ('mmseg', 'mmengine')
+    old = {'model': {'type': 'Net', 'bbox_head': {}}, 'data': {split: {'type': 'Own'}}}
+    assert detect(old) == ('mmdet', 'mmcv1')
+
+
 def test_a_dumped_lazy_config_is_known_by_its_dotted_types():
     tree = engine_tree(model={'type': 'mmdet.models.detectors.Custom'})
     assert detect(tree) == ('mmdet', 'mmengine')
@@ -46,9 +55,12 @@ def test_a_dumped_lazy_config_is_known_by_its_dotted_types():
 @pytest.mark.parametrize(
     ('tree', 'reason'),
     [
-        (engine_tree(default_scope='mmpose'), 'written for mmpose'),
+        (engine_tree(default_scope='mmflow'), 'written for mmflow'),
         (engine_tree(), 'Net, is not a detector'),
-        (engine_tree(train_dataloader=None), 'no `train_dataloader.dataset`'),
+        (
+            engine_tree(train_dataloader=None, val_dataloader=None, test_dataloader=None),
+            'no `train_dataloader.dataset`',
+        ),
         (engine_tree(model='resnet'), 'no `model`'),
     ],
 )
