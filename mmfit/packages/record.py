@@ -15,6 +15,7 @@ class Package:
     generation: Generation
     task: Task
     pin: str  # the release that mmfit installs where the user has no copy
+    helper_pins: tuple[str, ...] = ()  # pure libraries that are installed with it
     other_names: tuple[str, ...] = ()  # before or after a renaming
     # What importing it needs: modules that only the worker's Python can provide, with the name to
     # install each by, and pure ones that the pinned stack has.

@@ -49,7 +49,8 @@ _COMMON = (
 
 def _package_pins(generation: Generation) -> list[str]:
     """In a fixed order, because a stack's folder is named by a digest of its pins."""
-    return sorted({each.pin for each in PACKAGES if each.generation == generation and each.pin})
+    served = (each for each in PACKAGES if each.generation == generation)
+    return sorted({pin for each in served for pin in (each.pin, *each.helper_pins) if pin})
 
 
 STACKS: dict[Generation, tuple[str, ...]] = {
@@ -82,7 +83,7 @@ STACKS: dict[Generation, tuple[str, ...]] = {
         *_COMMON,
     ),
 }
-STACK_DOWNLOAD = '15 MB'
+STACK_DOWNLOAD = '20 MB'
 # For the pins that come as source. mmcv 1.x's setup.py imports pkg_resources.
 BUILD_TOOLS = ('setuptools==75.3.0', 'wheel==0.44.0')
 

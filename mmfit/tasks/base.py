@@ -33,6 +33,7 @@ class Example:
     size: Size
     objects: int
     labels: Labels
+    pipelines: Sequence[Sequence[Tree]] = ()  # that it is about to pass
 
 
 class Task:
