@@ -11,6 +11,7 @@ import contextlib
 import faulthandler
 import json
 import os
+import re
 import runpy
 import signal
 import sys
@@ -19,19 +20,15 @@ from importlib.util import cache_from_source
 from types import CodeType
 from typing import Any, BinaryIO, Sequence
 
+_VERSION_GUARD = re.compile(rb'^\s*assert\b.*\bmm\w*version', re.IGNORECASE | re.MULTILINE)
+
 
 class _GuestLoader(SourceFileLoader):
     """Loads code from outside this Python, and keeps its bytecode out of the user's folders."""
 
     bytecode_folder: str | None = None
-    packages: Sequence[str] = ()
 
     def get_code(self, fullname: str) -> CodeType | None:
-        if fullname in self.packages:
-            # Without its asserts, which in an old fork refuse any mmcv newer than the fork.
-            return compile(
-                self.get_data(self.path), self.path, 'exec', dont_inherit=True, optimize=1
-            )
         previous, sys.pycache_prefix = sys.pycache_prefix, self.bytecode_folder
         try:
             return super().get_code(fullname)
@@ -50,6 +47,20 @@ def _survive_damaged_bytecode() -> None:
             with contextlib.suppress(OSError):
                 os.unlink(cache_from_source(loader.path))
             return loader.source_to_code(loader.get_data(loader.path), loader.path)
+
+    SourceFileLoader.get_code = get_code  # type: ignore[method-assign, assignment]
+
+
+def _skip_version_guards(packages: Sequence[str]) -> None:
+    """A package's `__init__` asserts that mmcv and its kin are no newer than the package."""
+    with_asserts = SourceFileLoader.get_code
+
+    def get_code(loader: Any, fullname: str) -> CodeType | None:
+        if '.' not in fullname and loader.is_package(fullname):
+            source = loader.get_data(loader.path)
+            if fullname in packages or _VERSION_GUARD.search(source):
+                return compile(source, loader.path, 'exec', dont_inherit=True, optimize=1)
+        return with_asserts(loader, fullname)
 
     SourceFileLoader.get_code = get_code  # type: ignore[method-assign, assignment]
 
@@ -106,7 +117,7 @@ class _LentModules:
     def _asked_by_user_code(self) -> bool:
         frame: Any = sys._getframe(2)
         while frame and frame.f_globals.get('__name__', '').lstrip('_').startswith(
-            ('importlib', 'frozen_importlib')
+            ('importlib', 'frozen_importlib', 'mmfit.worker.missing')
         ):
             frame = frame.f_back
         if frame is None:
@@ -129,7 +140,8 @@ def arrange(layout: dict[str, Any]) -> None:
     for name in layout['hidden']:
         sys.modules[name] = None  # type: ignore[assignment]
     guests = set(layout['guests'])
-    _GuestLoader.bytecode_folder, _GuestLoader.packages = layout['bytecode'], layout['packages']
+    _GuestLoader.bytecode_folder = layout['bytecode']
+    _skip_version_guards(layout['packages'])
     sys.meta_path.insert(0, _PlacedModules(dict(layout['modules']), guests))
     sys.meta_path.append(_LentModules(layout['lender_path'], guests, layout['roots']))
 
@@ -148,6 +160,10 @@ def main() -> None:
     layout = json.loads(sys.argv[1])
     _survive_damaged_bytecode()
     arrange(layout)
+
+    from mmfit.worker.missing.imports import add_libraries
+
+    add_libraries(layout['stacks'])
     if len(sys.argv) > 2:
         del sys.argv[:2]
         sys.path.insert(0, os.path.dirname(os.path.abspath(sys.argv[0])))

@@ -13,6 +13,7 @@ from mmfit.config import dialect_for
 from mmfit.config.native import to_native
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import Generation, LoadedConfig
+from mmfit.worker.missing.imports import watch
 
 # mmfit's own hook is not part of the model, and needs packages that a worker may lack.
 _OWN_HOOK = 'mmfit.hooks'
@@ -39,6 +40,7 @@ def activate(config: LoadedConfig, imports: Sequence[str] = ()) -> tuple[Any, li
 
     import_package(config.package, config.generation)
     custom = [module for module in dialect_for(config).custom_imports() if module != _OWN_HOOK]
+    watch(*imports, *map(str, custom))
     for module in imports:
         try:
             importlib.import_module(module)
@@ -67,5 +69,6 @@ def import_package(package: str, generation: Generation) -> None:
         stand_in = _ExtensionStandIn('mmcv._ext')
         stand_in.__spec__ = importlib.machinery.ModuleSpec('mmcv._ext', None)
         sys.modules['mmcv._ext'] = stand_in
+    watch(package)
     for part in ('models', 'datasets'):
         importlib.import_module(f'{package}.{part}')

@@ -25,6 +25,7 @@ from mmfit.packages import FRAMEWORK_MODULES
 Scope = Literal['everything', 'imports', 'nothing']
 
 _MMFIT = os.path.join(os.path.dirname(os.path.dirname(__file__)), '')
+_IMPORT_WATCHER = os.path.join(_MMFIT, 'worker', 'missing', '')
 _IMPORT_SYSTEM = '<frozen importlib'
 _DEVICE = re.compile(r'/(dev(?!/shm/)|proc|sys)/')
 _INSTALLED = re.compile(r'[/\\](site|dist)-packages[/\\]')
@@ -268,11 +269,12 @@ def _is_importing() -> bool:
 
 
 def _calling_files() -> Iterator[str]:
-    """From the innermost frame outwards, without the recorder's own."""
+    """From the innermost frame outwards, without those that only watch."""
     frame: FrameType | None = sys._getframe()
     while frame:
-        if frame.f_globals is not globals():
-            yield frame.f_code.co_filename
+        file = frame.f_code.co_filename
+        if frame.f_globals is not globals() and not file.startswith(_IMPORT_WATCHER):
+            yield file
         frame = frame.f_back
 
 

@@ -1,0 +1,47 @@
+"""Read from source whether code carries on when an import fails."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from types import FrameType
+
+_CATCH_IMPORT_ERRORS = {'ImportError', 'ModuleNotFoundError', 'Exception', 'BaseException'}
+
+
+@functools.lru_cache(maxsize=64)
+def syntax_of(file: str) -> ast.Module:
+    try:
+        with open(file, 'rb') as source:
+            return ast.parse(source.read())
+    except (OSError, SyntaxError, ValueError):
+        return ast.Module([], [])
+
+
+def is_guarded(frame: FrameType) -> bool:
+    """Whether this frame catches an ImportError from the line that it is running."""
+    code, line = frame.f_code, frame.f_lineno
+    at_top = code.co_name == '<module>'
+    for node in ast.walk(syntax_of(code.co_filename)):
+        if not isinstance(node, (ast.Try, ast.With)) or node.lineno < code.co_firstlineno:
+            continue
+        if not node.body[0].lineno <= line <= (node.body[-1].end_lineno or 0):
+            continue
+        if isinstance(node, ast.With):
+            if any('suppress' in names_in(item) and _catches(item) for item in node.items):
+                return True
+            continue
+        handler = next((h for h in node.handlers if h.type is None or _catches(h.type)), None)
+        # A module that only rewords the error has no other plan. A function is about to use it.
+        if handler and not (at_top and isinstance(handler.body[-1], ast.Raise)):
+            return True
+    return False
+
+
+def _catches(node: ast.AST) -> bool:
+    return not _CATCH_IMPORT_ERRORS.isdisjoint(names_in(node))
+
+
+def names_in(node: ast.AST) -> set[str]:
+    parts = (part for part in ast.walk(node) if isinstance(part, (ast.Name, ast.Attribute)))
+    return {part.id if isinstance(part, ast.Name) else part.attr for part in parts}

@@ -1,0 +1,32 @@
+"""Model code of a test's own writing, imported as a worker would import it."""
+
+import builtins
+import importlib
+import sys
+import textwrap
+
+import pytest
+
+from mmfit.worker.missing import imports, stand_ins
+
+
+@pytest.fixture
+def own_code(tmp_path, monkeypatch):
+    """`own_code(source, other=source)` writes modules, and imports the first as `mine`."""
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(builtins, '__import__', builtins.__import__)
+    monkeypatch.setattr(imports, 'stood_in', [])
+    monkeypatch.setattr(stand_ins, 'uses', [])
+    written = []
+
+    def load(source, **others):
+        for name, text in {'mine': source, **others}.items():
+            (tmp_path / f'{name}.py').write_text(textwrap.dedent(text))
+            written.append(name)
+        importlib.invalidate_caches()
+        imports.watch()
+        return importlib.import_module('mine')
+
+    yield load
+    for name in written:
+        sys.modules.pop(name, None)
