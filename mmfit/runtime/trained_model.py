@@ -95,6 +95,10 @@ def confident_scores(tree: Tree) -> Iterator[None]:
         yield
 
 
+def backbones(model: nn.Module) -> list[nn.Module]:
+    return [part for name, part in model.named_modules() if name.endswith('backbone')]
+
+
 def samplers_and_assigners(model: nn.Module) -> Iterator[tuple[str, Any]]:
     seen = set()
     for module in model.modules():

@@ -1,7 +1,8 @@
 """Leave a long loop early, once it is clear that further turns take no more memory.
 
 Assigners fill a tensor that they made beforehand, one object at a time, and sliding windows do
-the same. Each turn frees what it allocates, so a few turns reach the peak of ten thousand.
+the same. Each turn frees what it allocates, so a few turns reach the peak of ten thousand. A loop
+that runs the backbone is left only if it reads windows of one image: any other may be over scales.
 """
 
 from __future__ import annotations
@@ -18,10 +19,12 @@ import torch
 from mmfit.worker.hollow.ledger import Entry
 from mmfit.worker.hollow.mode import HollowMode
 from mmfit.worker.hollow.values import Noise
+from mmfit.worker.hollow.windows import BackbonePass, are_windows
 from mmfit.worker.hollow.work import HEAVY_FROM, Work
 
 WATCHED_TURNS = 16
 _FEWEST_TURNS, _LONG_FROM = 8, 100
+_TRACED_WINDOWS = 2  # the second runs beside what the first left in the loop's variables
 _MOST_WORK = 10_000  # for the rest of one loop
 _MOST_WORK_IN_STEP = 3 * HEAVY_FROM
 _ITERABLES = (range, zip, enumerate)
@@ -29,7 +32,9 @@ _COLLECTING = frozenset({'append', 'extend', 'insert', 'add', 'update', 'setdefa
 
 
 @contextmanager
-def long_loops_shortened(mode: HollowMode, work: Work, owners: Iterable[object]) -> Iterator[None]:
+def long_loops_shortened(
+    mode: HollowMode, work: Work, owners: Iterable[object], passes: list[BackbonePass]
+) -> Iterator[None]:
     """Covers loops over `range`, `zip` and `enumerate` in the files that define `owners`."""
     kinds = {kind for owner in owners for kind in type(owner).__mro__}
     names = {kind.__module__ for kind in kinds}
@@ -38,7 +43,7 @@ def long_loops_shortened(mode: HollowMode, work: Work, owners: Iterable[object])
             scope = vars(sys.modules[name])
             for real in () if name.partition('.')[0] in ('builtins', 'torch') else _ITERABLES:
                 if real.__name__ not in scope:
-                    scope[real.__name__] = _Watched(real, mode, work)
+                    scope[real.__name__] = _Watched(real, mode, work, passes)
                     undo.callback(scope.pop, real.__name__)
         yield
 
@@ -46,8 +51,10 @@ def long_loops_shortened(mode: HollowMode, work: Work, owners: Iterable[object])
 class _Watched:
     """Stands for one of the built-in iterables."""
 
-    def __init__(self, real: type, mode: HollowMode, work: Work) -> None:
-        self._real, self._mode, self._work = real, mode, work
+    def __init__(
+        self, real: type, mode: HollowMode, work: Work, passes: list[BackbonePass]
+    ) -> None:
+        self._real, self._mode, self._work, self._passes = real, mode, work, passes
 
     def __instancecheck__(self, item: object) -> bool:
         return isinstance(item, self._real)
@@ -58,9 +65,9 @@ class _Watched:
             return items
         counted = items if self._real is range or not args else args[0]
         turns = len(counted) if isinstance(counted, Sized) else 0
-        if turns < _FEWEST_TURNS:
+        if turns < (_FEWEST_TURNS if torch.is_grad_enabled() else _TRACED_WINDOWS + 1):
             return items
-        return _Loop(self._mode, self._work, turns, _name(caller)).over(items)
+        return _Loop(self._mode, self._work, self._passes, turns, _name(caller)).over(items)
 
 
 class _Mark(NamedTuple):
@@ -72,28 +79,60 @@ class _Mark(NamedTuple):
     writes: int
     work: int
     seconds: float
+    passes: int
 
 
 class _Loop:
     """Watched in rounds. A short one may be over levels or scales, so its turns must be alike."""
 
-    def __init__(self, mode: HollowMode, work: Work, turns: int, function: str) -> None:
+    def __init__(
+        self, mode: HollowMode, work: Work, passes: list[BackbonePass], turns: int, function: str
+    ) -> None:
         self._mode, self._work, self._turns, self._function = mode, work, turns, function
         self._is_long = turns >= _LONG_FROM
         self._older = len(mode.ledger.sizes)  # allocations from before the loop
+        self._passes, self._earlier_passes = passes, len(passes)
         self._marks: list[_Mark] = []
 
     def over(self, items: Iterable[Any]) -> Iterator[Any]:
-        ledger, length = self._mode.ledger, WATCHED_TURNS if self._is_long else 1
+        length = WATCHED_TURNS if self._is_long else 1
         for turn, item in enumerate(items):
             # After one turn, the loop's own variables hold their tensors.
-            if turn and (turn - 1) % length == 0 and (self._is_long or self._work.is_heavy):
-                held = [ledger.sizes[entry.index] for entry in ledger.live()]
-                counts = len(ledger.sizes), len(held), sum(held), ledger.writes
-                self._marks.append(_Mark(*counts, self._work.spent, self._mode.seconds))
+            if len(self._passes) > self._earlier_passes:
+                self._mark()
+                if turn >= _TRACED_WINDOWS and self._skips_windows(self._turns - turn):
+                    return
+            elif turn and (turn - 1) % length == 0 and self._may_be_slow():
+                self._mark()
                 if self._is_steady() and self._skips((self._turns - turn) / length):
                     return
             yield item
+
+    def _may_be_slow(self) -> bool:
+        return self._is_long or (self._turns >= _FEWEST_TURNS and self._work.is_heavy)
+
+    def _mark(self) -> None:
+        ledger = self._mode.ledger
+        held = [ledger.sizes[entry.index] for entry in ledger.live()]
+        counts = len(ledger.sizes), len(held), sum(held), ledger.writes
+        self._marks.append(_Mark(*counts, self._work.spent, self._mode.seconds, len(self._passes)))
+
+    def _filled_since(self, mark: _Mark) -> list[Entry]:
+        older = (it for it in self._mode.ledger.live() if it.index < self._older)
+        return [it for it in older if it.written_at > mark.writes]
+
+    def _skips_windows(self, turns: int) -> bool:
+        if len(self._marks) < 2:
+            return False
+        mode, (last, now) = self._mode, self._marks[-2:]
+        filled = self._filled_since(last)
+        grows = now.live > last.live or now.held > last.held or now.passes == last.passes
+        if grows or not filled or not are_windows(self._passes[self._earlier_passes :]):
+            return False
+        for entry in filled:
+            entry.value = mode.noise()
+        mode.seconds += turns * (now.seconds - last.seconds)
+        return True
 
     def _is_steady(self) -> bool:
         marks, sizes = self._marks[-3:], self._mode.ledger.sizes
@@ -110,8 +149,7 @@ class _Loop:
         slow = rounds * (now.work - last.work) > _MOST_WORK or now.work > _MOST_WORK_IN_STEP
         if not (slow or self._work.is_heavy):
             return False
-        older = (it for it in mode.ledger.live() if it.index < self._older)
-        filled = [it for it in older if it.written_at > last.writes]
+        filled = self._filled_since(last)
         known = [it for it in filled if not isinstance(it.value, Noise)]
         if not filled or (known and not (slow and self._is_long)):
             return False

@@ -18,6 +18,7 @@ from mmfit.core.units import MIB
 from mmfit.runtime.batches import largest_augments
 from mmfit.runtime.trained_model import (
     add_late_losses,
+    backbones,
     has_mask_per_positive,
     saturate_sampling,
     score_thresholds,
@@ -127,8 +128,7 @@ def _set_up(job: Job, model: nn.Module, mode: HollowMode) -> tuple[Any, list[lis
             shapes.append(list(inputs[0].shape))
             mode.ledger.label(inputs[0], 'inputs')
 
-    backbones = [part for name, part in model.named_modules() if name.endswith('backbone')]
-    for part in backbones or model.children():
+    for part in backbones(model) or model.children():
         part.register_forward_pre_hook(note_input)
     return steps, shapes
 
