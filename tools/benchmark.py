@@ -20,6 +20,7 @@ sys.path[:0] = [str(Path(__file__).resolve().parents[1]), str(Path(__file__).par
 
 import card  # noqa: E402
 import cases  # noqa: E402
+import family  # noqa: E402
 import limits  # noqa: E402
 import scoring  # noqa: E402
 import speed  # noqa: E402
@@ -61,6 +62,8 @@ class Sweep:
 
     def estimate(self, case: cases.Case) -> Record:
         record: Record = {
+            'package': case.package,
+            'config': case.config.name,
             'measured_mib': case.measured_mib,
             'measured_val_mib': case.measured_val_mib,
             'outcome': case.outcome,
@@ -112,6 +115,26 @@ def zoo(sweep: Sweep) -> None:
     """Estimate one config from every folder of the six packages, and the DINO table."""
     sweep.run('zoo', cases.dino_table(cases.stock_configs('mmdet3', sweep.workers)), sweep.estimate)
     sweep.run('zoo', sweep.folders(), sweep.estimate)
+
+
+@main.command('family')
+@click.argument('labels', nargs=-1, type=click.Choice(family.LABELS))
+@click.pass_obj
+def of_family(sweep: Sweep, labels: tuple[str, ...]) -> None:
+    """Estimate one config from every model folder of these packages. By default, of all."""
+    for label in labels or family.LABELS:
+        sweep.run('family', family.one_per_folder(label, sweep.only, sweep.workers), sweep.estimate)
+    click.echo('\n'.join(scoring.family(sweep.results)))
+
+
+@main.command()
+@click.option('--whole', is_flag=True, help='Make the whole estimate, with training.')
+@click.pass_obj
+def slide(sweep: Sweep, whole: bool) -> None:
+    """Trace the validation of every stock mmseg config with sliding windows."""
+    windows = family.SlidingWindows(sweep.workers, whole)
+    sweep.run('slide', family.sliding(sweep.workers), windows.measure)
+    click.echo('\n'.join(scoring.slide(sweep.results)))
 
 
 @main.command()

@@ -25,6 +25,13 @@ PACKAGES = {  # label -> import name, generation
     'mmpretrain': ('mmpretrain', 'mmengine'),
     'mmcls': ('mmcls', 'mmcv1'),
 }
+FAMILY = {
+    'mmyolo': ('mmyolo', 'mmengine'),
+    'mmrotate1': ('mmrotate', 'mmengine'),
+    'mmrotate0': ('mmrotate', 'mmcv1'),
+    'mmpose': ('mmpose', 'mmengine'),
+    'selfsup': ('mmpretrain', 'mmengine'),
+}
 _ZOO_GPUS = {'mmdet': 8, 'mmseg': 4}
 _MIB_PER_LISTED_GB = 1000  # PSPNet R50 logs 6111 MiB and is listed as 6.1
 
@@ -40,7 +47,7 @@ _DINO_TABLE = {
 @dataclass(frozen=True)
 class Case:
     name: str
-    package: str  # a key of PACKAGES
+    package: str  # a key of PACKAGES or FAMILY, or a logged run's own word
     config: Path
     group: str = ''
     measured_mib: int | None = None
@@ -89,7 +96,7 @@ def dino_table(configs: Path) -> Iterator[Case]:
 
 def stock_configs(label: str, workers: Workers) -> Path:
     """The `.mim/configs` folder of the package that the worker uses."""
-    package, generation = PACKAGES[label]
+    package, generation = {**PACKAGES, **FAMILY}[label]
     layout = workers.for_config(LoadedConfig({}, package, generation)).layout
     script = Path(__file__).with_name('in_stack.py')
     command = [*layout.command(), str(script), 'locate', package]
@@ -104,10 +111,10 @@ def folders(configs: Path) -> list[Path]:
 
 def first_in_folder(label: str, folder: Path, workers: Workers) -> Iterator[Case]:
     """The first config in scope, from those that the zoo lists with their memory if it can."""
-    listed = list(_listed(folder))
-    measured = [entry for entry in listed if entry[1]]
+    indexed = list(listed(folder, folder.parents[1]))
+    measured = [entry for entry in indexed if entry[1]]
     files = [(path, None) for path in sorted(folder.rglob('*.py'))]
-    for config, gigabytes in measured + listed + files:
+    for config, gigabytes in measured + indexed + files:
         if _is_in_scope(config, workers):
             yield Case(
                 name=f'{label}/{folder.name}',
@@ -133,13 +140,13 @@ def _is_in_scope(path: Path, workers: Workers) -> bool:
     return config.package == 'mmseg' or type_name(model).endswith('Classifier')
 
 
-def _listed(folder: Path) -> Iterator[tuple[Path, float | None]]:
+def listed(folder: Path, repository: Path) -> Iterator[tuple[Path, float | None]]:
     reader = YAML(typ='safe')
     reader.allow_duplicate_keys = True
     for index in sorted(folder.glob('*.y*ml')):
         content = reader.load(index)
         for model in content.get('Models') or () if isinstance(content, dict) else ():
-            config = folder.parents[1] / str(model.get('Config'))
+            config = repository / str(model.get('Config'))
             if config.is_file():
                 yield config, _gigabytes(model.get('Metadata') or {})
 

@@ -28,15 +28,34 @@ def report(results: Path) -> Iterator[str]:
     yield '|---|---|---|---|---|---|'
     for name, records in _sets(runs, zoo).items():
         yield from _accuracy_row(name, records)
+    for package in sorted({record.get('package', '') for record in runs} - {''}):
+        own = [r for r in _group(runs, 'fixed', 'varying') if r.get('package') == package]
+        yield from _accuracy_row(f'Logged runs, {package}', own)
     yield from _safety(runs)
     yield from _verdicts(runs)
     yield from _misses([record for records in _sets(runs, zoo).values() for record in records])
     for record in _scored(_group(zoo, 'dino')):
         yield _comparison(record)
     yield from _coverage(_group(zoo, 'zoo', 'unlisted'))
+    yield from family(results)
+    yield from slide(results)
     yield from _fits(read(results, 'fits'))
     yield from _card(read(results, 'card'))
     yield from _speed(read(results, 'speed'))
+
+
+def family(results: Path) -> Iterator[str]:
+    records = read(results, 'family')
+    for label in dict.fromkeys(record['group'] for record in records):
+        yield from _coverage(_group(records, label), label)
+
+
+def slide(results: Path) -> Iterator[str]:
+    records = [record for record in read(results, 'slide') if record.get('slides', True)]
+    if records:
+        distinct = sum('same_as' not in record for record in records)
+        yield f'\nSliding windows: {len(_scored(records))} of {len(records)} ({distinct} traced)'
+        yield from (f'  {r["name"]}: {r["error"][:200]}' for r in records if 'error' in r)
 
 
 def draw(results: Path, output: Path) -> None:
@@ -135,8 +154,8 @@ def _comparison(record: Record) -> str:
     )
 
 
-def _coverage(records: list[Record]) -> Iterator[str]:
-    yield f'\nCoverage: {len(_scored(records))} of {len(records)} folders estimated'
+def _coverage(records: list[Record], title: str = 'Coverage') -> Iterator[str]:
+    yield f'\n{title}: {len(_scored(records))} of {len(records)} folders estimated'
     yield from (f'  {r["name"]}: {r["error"][:200]}' for r in records if 'error' in r)
     named = [record for record in _scored(records) if record['unfollowed']]
     yield f'Not wholly followed: {len(named)}'
