@@ -9,15 +9,10 @@ from mmfit.config import DIALECTS
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import Generation
 from mmfit.core.tree import Reference, Tree, lookup, type_name, walk
-from mmfit.packages import NAMES, PACKAGES, Package, find_package
+from mmfit.packages import NAMES, PACKAGES, find_package
+from mmfit.packages.unrecorded import OTHER_PROJECTS, project_with_signs
 
 _MODULE_NAME = re.compile(r'[\w-]+(\.[\w-]+)*')
-_OTHER_PROJECTS = frozenset(
-    {
-        *('mmaction', 'mmagic', 'mmdet3d', 'mmedit', 'mmflow', 'mmgen', 'mmocr', 'mmpose'),
-        *('mmrazor', 'mmrotate', 'mmselfsup', 'mmtrack', 'mmyolo'),
-    }
-)
 
 
 def detect(tree: Tree, name: str = 'This config') -> tuple[str, Generation]:
@@ -25,13 +20,15 @@ def detect(tree: Tree, name: str = 'This config') -> tuple[str, Generation]:
     if not isinstance(tree.get('model'), dict) or not tree['model'].get('type'):
         raise _not_for_training(name, 'it has no `model` with a `type`')
     generation = _generation(tree, name)
-    return _package(tree, generation, name).name, generation
+    return _package(tree, generation, name), generation
 
 
 def named_modules(tree: Tree) -> set[str]:
     """The modules that a config imports, or names as the scope of a type."""
     declared = lookup(tree, 'custom_imports', 'imports')
     names = [declared] if isinstance(declared, str) else list(_sequence(declared))
+    if tree.get('default_scope') not in NAMES:
+        names.append(tree.get('default_scope'))
     for _, node in walk(tree):
         names.append(node.get('_scope_'))
         names.extend(value.module for value in node.values() if isinstance(value, Reference))
@@ -68,28 +65,55 @@ def _first_dataset(tree: Tree, generation: Generation) -> Any:
     return next(filter(None, (lookup(tree, *root) for root in roots)), None)
 
 
-def _package(tree: Tree, generation: Generation, name: str) -> Package:
+def _package(tree: Tree, generation: Generation, name: str) -> str:
     model, dialect = tree['model'], DIALECTS[generation]
-    scope = str(tree.get(dialect.scope_key)) if dialect.scope_key else ''
+    scope = tree.get(dialect.scope_key) if dialect.scope_key else None
+    scope = scope if isinstance(scope, str) and scope.isidentifier() else ''
     declared = find_package(scope, generation)
     if declared:
-        return declared
-    if scope in _OTHER_PROJECTS:
-        raise _not_for_training(name, f'it is written for {scope}')
+        return declared.name
+    scopes = [str(each) for each in (_scope_of(model), model.get('_scope_')) if each]
+    other = next((each for each in (scope, *scopes) if each in OTHER_PROJECTS), '')
+    other = other or project_with_signs(_project_words(tree, generation))
+    if other and not find_package(other, generation):
+        if generation == 'mmengine':
+            return scope or other
+        raise MMFitError(
+            f'{name} is written for {other} on mmcv 1.x, which mmfit does not serve.',
+            'Any project on mmengine is estimated from its own dataset. For this config or its '
+            'log, `mmfit diagnose FILE` lists the batch sizes and looks for the cause.',
+        )
     served = [package for package in PACKAGES if package.generation == generation]
     packed = set(_pipeline_words(_first_dataset(tree, generation)))
     by_pipeline = [each for each in served if packed.intersection(each.pipeline_signs)]
+    if by_pipeline:
+        return min(by_pipeline, key=lambda each: each.pipeline_rank).name
+    if scope not in ('', dialect.library):  # a project that packs samples of its own
+        return scope
     by_model = [each for each in served if {type_name(model), *model} & {*each.model_signs}]
     for package in (
-        *sorted(by_pipeline, key=lambda each: each.pipeline_rank),
         *sorted(by_model, key=lambda each: each.model_rank),
-        *(find_package(str(each), generation) for each in (_scope_of(model), model.get('_scope_'))),
+        *(find_package(each, generation) for each in scopes),
     ):
         if package:
-            return package
+            return package.name
+    if generation == 'mmengine' and named_modules(tree):
+        return dialect.library
     raise _not_for_training(
-        name, f'its model, {type_name(model)}, is not a detector, segmentor or image classifier'
+        name,
+        f'its model, {type_name(model)}, is not a detector, segmentor or image classifier'
+        + ', and neither default_scope nor custom_imports names its project'
+        * (generation == 'mmengine'),
     )
+
+
+def _project_words(tree: Tree, generation: Generation) -> set[str]:
+    """Types and fields, and keys with their place: `model.head`, `dataset.ann_file`."""
+    dataset = _first_dataset(tree, generation)
+    parts = [(key, tree.get(key)) for key in ('model', 'data', 'algorithm')]
+    parts += [('dataset', node) for _, node in walk(dataset) if 'Dataset' in type_name(node)]
+    keys = (f'{place}.{key}' for place, part in parts if isinstance(part, dict) for key in part)
+    return {*keys, *_pipeline_words(dataset), type_name(tree['model'])}
 
 
 def _pipeline_words(data: Any) -> Iterator[str]:

@@ -52,7 +52,7 @@ def switch_pipelines(tree: Any) -> list[KeyPath]:
     hooks = lookup(tree, 'custom_hooks') or ()
     paths: list[KeyPath] = []
     for index, hook in enumerate(hooks):
-        paths.append(('custom_hooks', index, 'switch_pipeline'))
+        paths += [('custom_hooks', index, key) for key in ('switch_pipeline', 'new_train_pipeline')]
         recipes = lookup(hook, 'schedule') if type_name(hook) == 'SwitchRecipeHook' else None
         for stage in range(len(recipes or ())):
             paths.append(('custom_hooks', index, 'schedule', stage, 'train_pipeline'))

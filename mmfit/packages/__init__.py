@@ -9,6 +9,7 @@ from __future__ import annotations
 from mmfit.core.job import Generation, LoadedConfig
 from mmfit.core.plugins import discover
 from mmfit.packages.record import Package
+from mmfit.packages.unrecorded import unrecorded
 
 __all__ = ['FRAMEWORK_MODULES', 'NAMES', 'PACKAGES', 'Package', 'find_package', 'package_of']
 
@@ -24,6 +25,4 @@ def find_package(name: str, generation: Generation) -> Package | None:
 
 
 def package_of(config: LoadedConfig) -> Package:
-    package = find_package(config.package, config.generation)
-    assert package is not None
-    return package
+    return find_package(config.package, config.generation) or unrecorded(config.package)

@@ -8,6 +8,7 @@ import re
 import shutil
 import subprocess
 import sys
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any, Iterable
 
@@ -92,7 +93,7 @@ def is_installation(folder: Path) -> bool:
 
 
 def version_text(package: Path | None, name: str = '__version__') -> str:
-    """The version in a package's version.py, or ''."""
+    """The version in a package's version.py, or in the metadata that this reads, or ''."""
     if package is None:
         return ''
     try:
@@ -100,7 +101,14 @@ def version_text(package: Path | None, name: str = '__version__') -> str:
     except OSError:
         return ''
     match = re.search(rf"""^{name}\b[^=]*=\s*['"]([^'"]+)""", source, re.MULTILINE)
-    return match.group(1) if match else ''
+    if match:
+        return match.group(1)
+    read = re.search(rf"""^\s*{name}\s*=\s*[\w.]*version\(['"]([\w.-]+)""", source, re.MULTILINE)
+    if read is None:
+        return ''
+    # An editable install keeps its metadata away from its code.
+    folders = [str(package.parent), *sys.path]
+    return next((each.version for each in distributions(name=read.group(1), path=folders)), '')
 
 
 def generation_of(package: Path | None) -> Generation | None:

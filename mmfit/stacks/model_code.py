@@ -11,9 +11,11 @@ from typing import Iterable, Sequence
 
 from mmfit.config import dialect_for
 from mmfit.config.detect import named_modules
+from mmfit.core.errors import MMFitError
 from mmfit.core.job import Generation, LoadedConfig
 from mmfit.core.tree import Tree, type_name, walk
 from mmfit.packages import FRAMEWORK_MODULES, NAMES, PACKAGES, package_of
+from mmfit.packages.unrecorded import OTHER_PROJECTS
 from mmfit.stacks import install, pins
 from mmfit.stacks.environment import (
     Environment,
@@ -85,12 +87,13 @@ def find_model_code(config: LoadedConfig, imports: Sequence[str], provider: Prov
     package, generation = config.package, config.generation
     environment = provider.tracing_python([package_of(config)])
     folders = project_folders(config.path)
-    modules = {*named_modules(config.tree), *imports}
+    modules = {*named_modules(config.tree), *imports, *[package] * (package not in NAMES)}
     named = {module.partition('.')[0] for module in modules}
     custom = _custom_modules(modules, folders, (environment, provider.home))
 
+    project = _unrecorded_project(config, custom, imports)
     places = _users_frameworks(package, generation, folders, provider, environment)
-    own_copy = places.get(package)
+    own_copy = project or places.get(package)
     needed = _needs_stack(generation, {package, *named}, places, (environment, provider.home))
     stack = (provider.stack if needed else provider.optional_stack)(generation, environment)
     stacks = (stack,) if stack else ()
@@ -117,8 +120,27 @@ def find_model_code(config: LoadedConfig, imports: Sequence[str], provider: Prov
     return ModelCode(
         layout,
         *_training_torch(own_copy, generation, provider.home, environment),
-        f'{package} {version_text(places.get(package))}'.strip() + f' from {origin}',
+        f'{package} {version_text(project or places.get(package))}'.strip() + f' from {origin}',
     )
+
+
+def _unrecorded_project(
+    config: LoadedConfig, custom: Sequence[Path], imports: Sequence[str]
+) -> Path | None:
+    """Where the code of a project with no record is. mmfit has no copy of its own."""
+    name = config.package
+    if name in FRAMEWORK_MODULES:
+        return None
+    found = next((place for place in custom if module_name(place) == name), None)
+    # A scope need not be a module, if one that is imported registers it.
+    is_registered = name not in OTHER_PROJECTS and (imports or dialect_for(config).custom_imports())
+    if found is None and not is_registered:
+        raise MMFitError(
+            f'This config is written for {name}, which was not found. mmfit has no copy of it.',
+            'Run mmfit from the folder that holds it, install it beside mmfit, or name a Python '
+            'that has it with --python.',
+        )
+    return found
 
 
 def _own_imports(
@@ -129,7 +151,7 @@ def _own_imports(
     imported = {module.partition('.')[0] for module in listed}
     # mmcv 1.x imports no scope by itself, so `mmcls.X` must not live off another config's import.
     scopes = set(NAMES) - imported if config.generation == 'mmcv1' else set()
-    others = sorted(named - {config.package})
+    others = sorted(named - {config.package}.intersection(FRAMEWORK_MODULES))
     modules = [
         *(module for module in listed if not _SHARED_IMPORT.fullmatch(module)),
         *(module for module in others if module.partition('.')[0] in own | scopes),
@@ -150,12 +172,12 @@ def _users_frameworks(
 ) -> dict[str, Path]:
     """The framework packages to take from the user. The pinned stack supplies the others."""
     found = {name: find_own_copy(name, generation, folders, provider) for name in NAMES}
-    if found[package] is None:
+    if not (found[package] if package in found else any(found.values())):
         # The pinned packages are known to work with the pinned mmcv, not with the user's.
         found = {name: at for name, at in found.items() if at and at.parent in folders}
     else:
         found['mmcv'] = find_own_copy('mmcv', generation, folders, provider)
-        is_own = found[package] == environment.locate(package)
+        is_own = package in found and found[package] == environment.locate(package)
         is_recent = environment.version_of('mmengine') >= pins.OLDEST_MMENGINE
         if generation == 'mmengine' and (is_own or is_recent):
             found['mmengine'] = environment.locate('mmengine')

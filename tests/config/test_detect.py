@@ -55,7 +55,6 @@ def test_a_dumped_lazy_config_is_known_by_its_dotted_types():
 @pytest.mark.parametrize(
     ('tree', 'reason'),
     [
-        (engine_tree(default_scope='mmflow'), 'written for mmflow'),
         (engine_tree(), 'Net, is not a detector'),
         (
             engine_tree(train_dataloader=None, val_dataloader=None, test_dataloader=None),
@@ -67,6 +66,54 @@ def test_a_dumped_lazy_config_is_known_by_its_dotted_types():
 def test_other_configs_are_refused(tree, reason):
     with pytest.raises(MMFitError, match=f'{reason}.*\n.*mmfit diagnose'):
         detect(tree)
+
+
+def old_config(model, *steps, data=(), **dataset):
+    pipeline = [*({'type': step} for step in steps), {'type': 'Collect', 'keys': ['gt_bboxes']}]
+    train = {'type': 'MyDataset', 'pipeline': pipeline, **dataset}
+    return {'model': {'bbox_head': {}, **model}, 'data': {'train': train, **dict(data)}}
+
+
+@pytest.mark.parametrize(
+    ('project', 'tree'),
+    [
+        ('mmdet3d', old_config({'type': 'VoxelNet'}, 'LoadPointsFromFile')),
+        ('mmocr', old_config({'type': 'DBNet'}, type='IcdarDataset')),
+        ('mmpose', old_config({'type': 'TopDown'})),
+        ('mmaction', old_config({'type': 'FastRCNN'}, data={'videos_per_gpu': 2})),
+        ('mmtrack', old_config({'type': 'SELSA'}, 'VideoCollect')),
+        ('mmselfsup', old_config({'type': 'MoCo'}, data_source={'type': 'ImageNet'})),
+        ('mmedit', old_config({'type': 'BasicRestorer'})),
+        ('mmrazor', {**old_config({'type': 'GFL'}), 'algorithm': {'architecture': {}}}),
+    ],
+)
+def test_other_projects_on_mmcv_1_are_refused_by_name(project, tree):
+    with pytest.raises(MMFitError, match=f'written for {project} on mmcv 1.x'):
+        detect(tree)
+
+
+def test_a_fork_with_types_of_its_own_is_still_its_package():
+    tree = old_config({'type': 'MyNet', 'architecture': 'wide'}, 'LoadMine')
+    assert detect(tree) == ('mmdet', 'mmcv1')
+
+
+@pytest.mark.parametrize(
+    ('keys', 'packing', 'package'),
+    [
+        ({'default_scope': 'mmdet3d'}, 'PackDetInputs', 'mmdet3d'),
+        ({}, 'PackTextDetInputs', 'mmocr'),
+        ({'default_scope': 'changes'}, 'PackPairs', 'changes'),
+        ({'default_scope': 'changes'}, 'PackDetInputs', 'mmdet'),
+    ],
+)
+def test_projects_on_mmengine_keep_their_name(keys, packing, package):
+    loader = {'dataset': {'type': 'Own', 'pipeline': [{'type': packing}]}}
+    tree = engine_tree(model={'type': 'Net', 'bbox_head': {}}, train_dataloader=loader, **keys)
+    assert detect(tree) == (package, 'mmengine')
+
+
+def test_a_plain_mmengine_config_is_served_once_it_names_its_code():
+    assert detect(engine_tree(custom_imports={'imports': ['mine']})) == ('mmengine', 'mmengine')
 
 
 def test_named_modules():

@@ -23,7 +23,7 @@ from mmfit.tasks.base import Size
 from mmfit.tasks.samples import copies, parts, sample_bytes
 
 # The keys of a dataset that change what its pipeline is given.
-FILE_KEYS = ('type', 'img_suffix', 'seg_map_suffix', 'proposal_file')
+FILE_KEYS = ('type', 'img_suffix', 'seg_map_suffix', 'proposal_file', 'batch_shapes_cfg')
 PROMPT_KEYS = ('return_classes', 'caption_prompt', 'metainfo')
 YOLOX_SKIPPED = ('Mosaic', 'RandomAffine', 'MixUp')
 RESAMPLING_WRAPPERS = ('RepeatDataset', 'ClassBalancedDataset')

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Iterator, Sequence
 
 from mmfit.core.errors import ModelError
@@ -126,7 +126,7 @@ class SyntheticDataset:
         image = files.write('image', size, settings.get('img_suffix'), real)
         label_map = files.write('map', size, settings.get('seg_map_suffix'), real)
         example = Example(settings, image, label_map, size, self._carried(), data.labels)
-        record = data.record(example)
+        record = data.record(replace(example, pipelines=self.source.pipelines))
         stock_names = map(stock.stock_name, stock.nested(self._steps))
         if not (custom_loader or 'LoadImageFromFile' in stock_names):
             # CIFAR and its kind keep their images in memory.

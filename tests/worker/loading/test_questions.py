@@ -233,7 +233,7 @@ BAD_FILES = [
     ('module.py', 'import no_such_module\nno_such_module.go()', 'Install that module'),
     ('orphan.py', "_base_ = 'god.py'", r'god\.py, which does not exist.\nDid you mean good\.py'),
     ('package.py', "_base_ = 'mmdet::no/such.py'", r'such\.py, which does not exist'),
-    ('yolo.py', "_base_ = 'mmyolo::yolov5/s.py'", 'package mmyolo, which was not found'),
+    ('razor.py', "_base_ = 'mmrazor::nas/s.py'", 'package mmrazor, which was not found'),
     ('circle.py', "_base_ = 'circle.py'", 'inherit in a circle'),
     ('tuple.py', "_base_ = ('good.py',)", 'must be a path, or a list'),
     ('twice.py', "_base_ = ['good.py', 'good.py']", 'only one of the bases'),
