@@ -34,7 +34,7 @@ def estimate_phase(
         'fragmentation': max(math.ceil(smallest_capacity(schedule) / MIB) - allocated, 0),
         'last batch': 0,
         **outside_allocator(target, distributed),
-        'margin': overheads.margin_mib(allocated, varying),
+        'margin': overheads.margin_mib(allocated, varying, trace.may_miss),
     }
     tensors = _tensors(peak, schedule)
     hazards = [

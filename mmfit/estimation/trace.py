@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mmfit.core.results import StepFacts, TensorUse, Unfollowed
+from mmfit.data.surveyed import Surveyed
 from mmfit.estimation.workspace import Convolution
 
 _NAME_SETS = ('trainable', 'without_gradient', 'frozen_late', 'reduced_twice')
@@ -29,6 +30,7 @@ class Trace:
     has_objects: bool = False  # whose number bears on the step's memory
     is_last: bool = False  # the batch that ends an epoch, where wide and tall images meet
     unfollowed: tuple[Unfollowed, ...] = ()
+    surveyed: Surveyed | None = None  # where the batch is made of real samples
 
     @classmethod
     def from_answer(cls, answer: dict[str, Any]) -> Trace:
@@ -45,7 +47,14 @@ class Trace:
         fields['unfollowed'] = tuple(
             Unfollowed(**_frozen(each, 'may_spare')) for each in answer.get('unfollowed', ())
         )
+        if answer.get('surveyed'):
+            fields['surveyed'] = Surveyed(**answer['surveyed'])
         return cls(**fields)
+
+    @property
+    def may_miss(self) -> bool:
+        """Whether the real samples vary in size, and a larger one may have gone unseen."""
+        return self.surveyed is not None and self.surveyed.may_miss
 
     def survivors(self) -> list[int]:
         """The allocations that outlive the step."""

@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 import zlib
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Callable
 
@@ -15,6 +16,7 @@ from mmfit.core.atomic import write_whole
 from mmfit.core.errors import MMFitError
 from mmfit.core.inputs import Inputs
 from mmfit.core.tree import encode
+from mmfit.data.surveyed import file_states, stamp_of
 
 _MOST_TRACES = 5000  # about 60 kB each
 
@@ -30,14 +32,18 @@ class TraceCache:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._stamp = lru_cache(None)(lambda places: stamp_of(file_states(places)))
 
     def read(self, key: str, are_current: Callable[[Inputs], bool]) -> Any:
         try:
             entry = json.loads(gzip.decompress((self.folder / key).read_bytes()))
             answer, inputs = entry['answer'], Inputs(**entry['inputs'])
+            surveys = [trace['surveyed'] for trace in answer if 'surveyed' in trace]
         except (OSError, EOFError, ValueError, KeyError, TypeError, zlib.error):
             return None
-        return answer if are_current(inputs) else None
+        # Compiled readers open a dataset's files where the worker's recorder cannot see it.
+        same_data = all(self._stamp(tuple(it['places'])) == it['stamp'] for it in surveys)
+        return answer if same_data and are_current(inputs) else None
 
     def write(self, key: str, answer: Any, inputs: Inputs) -> None:
         with contextlib.suppress(OSError, MMFitError):

@@ -8,6 +8,7 @@ import re
 from typing import Any, Callable, Mapping, Sequence
 
 from mmfit.config.native import to_tree
+from mmfit.config.model_wrappers import WHOLE_MODEL, wrapper_key
 from mmfit.core.errors import MMFitError
 from mmfit.core.tree import REMOVE, KeyPath, Tree, lookup
 
@@ -55,6 +56,9 @@ def expand_variables(tree: Tree) -> Tree:
         return _VARIABLE.sub(lambda match: str(value_of(match.group(1))), text)
 
     expanded = _map_strings(tree, expand)
+    key = wrapper_key(tree)
+    if key:  # its reference is followed when it is built, so that it sees every edit of `model`
+        expanded[key].update({name: it for name, it in tree[key].items() if it == WHOLE_MODEL})
     if expanded.get('model_wrapper') is not None:
         expanded['model'] = expanded.pop('model_wrapper')
     old_root, new_root = expanded.get('data_root'), os.environ.get('MMDET_DATASETS')
