@@ -64,7 +64,7 @@ class Shrink:
             for key, value in node.items()
         }
         name = type_name(node)
-        if name == 'RandomAffine' and node.get('border'):
+        if name.endswith('RandomAffine') and node.get('border'):
             # Each side gives up half of the scale that Mosaic doubled.
             halves = [self.edge(2 * abs(side)) // 2 * (1, -1)[side < 0] for side in node['border']]
             smaller['border'] = type(node['border'])(halves)
@@ -84,6 +84,8 @@ def shrinks(tree: Tree, pipelines: Sequence[KeyPath]) -> list[Shrink]:
         unit = patch * max(1, unit // patch)
     for node in nodes:
         divisors = [node.get(key) for key in ('size_divisor', 'pad_size_divisor')]
+        # A YOLO neck joins its levels by exact doubling, and nothing pads for it.
+        divisors += lookup(node, 'head_module', 'featmap_strides') or ()
         unit = max([unit, *(n for n in divisors if isinstance(n, int) and n <= LARGEST_STRIDE)])
         if type_name(node) in COARSE_PARTS:
             unit = max(unit, LARGEST_STRIDE)

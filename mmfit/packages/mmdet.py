@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from mmfit.packages.record import Package
+from mmfit.packages.testing import Testing
 from mmfit.tasks.detection import Detection
 
 MMDET_3 = Package(
@@ -16,6 +17,12 @@ MMDET_3 = Package(
     model_signs=('bbox_head', 'roi_head', 'rpn_head', 'mask_head', 'panoptic_head', 'detector'),
     pipeline_rank=0,
     model_rank=1,
+    testing=Testing(
+        default_tta_model={
+            'type': 'DetTTAModel',
+            'tta_cfg': {'nms': {'type': 'nms', 'iou_threshold': 0.5}, 'max_per_img': 100},
+        }
+    ),
 )
 MMDET_2 = replace(
     MMDET_3,

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from mmfit.packages.mmdet import MMDET_2, MMDET_3
+from mmfit.packages.testing import Testing
 from mmfit.tasks.rotated import RotatedDetection
 
 MMROTATE_1 = replace(
@@ -17,6 +18,7 @@ MMROTATE_1 = replace(
     pipeline_rank=-2,
     model_rank=-2,
     usual_gpus=1,
+    testing=Testing(),
 )
 MMROTATE_0 = replace(
     MMDET_2,

@@ -3,22 +3,17 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, Callable, Sequence
+from typing import Any, Callable, Sequence
 
 from mmfit.core.job import Phase
 from mmfit.core.tree import Tree, lookup, type_name, walk
 from mmfit.tasks import segmentation
 from mmfit.tasks.base import Example, Labels, Size, Task, declared_counts
+from mmfit.tasks.boxes import CORNERS, FORMS, UPRIGHT, in_form, spread_boxes, whole_image
 from mmfit.tasks.masks import box_masks, box_polygons, full_masks
 from mmfit.tasks.samples import holds, image_shape, is_container, parts, unwrap
 
-if TYPE_CHECKING:
-    from numpy import ndarray
-
 PROPOSALS = 2000  # what the stock RPN configs dump for each image
-# A box's side as a share of the image's, evenly spread on a log scale. That gives about COCO's
-# mix of small, medium and large objects.
-SMALLEST_SIDE, LARGEST_SIDE = 0.02, 0.6
 
 
 class Detection(Task):
@@ -29,6 +24,7 @@ class Detection(Task):
     quick_batch = 64
     samples_per_page = 2.0
     evaluation_bytes_per_image = 200_000  # detections and COCO's matching tables: an allowance
+    mmcv1_box_form = UPRIGHT  # an mmengine pipeline names its own
 
     def full_size_planes(self, model: Tree) -> int:
         nodes = [node for path, node in walk(model) if 'rpn' not in str(path)]
@@ -59,13 +55,18 @@ class Detection(Task):
         size, classes = example.size, example.labels.classes
         record = segmentation.engine_files(example)
         record.update(img_id=0, width=size[0], height=size[1], **_prompts(example, class_names))
+        box = whole_image(*size, _annotated_form(example)).tolist()
         record['instances'] = [
-            dict(bbox=[0, 0, *size], bbox_label=i % classes, ignore_flag=0, mask=_outline(size))
+            dict(bbox=list(box), bbox_label=i % classes, ignore_flag=0, mask=_outline(size))
             for i in range(example.objects)
         ]
+        if example.dataset.get('batch_shapes_cfg'):
+            record['batch_shape'] = np.array(
+                _batch_shape(size, example.dataset['batch_shapes_cfg'])
+            )
         if example.dataset.get('proposal_file'):
             scores = np.linspace(1, 0, PROPOSALS, dtype=np.float32)
-            record['proposals'] = {'bboxes': _spread_boxes(PROPOSALS, *size), 'scores': scores}
+            record['proposals'] = {'bboxes': spread_boxes(PROPOSALS, *size), 'scores': scores}
         return record
 
     def mmcv1_record(self, example: Example) -> Tree:
@@ -75,13 +76,13 @@ class Detection(Task):
         record = segmentation.mmcv1_files(example)
         record.update(bbox_fields=[], mask_fields=[], proposal_file=proposal_file)
         record['ann_info'].update(
-            bboxes=np.tile(np.array([0, 0, *size], np.float32), (example.objects, 1)),
+            bboxes=np.tile(whole_image(*size, self.mmcv1_box_form), (example.objects, 1)),
             labels=np.arange(example.objects, dtype=np.int64) % example.labels.classes,
-            bboxes_ignore=np.zeros((0, 4), np.float32),
+            bboxes_ignore=np.zeros((0, self.mmcv1_box_form), np.float32),
             masks=[_outline(size)] * example.objects,
         )
         if proposal_file:
-            record['proposals'] = _spread_boxes(PROPOSALS, *size)
+            record['proposals'] = spread_boxes(PROPOSALS, *size)
         return record
 
     def carried_objects(self, results: Any) -> int | None:
@@ -99,14 +100,15 @@ class Detection(Task):
         if not isinstance(results.get('img'), np.ndarray) or not self.carried_objects(results):
             return
         height, width = image_shape(results)
-        whole = np.array([0, 0, width - 1, height - 1], np.float32)
         rows: Any = getattr(results['gt_bboxes'], 'tensor', results['gt_bboxes'])
-        if rows.shape[-1] == 4:
+        if rows.shape[-1] in FORMS.values():
+            whole = whole_image(width - 1, height - 1, rows.shape[-1])
             rows[:] = torch.from_numpy(whole) if isinstance(rows, torch.Tensor) else whole
         masks: Any = results.get('gt_masks')
         if hasattr(masks, 'masks') and isinstance(masks.masks, np.ndarray):
             masks.masks = full_masks(*masks.masks.shape)
         elif hasattr(masks, 'masks'):
+            whole = whole_image(width - 1, height - 1, UPRIGHT)
             masks.masks = box_polygons(np.tile(whole, (len(masks), 1)))
 
     def fill_maps(self, sample: Tree, labels: Labels) -> None:
@@ -136,8 +138,21 @@ class Detection(Task):
 
 
 def _outline(size: Size) -> list[list[float]]:
-    width, height = map(float, size)
-    return [[0.0, 0.0, width, 0.0, width, height, 0.0, height]]
+    return [whole_image(*size, CORNERS).tolist()]
+
+
+def _annotated_form(example: Example) -> int:
+    """The dataset gives boxes in the form that its pipeline loads them in."""
+    loaders = (node for _, node in walk(example.pipelines) if 'Load' in type_name(node))
+    named = next((node['box_type'] for node in loaders if node.get('box_type')), None)
+    return FORMS.get(str(named), UPRIGHT)
+
+
+def _batch_shape(size: Size, policy: Tree) -> list[int]:
+    """The height and width that a BatchShapePolicy pads files of this shape to."""
+    edge, unit = policy.get('img_size', 640), policy.get('size_divisor', 32)
+    extra = policy.get('extra_pad_ratio', 0.5)
+    return [math.ceil(side / max(size) * edge / unit + extra) * unit for side in size[::-1]]
 
 
 def _prompts(example: Example, class_names: Callable[[], Sequence[str]]) -> Tree:
@@ -158,14 +173,14 @@ def _realistic(carried: Tree, objects: int, shape: Sequence[int], classes: int |
     import numpy as np
     import torch
 
-    boxes = _spread_boxes(objects, shape[1], shape[0])
+    boxes = spread_boxes(objects, shape[1], shape[0])
     fields = {}
     for name, value in carried.items():
         repeated = np.arange(objects) % len(value)
         if name == 'masks' and hasattr(value, 'masks'):
             fields[name] = box_masks(value, boxes)
-        elif name == 'bboxes' and value.shape[-1] == 4:
-            rows = torch.from_numpy(boxes)
+        elif name == 'bboxes' and value.shape[-1] in FORMS.values():
+            rows = torch.from_numpy(in_form(boxes, value.shape[-1]))
             fields[name] = type(value)(rows) if hasattr(value, 'tensor') else rows
         elif name == 'labels' and classes and value.ndim == 1:
             fields[name] = torch.arange(objects) % classes
@@ -174,18 +189,3 @@ def _realistic(carried: Tree, objects: int, shape: Sequence[int], classes: int |
         else:
             fields[name] = value[repeated]
     return fields
-
-
-def _spread_boxes(count: int, width: int, height: int) -> ndarray:
-    """Boxes of varied size and shape all over the image, as rows of x1, y1, x2, y2."""
-    import numpy as np
-
-    # Multiples of irrational numbers cover the unit cube evenly at any count.
-    steps = np.sqrt([2.0, 3.0, 5.0, 7.0])
-    scale, stretch, x, y = ((0.7 + np.arange(count)[:, None] * steps) % 1).T
-    side = SMALLEST_SIDE * (LARGEST_SIDE / SMALLEST_SIDE) ** scale * math.sqrt(width * height)
-    stretch = 2 ** (stretch - 0.5)
-    box_width = np.minimum(np.maximum(side * stretch, 4), width - 1)
-    box_height = np.minimum(np.maximum(side / stretch, 4), height - 1)
-    left, top = x * (width - 1 - box_width), y * (height - 1 - box_height)
-    return np.stack([left, top, left + box_width, top + box_height], 1).astype(np.float32)

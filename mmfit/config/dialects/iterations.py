@@ -25,12 +25,16 @@ _MODEL_COUNTS = {
     'BatchSyncRandomResize': {'interval': 10},
     'BoxInstMaskHead': {'warmup_iters': 10000},
     'DropBlock': {'warmup_iters': 2000},
+    # Not PPYOLOEBatchRandomResize, which has no size until its first interval ends.
+    'YOLOXBatchSyncRandomResize': {'interval': 10},
 }
 _HOOK_COUNTS: dict[str, dict[str, Any]] = {
     'DenseCLHook': {'start_iters': 1000},
     'ExpMomentumEMAHook': {'total_iter': 2000},
     'LinearMomentumEMAHook': {'warm_up': 100},
+    'PPYOLOEParamSchedulerHook': {'warmup_min_iter': 1000},
     'SwAVHook': {'frozen_layers_cfg': None},
+    'YOLOv5ParamSchedulerHook': {'warmup_mim_iter': 1000},  # so spelled
 }
 _EMA_RAMPS = {'ExpMomentumEMA': 2000, 'MomentumAnnealingEMA': 100}
 _EMA_MOMENTUM = {

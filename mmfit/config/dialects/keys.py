@@ -138,7 +138,7 @@ ENGINE = Vocabulary(
         'env_cfg': Keys('mp_cfg', 'cudnn_benchmark dist_cfg resource_limit'),
     },
     modelled_hooks=Keys(
-        'switch_pipeline schedule skip_type_keys max_edge',
+        'switch_pipeline new_train_pipeline schedule skip_type_keys max_edge',
         'priority ema_type momentum gamma interval update_buffers strict_load begin_iter '
         'begin_epoch evaluate_on_ema evaluate_on_origin switch_epoch num_last_epochs',
         'device',
@@ -149,7 +149,8 @@ ENGINE = Vocabulary(
     + 'LoggerHook RuntimeInfoHook ParamSchedulerHook EarlyStoppingHook FastStopTrainingHook '
     'PrepareTTAHook VisualizationHook NaiveVisualizationHook DetVisualizationHook '
     'SegVisualizationHook TrackVisualizationHook GroundingVisualizationHook MeanTeacherHook '
-    'DenseCLHook SimSiamHook SwAVHook SetAdaptiveMarginsHook WarmupParamHook',
+    'DenseCLHook SimSiamHook SwAVHook SetAdaptiveMarginsHook WarmupParamHook '
+    'YOLOv5ParamSchedulerHook PPYOLOEParamSchedulerHook',
 )
 
 _MMCV1_LOADER = Keys(

@@ -10,7 +10,8 @@ from mmfit.core.tree import Edit, KeyPath, Tree, lookup, type_name, walk
 
 _SCHEDULER_RATES = ('eta_min', 'eta_max', 'min_value')
 _POLICY_RATES = ('min_lr', 'max_lr')
-_HOOK_RATES = {'SimSiamHook': 'lr'}
+# A hook's own rate, and the default that applies where the config omits it.
+_HOOK_RATES = {'SimSiamHook': ('lr', None), 'YOLOv5ParamSchedulerHook': ('warmup_bias_lr', 0.1)}
 _HOLDS_RATES = ('param_scheduler', 'lr_config', 'default_hooks', 'custom_hooks')
 _LOOKS_LIKE_A_RATE = re.compile(r'(^|_)(lrs?|learning_rate)$|^lr_(min|max|start|end)$')
 
@@ -38,9 +39,11 @@ def schedules_lr(scheduler: Tree) -> bool:
 
 
 def scaled_rates(tree: Tree, optimizers: list[KeyPath], factor: Fraction) -> Iterator[Edit]:
+    defaults = _hook_rates(tree)
     for path in _rate_paths(tree, optimizers):
-        if lookup(tree, *path):
-            yield Edit(path, _scaled(lookup(tree, *path), factor))
+        rate = lookup(tree, *path, default=defaults.get(path))
+        if rate:
+            yield Edit(path, _scaled(rate, factor))
 
 
 def unknown_rates(tree: Tree, optimizers: list[KeyPath]) -> list[str]:
@@ -67,10 +70,14 @@ def _rate_paths(tree: Tree, optimizers: list[KeyPath]) -> list[KeyPath]:
     for path, scheduler in schedulers(tree):
         if schedules_lr(scheduler):
             paths += [(*path, key) for key in _SCHEDULER_RATES]
-    for index, hook in enumerate(tree.get('custom_hooks') or ()):
-        if type_name(hook) in _HOOK_RATES:
-            paths.append(('custom_hooks', index, _HOOK_RATES[type_name(hook)]))
-    return paths
+    return [*paths, *_hook_rates(tree)]
+
+
+def _hook_rates(tree: Tree) -> dict[KeyPath, float | None]:
+    roots = ('default_hooks', 'custom_hooks')
+    hooks = (found for root in roots for found in walk(tree.get(root), (root,)))
+    rated = ((path, _HOOK_RATES.get(type_name(hook))) for path, hook in hooks)
+    return {(*path, rate[0]): rate[1] for path, rate in rated if rate}
 
 
 def _scaled(rate: Any, factor: Fraction) -> Any:

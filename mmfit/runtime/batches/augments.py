@@ -33,6 +33,11 @@ def _pin_size(module: Any, undo: ExitStack) -> None:
         # The first steps run at the pipeline's own size, which can be the larger one.
         return max(drawn, (height, width), key=lambda size: size[0] * size[1])
 
+    if hasattr(module, '_get_random_size_and_interp'):  # PP-YOLOE's, which only makes squares
+        drawn = ((unit * steps, unit * steps), module.interp_mode or 'bilinear')
+        undo.enter_context(mock.patch.object(module, '_input_size', drawn[0]))
+        undo.enter_context(mock.patch.object(module, '_get_random_size_and_interp', lambda: drawn))
+        return
     if hasattr(module, '_default_input_size'):
         size = largest(*module._default_input_size)
         undo.enter_context(mock.patch.object(module, '_input_size', size))

@@ -22,7 +22,8 @@ NEUTRAL = _names("""
     Normalize PhotoMetricDistortion Posterize RandomCutOut RandomErasing RandomFlip
     RandomFlip_GLIP RandomGrayscale RandomShift Rerange RGB2Gray SegRescale Sharpness Shear ShearX
     ShearY SimMIMMaskGenerator Solarize SolarizeAdd Translate TranslateX TranslateY Rotate
-    YOLOXHSVRandomAug RandomDepthMix
+    YOLOXHSVRandomAug RandomDepthMix YOLOv5HSVRandomAug PPYOLOERandomDistort RRandomFlip
+    RandomChoiceRotate RegularizeRotatedBox
     Collect DefaultFormatBundle ImageToTensor PackClsInputs PackDetInputs PackInputs
     PackMultiTaskInputs PackSegInputs ToDataContainer ToTensor WrapFieldsToLists
 """)
@@ -34,7 +35,7 @@ SIZE_SETTERS = _names("""
 """)
 
 # Their draws are at their worst for the object count in the middle, once the gate is open.
-MIXERS = _names('CachedMixUp CachedMosaic MixUp Mosaic RandomMosaic')
+MIXERS = _names('CachedMixUp CachedMosaic MixUp Mosaic RandomMosaic YOLOv5MixUp YOLOXMixUp')
 
 LOADERS = _names('LoadImageFromFile LoadAnnotations')
 
@@ -44,7 +45,8 @@ OTHERS = _names("""
     LoadProposals LoadTextAnnotations MultiScaleFlipAug NumpyToPIL Pad PILToNumpy RandAugment
     RandomApply RandomChoice RandomChoiceResize RandomCrop RandomOrder RandomRotate RandomRotFlip
     Resize ResizeEdge ResizeShortestEdge ResizeToMultiple TestTimeAug TorchVisonTransformWrapper
-    Transpose
+    Transpose ConvertBoxType ConvertMask2BoxType LetterResize RemoveDataElement RResize
+    YOLOv5KeepRatioResize
 """)
 
 SCRIPTS: dict[str, tuple[Script, ...]] = {
@@ -58,6 +60,7 @@ SCRIPTS: dict[str, tuple[Script, ...]] = {
     'RandomCenterCropPad': (Script((1.0,), 0.5), Script((0.0,), 0.5)),
     'RandomResize': (HIGH, LOW),
     'RandomSamplingNegPos': (LOW,),
+    'YOLOv5RandomAffine': (MIDDLE,),
 }
 
 KNOWN = NEUTRAL | SIZE_SETTERS | MIXERS | LOADERS | OTHERS | frozenset(SCRIPTS)
@@ -72,6 +75,7 @@ def stock_name(transform: object) -> str:
 def children(transform: Any) -> list[Any]:
     """The transforms that a wrapper holds."""
     held = getattr(transform, 'transforms', None) or getattr(transform, 'subroutines', None)
+    held = held or getattr(transform, 'pre_transform', None)  # what loads a mixer's partners
     held = held or list(getattr(transform, 'branch_pipelines', {}).values())
     return list(held) if isinstance(held, (list, tuple)) else [held]
 
@@ -91,7 +95,7 @@ def is_neutral(transform: Any, task: Task) -> bool:
     if name in NEUTRAL or name in task.neutral_transforms:
         return True
     if name == 'RandomRotate':
-        return not transform.auto_bound
+        return not getattr(transform, 'auto_bound', False)
     if name in ('AutoAugment', 'Compose', 'RandAugment', 'RandomApply', 'RandomOrder'):
         return all(is_neutral(child, task) for child in children(transform))
     return False
@@ -131,7 +135,7 @@ def known_scripts(transform: Any) -> tuple[Script, ...] | None:
         if getattr(transform, 'crop_type', '').endswith('range'):
             return tuple(Script(sides, 0.5) for sides in product(ENDS, ENDS))
         return (MIDDLE,)
-    if name in ('Resize', 'RandomChoiceResize'):
+    if name in ('Resize', 'RResize', 'RandomChoiceResize'):
         scales = getattr(transform, 'scales', None) or getattr(transform, 'img_scale', None) or ()
         return (HIGH, LOW) if len(scales) <= 2 or _last_is_largest(scales) else None
     return SCRIPTS.get(name)

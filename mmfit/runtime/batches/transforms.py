@@ -69,7 +69,7 @@ def _adapt(node: Tree) -> None:
         to_float32 = node.get('to_float32', 'RS' in name)
         node.clear()
         node.update(type='LoadImageFromFile', color_type='unchanged', to_float32=to_float32)
-    elif name in ('Resize', 'RandomChoiceResize', 'RandomCenterCropPad'):
+    elif name in ('Resize', 'RResize', 'RandomChoiceResize', 'RandomCenterCropPad'):
         # The highest draw then picks the largest, also inside wrappers that are run whole.
         for key in ('scales', 'img_scale', 'ratios'):
             if isinstance(node.get(key), list) or (key == 'ratios' and node.get(key)):
