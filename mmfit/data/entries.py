@@ -24,7 +24,11 @@ class Entry(NamedTuple):
 
 
 def survey_entries(
-    entries: Iterable[Entry], source: Location, watch: Watch, progress: Progress
+    entries: Iterable[Entry],
+    source: Location,
+    watch: Watch,
+    progress: Progress,
+    states_sizes: bool = True,
 ) -> Survey:
     tally = _Tally(source.image_filter)
     unsized = []
@@ -48,7 +52,7 @@ def survey_entries(
     for index, size in enumerate(headers):
         if size:
             tally.add(size, unsized[index] if are_all_read else None)
-    if unsized:
+    if unsized and states_sizes:
         caveat = joined(f'it gives no size for {len(unsized):,} of its images', caveat)
 
     wide, tall = map(binned, (tally.wide, tally.tall)) if are_all_read else ((), ())

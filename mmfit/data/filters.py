@@ -25,7 +25,11 @@ _VOC_CLASSES = frozenset(
     person pottedplant sheep sofa train tvmonitor""".split()  # noqa: SIM905
 )
 # The datasets whose filter is followed here, with their default classes.
-_FOLLOWED = {'CocoDataset': COCO_CLASSES, 'VOCDataset': _VOC_CLASSES, 'XMLDataset': frozenset()}
+_FOLLOWED = {
+    **dict.fromkeys(('CocoDataset', 'YOLOv5CocoDataset'), COCO_CLASSES),
+    **dict.fromkeys(('VOCDataset', 'YOLOv5VOCDataset'), _VOC_CLASSES),
+    'XMLDataset': frozenset(),
+}
 _PLAIN_WRAPPERS = ('ConcatDataset', 'MultiImageMixDataset')
 
 

@@ -44,6 +44,12 @@ def _entries(folder: str) -> list[list[str]]:
     return [sorted(children), sorted(names)]
 
 
+def image_file(folder: str, stem: str, usual: str) -> str:
+    """A stock dataset loads only its `usual` ending, which is the first thing people change."""
+    files = (stem + ending for each in (usual, *EXTENSIONS) for ending in (each, each.upper()))
+    return next((it for it in files if os.path.isfile(os.path.join(folder, it))), stem + usual)
+
+
 def read_lines(file: str) -> list[str]:
     text, _, _ = decode_file(Path(file).read_bytes())
     return [line.strip() for line in text.splitlines() if line.strip()]

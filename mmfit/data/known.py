@@ -20,22 +20,24 @@ class _Known:
     paths: str  # pattern for the lower-cased paths
     class_counts: tuple[int, ...]  # what a model for it predicts; empty where any count will do
     sizes: tuple[Size, ...]
-    objects: int  # most in one image; for segmentation, the classes in one label map
+    objects: int | None  # most in one image; for segmentation, the classes in one label map
     images: tuple[int, int]  # pairs are (train, val)
     annotations: tuple[int, int] = (0, 0)
     megabytes: tuple[int, int] = (0, 0)
     class_names: frozenset[str] = frozenset()  # lets a config pick a few of them
     mean_pixels: tuple[int, int] = (0, 0)  # where the files differ in size
+    likely_objects: int | None = None  # to assume, where `objects` is not known
 
     def survey(self, held_out: bool) -> Survey:
         (width, height), *others = self.sizes
         return Survey(
             self.sizes,
             self.objects,
-            self.images[held_out],
+            self.images[held_out] or None,
             self.annotations[held_out] or None,
             self.megabytes[held_out] * 10**6 or None,
             mean_pixels=self.mean_pixels[held_out] or (None if others else width * height),
+            likely_objects=self.likely_objects,
         )
 
 
@@ -47,29 +49,36 @@ _COCO = _both_ways((640, 640), (640, 384), (640, 160))
 _VOC = _both_ways((500, 500), (500, 300), (500, 125))
 _ADE = _both_ways((2100, 2100), (2100, 525))
 _CITYSCAPES = ((2048, 1024),)
+_TILE, _TILED = ((1024, 1024),), r'split_(ss|ms|1024)_dota'
 _PHOTOS = _both_ways((500, 375), (500, 333))
 
 # fmt: off
 KNOWN = (
-    _Known('COCO', 'CocoDataset', r'coco.*instances_(train|val)2014', (80,),
+    _Known('COCO', '(YOLOv5)?CocoDataset', r'coco.*instances_(train|val)2014', (80,),
            _COCO, 93, (82_783, 40_504), (604_907, 291_875), (333, 161), COCO_CLASSES),
-    _Known('COCO', 'CocoDataset', r'coco.*instances_(train|val|minival)201[47]', (80,),
+    _Known('COCO', '(YOLOv5)?CocoDataset', r'coco.*instances_(train|val|minival)201[47]', (80,),
            _COCO, 93, (118_287, 5_000), (860_001, 36_781), (470, 20), COCO_CLASSES),
     _Known('COCO without labels', 'CocoDataset', r'coco.*(unlabeled2017|test-dev2017)', (80,),
            _COCO, 93, (123_403, 20_288), (0, 0), (30, 5)),
     _Known('COCO panoptic', 'CocoPanopticDataset', r'coco.*panoptic_(train|val)2017', (80, 133),
            _COCO, 100, (118_287, 5_000), (1_329_984, 56_728), (185, 8)),
+    _Known('COCO keypoints', 'CocoDataset', r'coco.*person_keypoints_(train|val)2017', (1, 17),
+           _COCO, 20, (64_115, 5_000), (262_465, 11_004), (239, 10)),
     _Known('LVIS', 'LVIS.*', r'lvis_v0\.5_', (1230,),
            _COCO, 800, (57_263, 5_000), (693_958, 50_763), (600, 45)),
     _Known('LVIS', 'LVIS.*', r'lvis_v1_', (1203,),
            _COCO, 800, (100_170, 19_809), (1_270_141, 244_707), (1100, 200)),
-    _Known('Pascal VOC', 'VOC(Dataset)?', r'voc2007', (20,),
+    _Known('Pascal VOC', '(YOLOv5)?VOC(Dataset)?', r'voc2007', (20,),
            _VOC, 56, (5_011, 4_952), (15_662, 14_976)),
-    _Known('Pascal VOC', 'VOC(Dataset)?', r'voc2012', (20,),
+    _Known('Pascal VOC', '(YOLOv5)?VOC(Dataset)?', r'voc2012', (20,),
            _VOC, 56, (11_540, 5_823), (31_561, 15_787)),
     _Known('Cityscapes', 'CityscapesDataset', r'instancesonly_filtered_gtfine', (8,),
            _CITYSCAPES, 130, (2_975, 500), (54_060, 10_415), (45, 9)),
     _Known('Cityscapes', 'CityscapesDataset', r'leftimg8bit', (19,), _CITYSCAPES, 19, (2_975, 500)),
+    # The most objects on a tile depend on how it was cut. From v1.5 on, the tiniest are labelled.
+    _Known('DOTA', '(YOLOv5)?DOTADataset', _TILED, (15,), _TILE, None, (0, 0), likely_objects=700),
+    _Known('DOTA', '(YOLOv5)?DOTA(v15|v2)?Dataset', _TILED, (16, 18),
+           _TILE, None, (0, 0), likely_objects=2600),
     _Known('WIDER FACE', 'WIDERFaceDataset', r'wider', (1,),
            ((1024, 5500), (1024, 170)), 1968,
            (12_880, 3_226), (159_424, 39_708)),
@@ -130,7 +139,7 @@ def _same_classes(known: _Known, source: Location, model: Tree) -> bool:
     counts = [
         node[key]
         for _, node in walk(model)
-        for key in ('num_classes', 'num_things_classes')
+        for key in ('num_classes', 'num_things_classes', 'num_keypoints')
         if isinstance(node.get(key), int)
     ]
     return not counts or any(count in known.class_counts for count in counts)

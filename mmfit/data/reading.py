@@ -9,6 +9,7 @@ from pathlib import Path
 
 from mmfit.core.errors import MMFitError
 from mmfit.data.coco import survey_json
+from mmfit.data.dota import survey_dota
 from mmfit.data.images import list_folder, match_names, read_lines, survey_files
 from mmfit.data.json_lines import survey_json_lines
 from mmfit.data.locations import Location
@@ -45,9 +46,11 @@ def _read(source: Location, detection: bool, watch: Watch, progress: Progress) -
         survey = survey_json(source, watch, progress)
     elif kind in ('.txt', '.lst', '.list', '') and os.path.isfile(file):
         lines = read_lines(file)
-        xml_folder = os.path.join(source.images, source.xml_folder or 'Annotations')
+        xml_folder = _xml_folder(source)
         if detection and watch.add(xml_folder):
             return survey_voc(lines, xml_folder, source, watch, progress)
+    elif detection and os.path.isdir(file):
+        survey = survey_dota(source, watch, progress)
     elif os.path.isfile(file):
         # Pickles among them: loading one would run whatever code it holds.
         survey = Survey(annotation_bytes=os.path.getsize(file), caveat=f'{kind} files are not read')
@@ -61,6 +64,18 @@ def _read(source: Location, detection: bool, watch: Watch, progress: Progress) -
         mean_pixels=found.mean_pixels,
         caveat=joined(survey.caveat, found.caveat),
     )
+
+
+def _xml_folder(source: Location) -> str:
+    if source.type == 'DIORDataset':  # under its data_root, as the images' folder is
+        root = os.path.dirname(os.path.normpath(source.images))
+        return os.path.join(root, source.xml_folder or 'Annotations/Oriented Bounding Boxes')
+    if source.type == 'HRSCDataset' and source.xml_folder and source.image_subfolder:
+        # mmrotate 0.3 names both folders in full, and the images' once more as the prefix.
+        root, named, _ = source.images.rpartition(os.path.normpath(source.image_subfolder))
+        if named:
+            return os.path.join(root, source.xml_folder)
+    return os.path.join(source.images, source.xml_folder or 'Annotations')
 
 
 def _read_headers(

@@ -23,6 +23,7 @@ class Survey:
     tall: tuple[int, ...] = ()
     exact: bool = False  # those are the very images that its sampler is given
     caveat: str = ''
+    likely_objects: int | None = None  # a better assumption than the task's, without `objects`
 
 
 def worst_sizes(sizes: Iterable[Size]) -> tuple[Size, ...]:

@@ -20,7 +20,7 @@ from mmfit.data.journal import Journal
 from mmfit.data.survey import Progress, Survey
 from mmfit.data.watch import Watch, stamp_of
 
-_FORMAT = 4
+_FORMAT = 5
 _STAMPS_BETWEEN_LINES = 1000
 
 

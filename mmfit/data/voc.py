@@ -1,4 +1,4 @@
-"""Pascal VOC's layout: a list of names, and one XML file for each."""
+"""Pascal VOC's layout: a list of names, and one XML file for each. HRSC's is alike."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Sequence
 
 from mmfit.data.entries import Entry, survey_entries
-from mmfit.data.images import EXTENSIONS
+from mmfit.data.images import image_file
 from mmfit.data.locations import Location
 from mmfit.data.survey import Progress, Survey, as_size, joined
 from mmfit.data.watch import Watch
@@ -17,10 +17,10 @@ from mmfit.data.watch import Watch
 # Patterns rather than a parser: labelling tools write GBK under a UTF-8 declaration and leave
 # the & of a folder name unescaped, and only a few ASCII tags matter here.
 _IGNORED = re.compile(rb'<!--.*?-->|<part>.*?</part>', re.DOTALL)
-_OBJECT = re.compile(rb'<object[\s>]')
+_OBJECT = re.compile(rb'<(?:object|HRSC_Object)[\s>]')
 _NAME = re.compile(rb'<name>([^<]*)<')
-_WIDTH = re.compile(rb'<width>([^<]*)<')
-_HEIGHT = re.compile(rb'<height>([^<]*)<')
+_WIDTH = re.compile(rb'<(?:width|Img_SizeWidth)>([^<]*)<')
+_HEIGHT = re.compile(rb'<(?:height|Img_SizeHeight)>([^<]*)<')
 
 
 def survey_voc(
@@ -35,7 +35,7 @@ def survey_voc(
             missing.append(file)
             continue
         objects, labels, *size = reading
-        image = '' if size else _image_file(folder, name)
+        image = '' if size else image_file(folder, name, '.jpg')
         entries.append(Entry((size[0], size[1]) if size else None, objects, image, labels))
     survey = survey_entries(entries, replace(source, images=folder), watch, progress)
     lost = f'{len(missing):,} missing, such as {missing[0]}' if missing else ''
@@ -46,12 +46,6 @@ def survey_voc(
         exact=survey.exact and not missing,
         caveat=joined(lost, survey.caveat),
     )
-
-
-def _image_file(folder: str, name: str) -> str:
-    """The stock datasets load only .jpg, which is the first thing that people change in them."""
-    files = (name + ending for each in EXTENSIONS for ending in (each, each.upper()))
-    return next((it for it in files if os.path.isfile(os.path.join(folder, it))), f'{name}.jpg')
 
 
 def _read_xml(file: str) -> list[Any]:

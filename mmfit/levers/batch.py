@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from mmfit.config import dialect_for
 from mmfit.config.header import Recipe, read_header
+from mmfit.config.recipe.batch_losses import altered_loss
 from mmfit.config.recipe.finding import find_recipe, written_values
 from mmfit.config.recipe.rebatch import Rebatch, allowed_batches, rebatch, steps_as_given
 from mmfit.config.recipe.small_data import for_dataset
@@ -64,6 +65,8 @@ class Batches:
         """Lower is better. Batches that tie differ only in training time."""
         if self._settled and batch == self.original:
             return (-1,)
+        if altered_loss(self._situation.config, batch):
+            return 2, -batch
         total = self.recipe.total_batch
         remixed = not self._dialect.keeps_source_mix(batch)
         if not self._accumulates:
@@ -151,7 +154,8 @@ class Batches:
         refusal = self._dialect.batch_refusal(batch)
         if not refusal and self._wishes.keep_recipe and not self._dialect.keeps_source_mix(batch):
             return 'it mixes the data sources in another proportion, which --keep-recipe forbids'
-        return refusal
+        altered = self._wishes.keep_recipe and altered_loss(self._situation.config, batch)
+        return refusal or (f'{altered}, and --keep-recipe forbids a change' if altered else '')
 
     def _rebatch(self, batch: int) -> Rebatch:
         if self._settled and batch == self.original:

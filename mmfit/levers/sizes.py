@@ -68,6 +68,8 @@ class Shrink:
             # Each side gives up half of the scale that Mosaic doubled.
             halves = [self.edge(2 * abs(side)) // 2 * (1, -1)[side < 0] for side in node['border']]
             smaller['border'] = type(node['border'])(halves)
+        if name == 'BottomupRandomAffine':
+            smaller['input_size'] = self.sizes(node.get('input_size'))
         if node.get('scale_factor') and name in ('Resize', 'MultiScaleFlipAug'):
             smaller['scale_factor'] = self.ratios(node['scale_factor'])
         if node.get('img_ratios') and not node.get('img_scale'):
@@ -122,7 +124,13 @@ def describe(before: Any, after: Any, factor: float) -> str:
 def fixed_size_backbone(tree: Tree) -> str:
     name = type_name(lookup(tree, 'model', 'backbone'))
     anchors = [node for _, node in walk(tree['model']) if type_name(node) == 'SSDAnchorGenerator']
-    return name if name in FIXED_BACKBONES else 'SSD' if anchors else ''
+    # A pose codec ties the input's size to the targets and to the head.
+    encoders = (
+        node.get('encoder') for _, node in walk(tree) if type_name(node) == 'GenerateTarget'
+    )
+    codecs = [type_name(each) for _, each in walk(list(encoders)) if 'input_size' in each]
+    tied = next((codec for codec in codecs if not codec.endswith('AnnotationProcessor')), '')
+    return name if name in FIXED_BACKBONES else 'SSD' if anchors else tied
 
 
 def _largest(size: Any) -> list[int]:

@@ -38,6 +38,7 @@ class Package:
     decay_batch_key: str = ''  # of the optimizer; times the GPU count, it scales the weight decay
 
     # What the train script assumes where the config is silent.
+    preprocessor_key: str = ''  # at the top level, for a model that names no data_preprocessor
     pins_memory: bool = False
     persistent_workers: bool = False
     stacks_batches: bool = False  # collates into plain tensors, which alone mmcv 1.x can pin

@@ -40,6 +40,8 @@ class Task:
     # "Objects" are whatever one image's ground truth has several of.
     assumed_objects = 1  # in one image, where the dataset is not on disk
     counts_objects = False  # annotation files say how many each image has
+    samples_objects = False  # an epoch has one sample for each object, not for each image
+    gathers_batches = False  # the model collects tensors from every GPU
     enlarges_results = False  # validation brings masks or maps to the size of the image file
     crops_to_one_size = False  # so the sizes of the files bear only on host RAM
     groups_by_aspect = False  # its training samplers can keep wide and tall images apart
@@ -49,6 +51,10 @@ class Task:
     # Host RAM, fitted to tools/benchmarks/host_memory.py.
     samples_per_page = 12.0  # that have a Python object on one page of an unpacked dataset
     evaluation_bytes_per_image = 0
+
+    def for_config(self, tree: Tree) -> Task:
+        """Where a package trains several kinds of model, the task of this config."""
+        return self
 
     def full_size_planes(self, model: Tree) -> int:
         """How many float planes of the file's size the stock heads make for one image."""

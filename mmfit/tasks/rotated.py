@@ -7,4 +7,5 @@ from mmfit.tasks.detection import Detection
 
 
 class RotatedDetection(Detection):
+    groups_by_aspect = False  # DOTA's datasets put every image in one group
     mmcv1_box_form = ROTATED

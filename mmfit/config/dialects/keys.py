@@ -68,7 +68,9 @@ _ENGINE_LOADER = Keys(
     _LOADER_ARGUMENTS + 'num_batch_per_epoch disable_subprocess_warning',
     'multiprocessing_context',
 )
-_ENGINE_MODEL = 'model data_preprocessor default_scope custom_imports activation_checkpointing '
+_ENGINE_MODEL = (
+    'model data_preprocessor preprocess_cfg default_scope custom_imports activation_checkpointing '
+)
 OPTIM_WRAPPER = Keys(
     'optimizer constructor paramwise_cfg accumulative_counts clip_grad dtype',
     'loss_scale',
@@ -138,19 +140,21 @@ ENGINE = Vocabulary(
         'env_cfg': Keys('mp_cfg', 'cudnn_benchmark dist_cfg resource_limit'),
     },
     modelled_hooks=Keys(
-        'switch_pipeline new_train_pipeline schedule skip_type_keys max_edge',
+        'switch_pipeline schedule skip_type_keys max_edge new_train_dataset new_train_pipeline '
+        'epoch_attributes',
         'priority ema_type momentum gamma interval update_buffers strict_load begin_iter '
         'begin_epoch evaluate_on_ema evaluate_on_origin switch_epoch num_last_epochs',
         'device',
         types='EMAHook PipelineSwitchHook SwitchRecipeHook YOLOXModeSwitchHook SetEpochInfoHook '
-        'ValCapHook',
+        'ValCapHook YOLOXPoseModeSwitchHook RTMOModeSwitchHook',
     ),
     harmless_hooks=_HOOKS_OF_BOTH
     + 'LoggerHook RuntimeInfoHook ParamSchedulerHook EarlyStoppingHook FastStopTrainingHook '
     'PrepareTTAHook VisualizationHook NaiveVisualizationHook DetVisualizationHook '
     'SegVisualizationHook TrackVisualizationHook GroundingVisualizationHook MeanTeacherHook '
     'DenseCLHook SimSiamHook SwAVHook SetAdaptiveMarginsHook WarmupParamHook '
-    'YOLOv5ParamSchedulerHook PPYOLOEParamSchedulerHook',
+    'YOLOv5ParamSchedulerHook PPYOLOEParamSchedulerHook '
+    'PoseVisualizationHook BadCaseAnalysisHook',
 )
 
 _MMCV1_LOADER = Keys(

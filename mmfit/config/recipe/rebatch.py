@@ -13,6 +13,7 @@ from mmfit.config.dialects.iterations import unknown_counts
 from mmfit.config.dialects.rates import is_number, tidy
 from mmfit.config.header import Recipe
 from mmfit.config.lint import resume_warning
+from mmfit.config.recipe.batch_losses import altered_loss, loss_warnings, same_gradient_effect
 from mmfit.config.recipe.small_data import few_updates
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import LoadedConfig
@@ -20,7 +21,6 @@ from mmfit.core.results import Change
 from mmfit.core.tree import Edit, lookup, type_name, walk
 
 LEVERS = ('batch', 'accumulate', 'lr')
-_CONTRASTIVE = ('BarlowTwins', 'MoCoV3', 'SimCLR', 'SwAV')
 _LOSS_TIMES_BATCH = ('YOLOv5Head', 'YOLOv7Head', 'YOLOv8Head')
 
 
@@ -71,6 +71,7 @@ def rebatch(
         )
     per_iteration = gpus * batch
     warnings = list(recipe.warnings)
+    warnings += loss_warnings(config, batch, per_iteration, recipe.iteration_batch)
     steps = steps_as_given(dialect, gpus)
     refusal = dialect.accumulation_refusal(gpus)
     if accumulate and not refusal:
@@ -91,7 +92,9 @@ def rebatch(
         if whole:
             why += " An epoch's short last batch is dropped: one sample would crash BatchNorm."
         edits = (*dialect.batch(batch), *whole)
-        changes.append(Change('batch', edits, why, changes_results=remixed))
+        alters = remixed or bool(altered_loss(config, batch))
+        change, kept = Change('batch', edits, why, alters), same_gradient_effect(config, batch)
+        changes.append(_joined(change, kept) if kept.edits else change)
     if steps != before.accumulation:
         why = _accumulation_reason(recipe, gpus, batch, steps, lr_factor)
         changes.append(Change('accumulate', dialect.accumulation(steps), why))
@@ -157,7 +160,7 @@ def _after(config: LoadedConfig, changes: Sequence[Change]) -> Dialect:
 
 
 def _joined(change: Change, *consequences: Change) -> Change:
-    parts = (change, *(part for part in consequences if part.edits))
+    parts = (*(change.parts or (change,)), *(part for part in consequences if part.edits))
     edits = tuple(edit for part in parts for edit in part.edits)
     return replace(change, edits=edits, why=' '.join(part.why for part in parts), parts=parts)
 
@@ -219,11 +222,6 @@ def _batch_effects(config: LoadedConfig, batch: int, steps: int) -> list[str]:
     if shrunk and batch == 1 and lookup(model, 'train_cfg', 'augments'):
         warnings.append('At batch 1, Mixup and CutMix have no second image and do nothing.')
     kinds = {type_name(part) for _, part in walk(model)}
-    if shrunk and kinds.intersection(_CONTRASTIVE):
-        warnings.append(
-            f'{type_name(model)} compares the samples of one batch with each other, so a smaller '
-            'batch changes its loss even with accumulation.'
-        )
     for head in sorted(kinds.intersection(_LOSS_TIMES_BATCH)):
         warnings.append(
             f'{head} multiplies its loss by the batch, so the usual rules for lr and '

@@ -24,6 +24,8 @@ NEUTRAL = _names("""
     ShearY SimMIMMaskGenerator Solarize SolarizeAdd Translate TranslateX TranslateY Rotate
     YOLOXHSVRandomAug RandomDepthMix YOLOv5HSVRandomAug PPYOLOERandomDistort RRandomFlip
     RandomChoiceRotate RegularizeRotatedBox
+    BottomupGetHeatmapMask GenerateTarget HandRandomFlip KeypointConverter PackPoseInputs
+    PhotometricDistortion RandomBBoxTransform RandomHalfBody SingleHandConverter
     Collect DefaultFormatBundle ImageToTensor PackClsInputs PackDetInputs PackInputs
     PackMultiTaskInputs PackSegInputs ToDataContainer ToTensor WrapFieldsToLists
 """)
@@ -32,15 +34,17 @@ NEUTRAL = _names("""
 SIZE_SETTERS = _names("""
     CachedMosaic EfficientNetCenterCrop EfficientNetRandomCrop MAERandomResizedCrop Mosaic
     RandomMosaic RandomResizedCrop RandomResizedCropAndInterpolationWithTwoPic
+    BottomupRandomAffine TopdownAffine
 """)
 
 # Their draws are at their worst for the object count in the middle, once the gate is open.
 MIXERS = _names('CachedMixUp CachedMosaic MixUp Mosaic RandomMosaic YOLOv5MixUp YOLOXMixUp')
 
-LOADERS = _names('LoadImageFromFile LoadAnnotations')
+LOADERS = _names('LoadImage LoadImageFromFile LoadAnnotations')
 
 # The rest of those that read no file and whose result's size does not depend on the pixels.
 OTHERS = _names("""
+    BottomupResize GetBBoxCenterScale
     ApplyToList AutoAugment CenterCrop Compose FixScaleResize FixShapeResize LoadEmptyAnnotations
     LoadProposals LoadTextAnnotations MultiScaleFlipAug NumpyToPIL Pad PILToNumpy RandAugment
     RandomApply RandomChoice RandomChoiceResize RandomCrop RandomOrder RandomRotate RandomRotFlip

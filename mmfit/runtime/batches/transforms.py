@@ -80,7 +80,7 @@ def _in_place_of(config: Tree, error: Exception, data: PhaseData, warnings: list
     """Go on without a step that is only absent from this Python, if its effect can be told."""
     name, text = type_name(config), str(error)
     reason = f'{type(error).__name__}: {text.strip().split(". Please check")[0]}'
-    albu = name in ('Albu', 'Albumentations')
+    albu = name in ('Albu', 'Albumentation', 'Albumentations')
     absent = isinstance(error, ImportError) or 'is not in the' in text or 'not installed' in text
     of_images = any(word in name for word in ('Image', 'Img', 'Tif', 'FromFile'))
     stand_ins: list[Any] | None = None
