@@ -31,13 +31,15 @@ def estimate(
     objects: int | None = None,
     imports: str | Iterable[str] = (),
     python: str | None = None,
+    test: bool = False,
+    tta: bool = False,
 ) -> Estimate:
-    """The memory that `config`, a path or a `Config`, needs for training and validation.
+    """The memory that `config`, a path or a `Config`, needs to train, or with `test` to test.
 
     The arguments are the options of `mmfit estimate`. Raises `MMFitError` where that exits 2.
     """
     target = make_target(gpu, memory, gpus, torch, host_memory)
-    workload = make_workload(image_size, objects, imports)
+    workload = make_workload(image_size, objects, imports, test=test, tta=tta)
     with stacks.Workers(python, notify=_notify) as workers:
         loaded, estimator = load_job(workers, config, cfg_options, target, workload)
         return estimator.estimate(loaded)
@@ -66,6 +68,8 @@ def fit(
     force: bool = False,
     dry_run: bool = False,
     python: str | None = None,
+    test: bool = False,
+    tta: bool = False,
 ) -> FitResult:
     """Make `config`, a path or a `Config`, fit the card. The input is never changed.
 
@@ -76,7 +80,7 @@ def fit(
     from mmfit.planner.fit import fit_config  # an estimate starts sooner without the levers
 
     target = make_target(gpu, memory, gpus, torch, host_memory, needs_card=True)
-    workload = make_workload(image_size, objects, imports)
+    workload = make_workload(image_size, objects, imports, test=test, tta=tta)
     options = make_fit_options(
         batch, base_batch, with_levers, without_levers, keep_recipe, hook, allow_tight
     )

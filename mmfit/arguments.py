@@ -74,6 +74,8 @@ def make_workload(
     imports: str | Iterable[str] = (),
     *,
     limited: bool = True,
+    test: bool = False,
+    tta: bool = False,
 ) -> Workload:
     """Unless it is `limited`, one that is too large to trace is refused only by the estimate."""
     modules = (imports,) if isinstance(imports, str) else tuple(imports)
@@ -82,6 +84,8 @@ def make_workload(
         objects=_count('--objects', objects, MOST_OBJECTS, or_more=True),
         imports=tuple(dict.fromkeys(map(_module, modules))),
         one_size=str(image_size).strip().lower().startswith(ONE_SIZE),
+        test=bool(test or tta),
+        tta=bool(tta),
     )
     if limited:
         check_workload(workload)

@@ -54,7 +54,8 @@ def compare(
     if memory is None:
         raise MMFitError('torch sees no GPU here.', 'Run this on the machine that you train on.')
     target = Budget(catalogued(memory.card())).target(gpus=1)
-    estimate = Estimator(workers, target, workload, progress).estimate(config, break_even=False)
+    estimator = Estimator(workers, target, workload, progress)
+    estimate = estimator.estimate(config, break_even=False, with_test=False)
 
     steps = generation(model, config, dialect.settings())
     steps.prepare_model()

@@ -13,7 +13,7 @@ import click
 from mmfit.arguments import completed_target, make_target, make_workload
 from mmfit.cli import options
 from mmfit.cli.output import as_error, print_json, working
-from mmfit.config.header import headers_along, read_header, with_recorded_workload
+from mmfit.config.header import headers_along, read_any_header, with_recorded_workload
 from mmfit.core.config_file import SUFFIXES
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import LoadedConfig, Target, Workload
@@ -32,6 +32,7 @@ _NOT_SEARCHED = ('data', 'work_dirs', 'node_modules', 'site-packages')
 @click.argument('configs', metavar='CONFIG...', nargs=-1, required=True)
 @options.target_options
 @options.workload_options
+@options.testing_options
 @click.option('--allow-tight', is_flag=True, help='Pass a config that may or may not fit.')
 @options.python_option
 @options.json_option
@@ -78,9 +79,16 @@ def _completed(
 ) -> tuple[Target, Workload]:
     """What the options say, then the file's header, then the local GPU, then a base's header."""
     files = config.files
-    path, header = next(headers_along(files), (None, None))
+    headers = (
+        (path, it)
+        for path, it in headers_along(files)
+        if path == files[0] or workload.test or not it.workload.test
+    )
+    path, header = next(headers, (None, None))
     if header and (path == files[0] or not (target.card or local_card())):
         target = completed_target(target, gpus, header.target)
+    if header and path == files[0] and not workload.test:
+        workload = replace(workload, test=header.workload.test, tta=header.workload.tta)
     card = target.card or local_card()
     if card is None:
         raise MMFitError(
@@ -98,7 +106,7 @@ def _fitted_under(folder: str) -> Iterator[str]:
         for name in sorted(files):
             path = Path(parent, name)
             try:
-                if path.suffix in SUFFIXES and read_header(path):
+                if path.suffix in SUFFIXES and read_any_header(path):
                     yield str(path)
             except MMFitError:  # a damaged header gets its own line in the report
                 yield str(path)

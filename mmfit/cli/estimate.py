@@ -25,6 +25,7 @@ from mmfit.report.terminal import print_estimate
 @click.argument('config')
 @options.target_options
 @options.workload_options
+@options.testing_options
 @options.python_option
 @options.html_option
 @click.option('--force', is_flag=True, help='Let --html overwrite any file.')

@@ -29,6 +29,7 @@ from mmfit.report.terminal import print_fit
 @click.argument('config')
 @options.target_options
 @options.workload_options
+@options.testing_options
 @click.option('--batch', type=int, metavar='N', help='Use exactly this batch per GPU.')
 @click.option('--base-batch', type=int, metavar='N', help="The recipe's total batch.")
 @click.option('--with', 'with_levers', multiple=True, metavar='LEVER', help='Force a lever.')

@@ -59,6 +59,11 @@ workload_options = _together(
     ),
 )
 
+testing_options = _together(
+    click.option('--test', is_flag=True, help='The job is tools/test.py, not training.'),
+    click.option('--tta', is_flag=True, help='The same, with test-time augmentation.'),
+)
+
 python_option = click.option(
     '--python',
     metavar='PATH',

@@ -1,7 +1,8 @@
 """The record that a fitted config keeps of what it was fitted for.
 
 This is a stored format. A reader ignores fields that it does not know, so fields may be added;
-`FORMAT` rises only when an old reader would misunderstand a new file.
+`FORMAT` rises only when an old reader would misunderstand a new file. Format 2 adds the child
+for tools/test.py, which has no recipe; a child for training is still written in format 1.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from mmfit.core.job import Card, Phase, RecordedDataset, Target, Workload
 from mmfit.core.results import FitOptions
 from mmfit.core.tree import REMOVE, Edit, decode_object, encode, walk
 
-FORMAT = 1
+FORMAT = 2
 COMMENT_PREFIX = '# mmfit: '
 JSON_KEY = '__mmfit__'
 OWN_SOURCE = 'the config itself'
@@ -46,6 +47,9 @@ class Recipe:
 
     def __str__(self) -> str:
         return f'total batch {self.total_batch}, from {self.source}'
+
+
+NO_RECIPE = Recipe(1, OWN_SOURCE, 1, 1)  # in a header for testing, which no reader of recipes gets
 
 
 @dataclass(frozen=True)
@@ -76,7 +80,7 @@ class Header:
 def header_fields(header: Header) -> dict[str, Any]:
     """The stored form, without the fields that hold their default."""
     target, workload, recipe = header.target, header.workload, header.recipe
-    fields: dict[str, Any] = {'format': FORMAT, 'gpus': target.gpus}
+    fields: dict[str, Any] = {'format': FORMAT if workload.test else 1, 'gpus': target.gpus}
     if target.card:
         card = target.card
         fields.update(gpu=card.key, card=card.name, memory_mib=card.memory_mib)
@@ -85,9 +89,12 @@ def header_fields(header: Header) -> dict[str, Any]:
     fields.update(host_memory_mib=target.host_memory_mib)
     fields.update(image_size=workload.image_size, objects=workload.objects)
     fields.update(one_size=workload.one_size or None, imports=workload.imports)
-    fields.update(recipe_batch=recipe.total_batch, recipe_gpus=recipe.gpus)
-    fields.update(recipe_source=recipe.source)
-    fields.update(iteration_batch=recipe.iteration_batch, lr_batch=recipe.lr_batch)
+    if workload.test:
+        fields.update(test=True, tta=workload.tta or None)
+    else:
+        fields.update(recipe_batch=recipe.total_batch, recipe_gpus=recipe.gpus)
+        fields.update(recipe_source=recipe.source)
+        fields.update(iteration_batch=recipe.iteration_batch, lr_batch=recipe.lr_batch)
     if header.written:
         written = header.written
         fields.update(batch=written.batch, accumulation=written.accumulation, lr=written.lr)
@@ -118,7 +125,13 @@ def _stored_edit(edit: Edit) -> list[Any]:
 
 
 def read_header(path: Path | str) -> Header | None:
-    """The header of a file that mmfit wrote, or None for any other file."""
+    """The header of a file that mmfit wrote for training, or None for any other file."""
+    header = read_any_header(path)
+    return None if header is None or header.workload.test else header
+
+
+def read_any_header(path: Path | str) -> Header | None:
+    """Also that of a file for testing."""
     path = Path(path)
     try:
         text = read_config_text(str(path))[0]
@@ -141,7 +154,7 @@ def read_header(path: Path | str) -> Header | None:
 
 def headers_along(files: Iterable[Path]) -> Iterator[tuple[Path, Header]]:
     """The fitted configs among `files`, such as a config and its bases."""
-    headers = ((path, read_header(path)) for path in files)
+    headers = ((path, read_any_header(path)) for path in files)
     return ((path, header) for path, header in headers if header)
 
 
@@ -151,6 +164,8 @@ def with_recorded_workload(
     """`workload`, completed by what the fits of a config and its bases knew of the data."""
     for path, header in headers_along(files):
         known = header.workload
+        if known.test and not workload.test:  # what was said of the test data is not training's
+            known = Workload(imports=known.imports)
         moved = phases_with_other_data(overrides) | _phases_moved(files, files.index(path))
         if moved:
             known = _as_lower_bound(known, moved)
@@ -224,7 +239,8 @@ def _parse(fields: dict[str, Any]) -> Header:
         name, key = str(fields.get('card', '')), str(fields.get('gpu', ''))
         card = Card(name, _whole(fields, 'memory_mib'), pair('capability'), key)
     imports = tuple(map(str, fields.get('imports', ())))
-    lr = float(fields['lr']) if 'lr' in fields else None
+    tests = fields.get('test') is True
+    recipe, written = (NO_RECIPE, None) if tests else _training(fields)
     return Header(
         Target(
             card,
@@ -240,15 +256,11 @@ def _parse(fields: dict[str, Any]) -> Header:
             imports,
             _datasets(fields),
             one_size='image_size' in fields and fields.get('one_size') is True,
+            test=tests,
+            tta=tests and fields.get('tta') is True,
         ),
-        Recipe(
-            _whole(fields, 'recipe_batch'),
-            str(fields.get('recipe_source', '')),
-            _whole(fields, 'iteration_batch'),
-            _whole(fields, 'lr_batch'),
-            optional('recipe_gpus'),
-        ),
-        written=Written(_whole(fields, 'batch'), _whole(fields, 'accumulation'), lr),
+        recipe,
+        written=written,
         options=_options(fields.get('options', {})),
         overrides=tuple(
             Edit(tuple(path), json.loads(json.dumps(value[0]), object_hook=decode_object))
@@ -263,6 +275,18 @@ def _parse(fields: dict[str, Any]) -> Header:
             if name.startswith(_DIGEST_PREFIX)
         },
     )
+
+
+def _training(fields: dict[str, Any]) -> tuple[Recipe, Written]:
+    recipe = Recipe(
+        _whole(fields, 'recipe_batch'),
+        str(fields.get('recipe_source', '')),
+        _whole(fields, 'iteration_batch'),
+        _whole(fields, 'lr_batch'),
+        _whole(fields, 'recipe_gpus') if 'recipe_gpus' in fields else None,
+    )
+    lr = float(fields['lr']) if 'lr' in fields else None
+    return recipe, Written(_whole(fields, 'batch'), _whole(fields, 'accumulation'), lr)
 
 
 def _datasets(fields: dict[str, Any]) -> tuple[RecordedDataset, ...]:

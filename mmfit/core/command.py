@@ -38,6 +38,7 @@ def fit_command(
     ]
     words = ['mmfit', 'fit', as_argument(config)]
     words += [str(word) for flag in flags if flag[1] is not None for word in flag]
+    words += ['--test'] * workload.test + ['--tta'] * workload.tta
     words += ['--keep-recipe'] * options.keep_recipe + ['--hook'] * options.hook
     words += ['--allow-tight'] * options.allow_tight + list(more)
     return shlex.join([*words, '--cfg-options', *settings] if settings else words)

@@ -10,8 +10,8 @@ from typing import Iterable, Literal, Tuple
 from mmfit.core.tree import Edit, Tree, apply_edits
 
 Generation = Literal['mmcv1', 'mmengine']
-Phase = Literal['train', 'val']
-PHASE_NAMES = {'train': 'training', 'val': 'validation'}
+Phase = Literal['train', 'val', 'test']
+PHASE_NAMES = {'train': 'training', 'val': 'validation', 'test': 'testing'}
 ONE_SIZE = 'all:'  # before an image size: it is that of every file
 # To 1. The first fills the long edge of every stock resize, and the second is where a bound ends.
 _ELONGATIONS = (4, 16)
@@ -106,6 +106,13 @@ class Workload:
     imports: tuple[str, ...] = ()
     recorded: tuple[RecordedDataset, ...] = ()  # from a fitted config's header
     one_size: bool = False  # every file has exactly `image_size`
+    test: bool = False  # the job is tools/test.py, not training
+    tta: bool = False  # with test-time augmentation
+
+    @property
+    def evaluated(self) -> Phase:
+        """The phase that the levers for validation relieve."""
+        return 'test' if self.test else 'val'
 
     @property
     def image_size_word(self) -> str | None:
@@ -185,3 +192,5 @@ class Settings:
     grad_clip: Tree | None = None
     find_unused_parameters: bool = False
     cudnn_benchmark: bool = False
+    tests: bool = False  # the model takes its test step in place of its validation step
+    tta_model: Tree | None = None  # that wraps it for this

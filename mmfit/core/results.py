@@ -100,7 +100,7 @@ class Estimate:
     package: str
     generation: Generation
     target: Target  # with `torch` filled in
-    train: PhaseEstimate
+    train: PhaseEstimate  # None where testing alone was asked about
     val: PhaseEstimate | None
     host: HostEstimate
     assumptions: tuple[str, ...] = ()
@@ -109,9 +109,13 @@ class Estimate:
     break_even: tuple[str, ...] = ()  # with what data it fits, where the data is not known
     unsupported: str = ''  # a clause: why the card cannot run the job, whatever its memory
     least_capability: tuple[int, int] = (0, 0)  # of a card that runs its types natively
+    test: PhaseEstimate | None = None  # a process of its own, so it only warns beside training
 
     @property
     def phases(self) -> dict[Phase, PhaseEstimate]:
+        """Those that decide the verdict."""
+        if self.train is None:
+            return {'test': self.test} if self.test else {}
         return {'train': self.train, 'val': self.val} if self.val else {'train': self.train}
 
     @property
@@ -120,7 +124,7 @@ class Estimate:
 
     @property
     def overflows(self) -> tuple[str, ...]:
-        """Which of 'train', 'val' and 'host' need more than the target has."""
+        """Which of its `phases` and 'host' need more than the target has."""
         card = self.target.card.memory_mib if self.target.card else None
         needs = [(name, phase.required_mib, card) for name, phase in self.phases.items()]
         parts = [*needs, ('host', self.host.required_mib, self.target.host_memory_mib)]
@@ -128,7 +132,7 @@ class Estimate:
 
     @property
     def verdicts(self) -> dict[str, Verdict]:
-        """For each of 'train', 'val' and 'host' that has a limit."""
+        """For each of its `phases` and 'host' that has a limit."""
         card, limit = self.target.card, self.target.host_memory_mib
         parts: dict[str, Verdict] = {
             name: phase.verdict(card.memory_mib) for name, phase in self.phases.items() if card

@@ -103,7 +103,7 @@ class BreakEven:
     def _grows_with_files(self) -> bool:
         facts = self.estimator.data(self.config, self.phase)
         task = package_of(self.config).task
-        if self.phase == 'val' and task.full_size_planes(self.config.tree.get('model') or {}):
+        if self.phase != 'train' and task.full_size_planes(self.config.tree.get('model') or {}):
             return True
         pixels = math.prod(self.step.input_shape[-2:])
         return pixels >= _UNSHRUNK * max(map(math.prod, facts.image_sizes))

@@ -11,7 +11,7 @@ from mmfit.config.lint import lint
 from mmfit.config.run_length import mixed_last_batch, with_run_length
 from mmfit.config.step_keys import step_settings, unfollowed_keys
 from mmfit.core.cache_folder import cache_dir
-from mmfit.core.errors import ModelError
+from mmfit.core.errors import MMFitError, ModelError
 from mmfit.core.job import PHASE_NAMES, DataFacts, LoadedConfig, Phase, Target, Workload
 from mmfit.core.results import Estimate, HostEstimate, PhaseEstimate
 from mmfit.core.tree import lookup
@@ -29,9 +29,16 @@ from mmfit.estimation.least import (
     meets_its_worst,
 )
 from mmfit.estimation.limits import check_batch, check_data
+from mmfit.estimation.older_torch import older_torch_for
 from mmfit.estimation.overheads import describe_margin
 from mmfit.estimation.phase import distinct, estimate_phase, left_by, worst_of
-from mmfit.estimation.schedule import Schedule, training_schedule, validation_schedule
+from mmfit.estimation.schedule import (
+    Schedule,
+    testing_schedule,
+    training_schedule,
+    validation_schedule,
+)
+from mmfit.estimation.testing import with_testing
 from mmfit.estimation.trace import Trace
 from mmfit.estimation.trace_cache import TraceCache, trace_key
 from mmfit.packages import package_of
@@ -58,14 +65,43 @@ class Estimator:
         self._capability = capability_of(target)
         self._disk = TraceCache(cache_dir() / 'traces')
         self._latest: tuple[LoadedConfig, Worker] | None = None
+        self._torch_warnings: tuple[str, ...] = ()
         self._facts: dict[str, DataFacts] = {}
         self._traces: dict[str, list[Trace]] = {}
         self._phases: dict[tuple[str, str, bool], PhaseEstimate] = {}
 
-    def estimate(self, config: LoadedConfig, break_even: bool = True) -> Estimate:
+    def estimate(
+        self, config: LoadedConfig, break_even: bool = True, with_test: bool = True
+    ) -> Estimate:
         """Without `break_even`, a few traces are spared where the data is not known."""
-        settings, target = dialect_for(config).settings(), self.target_of(config)
-        names: tuple[Phase, ...] = ('train',) if settings.val_batch is None else ('train', 'val')
+        try:
+            estimate = self._estimate(config, break_even)
+        except ModelError as error:
+            estimate = self._under_older_torch(config, break_even, error)
+        beside_training = with_test and not self.workload.test
+        return with_testing(estimate, self, config) if beside_training else estimate
+
+    def _under_older_torch(
+        self, config: LoadedConfig, break_even: bool, error: ModelError
+    ) -> Estimate:
+        """Where that helps, every later answer is for that torch too."""
+        older, given = older_torch_for(error, self._torch(config)), self.target
+        if older is None:
+            raise error
+        if given.torch is not None:
+            raise older.refusal(error) from error
+        self.target = replace(given, torch=older.newest)
+        self._torch_warnings = (older.warning,)
+        try:
+            return self._estimate(config, break_even)
+        except ModelError:
+            self.target, self._torch_warnings = given, ()
+            raise
+
+    def _estimate(self, config: LoadedConfig, break_even: bool) -> Estimate:
+        names = self._deciding_phases(config)
+        settings = dialect_for(self._as_run(config, names[0])[0]).settings()
+        target, trains = self.target_of(config), 'train' in names
         for name in names:  # before training is traced in vain
             check_data(self.data(config, name), name)
         phases = {
@@ -78,25 +114,48 @@ class Estimator:
             package=config.package,
             generation=config.generation,
             target=target,
-            train=phases['train'],
+            train=phases.get('train'),  # type: ignore[arg-type]
             val=phases.get('val'),
+            test=phases.get('test'),
             host=host,
             assumptions=_unique(
-                *self._assumptions(config),
+                *self._assumptions(config, names),
                 *(line for phase in phases.values() for line in phase.assumptions),
                 *host.assumptions,
             ),
             warnings=_unique(
                 *config.warnings,
-                *lint(config),
-                *bf16_warnings(settings, target),
+                *self._torch_warnings,
+                *((*lint(config), *bf16_warnings(settings, target)) if trains else ()),
                 *map(str, distinct(it for phase in phases.values() for it in phase.unfollowed)),
                 *(line for phase in phases.values() for line in phase.warnings),
             ),
-            unsupported=bf16_fault(settings, target),
-            least_capability=least_capability(settings),
+            unsupported=bf16_fault(settings, target) if trains else '',
+            least_capability=least_capability(settings) if trains else (0, 0),
         )
         return with_doubts(estimate, self, config, break_even)
+
+    def _deciding_phases(self, config: LoadedConfig) -> tuple[Phase, ...]:
+        dialect = dialect_for(config)
+        first: Phase = 'test' if self.workload.test else 'train'
+        if dialect.dataset_path(first) is None:
+            other = 'Drop --test and --tta' if self.workload.test else 'Pass --test'
+            raise MMFitError(
+                f'The config has no `{".".join(map(str, dialect.dataset_root(first)))}`.',
+                f'{other} to estimate its {"training" if self.workload.test else "testing"}.',
+            )
+        validates = first == 'train' and dialect.dataset_path('val') is not None
+        return (first, 'val') if validates else (first,)
+
+    def _as_run(self, config: LoadedConfig, phase: Phase) -> tuple[LoadedConfig, Phase]:
+        """Testing is the validation of another config, so the two share traces where they agree."""
+        if phase != 'test':
+            return config, phase
+        return dialect_for(config).tested(self.workload.tta), 'val'
+
+    def _is_distributed(self, config: LoadedConfig, phase: Phase) -> bool:
+        gpus = self.target.gpus
+        return gpus > 1 if phase == 'test' else dialect_for(config).is_distributed(gpus)
 
     def train(self, config: LoadedConfig) -> PhaseEstimate:
         return self.phase(config, 'train')
@@ -110,12 +169,11 @@ class Estimator:
     ) -> PhaseEstimate:
         """Without its `least_mib`, which can take a trace. A `workload` replaces the user's."""
         key, traces = self._trace(config, phase, self.data(config, phase, workload))
-        varying = _sizes_vary(config, traces)
-        whole_key = (key, self._trace(config, 'train')[0] if phase == 'val' else '', varying)
+        varying = _sizes_vary(self._as_run(config, phase)[0], traces)
+        beside = self._trace(config, 'train')[0] if phase == 'val' else self._copies(config, phase)
+        whole_key = (key, repr((phase, beside)), varying)
         if whole_key not in self._phases:
-            target = self.target_of(config)
-            distributed = dialect_for(config).is_distributed(target.gpus)
-
+            target, distributed = self.target_of(config), self._is_distributed(config, phase)
             usual: list[PhaseEstimate] = []
             last: list[PhaseEstimate] = []
             for trace in traces:
@@ -124,15 +182,21 @@ class Estimator:
                 (last if trace.is_last else usual).append(step)
             self._phases[whole_key] = worst_of(usual, last)
         step = self._phases[whole_key]
+        if phase == 'test':
+            return step
         more = unfollowed_keys(config) if phase == 'train' else left_by(self.train(config))
         return replace(step, unfollowed=(*more, *step.unfollowed))
 
     def least(self, config: LoadedConfig, phase: Phase, lucky: bool = True) -> int:
         """The card below which it fails: with kind data, or unless `lucky` on its worst batch."""
-        facts, settings = self.data(config, phase), dialect_for(config).settings()
+        run, stepped = self._as_run(config, phase)
+        facts, settings = self.data(config, phase), dialect_for(run).settings()
         traces = [trace for trace in self.traces(config, phase) if not trace.is_last]
-        unfollowed = (*self.train(config).unfollowed, *self.phase(config, phase).unfollowed)
+        unfollowed = self.phase(config, phase).unfollowed
+        unfollowed += self.train(config).unfollowed if phase == 'val' else ()
         spared = {category for each in unfollowed for category in each.may_spare}
+        if phase == 'test':
+            spared.add('ddp')  # frozen weights get no bucket
 
         def most(some: list[Trace], spared: set[str]) -> int:
             return max(least_tensor_mib(self._schedule(config, phase, it), spared) for it in some)
@@ -145,33 +209,35 @@ class Estimator:
             return most(traces, {*spared, *PER_BATCH})  # only the model is certain
 
         tensors = worst = most(traces, spared)
-        if lucky and not meets_its_worst(phase, settings.val_batch or 1, facts, traces):
+        if lucky and not meets_its_worst(stepped, settings.val_batch or 1, facts, traces):
             tensors = mild(crowded=False)
             counts = phase == 'train' and package_of(config).task.counts_objects
             if counts and facts.objects_basis != 'assumed' and tensors < _NEAR * worst:
                 tensors = max(tensors, mild(crowded=True))
             tensors = min(tensors, worst)
-        target = self.target_of(config)
-        distributed = dialect_for(config).is_distributed(target.gpus)
-        return tensors + least_outside_allocator(target, distributed)
+        distributed = self._is_distributed(config, phase)
+        return tensors + least_outside_allocator(self.target_of(config), distributed)
 
     def traces(self, config: LoadedConfig, phase: Phase) -> list[Trace]:
         return self._trace(config, phase)[1]
 
     def host(self, config: LoadedConfig) -> HostEstimate:
-        settings = dialect_for(config).settings()
-        validates = settings.val_batch is not None
-        train = self._trace(config, 'train')[1]
-        val = self._trace(config, 'val')[1] if validates else []
+        names = self._deciding_phases(config)
+        run = self._as_run(config, names[0])[0]
+        facts = {self._as_run(config, name)[1]: self.data(config, name) for name in names}
+        sample_bytes = {
+            self._as_run(config, name)[1]: max(it.sample_bytes for it in self.traces(config, name))
+            for name in names
+        }
         return estimate_host(
-            config,
-            settings,
+            run,
+            dialect_for(run).settings(),
             self.target_of(config),
-            self.data(config, 'train'),
-            self.data(config, 'val') if validates else None,
-            max(trace.sample_bytes for trace in train),
-            max((trace.sample_bytes for trace in val), default=0),
-            train[0].parameter_bytes,
+            facts.get('train'),
+            facts.get('val'),
+            sample_bytes.get('train', 0),
+            sample_bytes.get('val', 0),
+            self.traces(config, names[0])[0].parameter_bytes,
             self.worker(config).layout.modules,
         )
 
@@ -179,6 +245,7 @@ class Estimator:
         self, config: LoadedConfig, phase: Phase, workload: Workload | None = None
     ) -> DataFacts:
         workload = workload or self.workload
+        config, phase = self._as_run(config, phase)
         dataset = lookup(config.tree, *dialect_for(config).dataset_root(phase))
         key = repr((config.package, config.path, phase, dataset, workload))
         if key not in self._facts:
@@ -213,16 +280,20 @@ class Estimator:
         facts = facts or self.data(config, phase)
         ends_epochs = phase == 'train' and not lucky
         worker = self.worker(config)
+        run, stepped = self._as_run(config, phase)
+        settings = step_settings(dialect_for(run).settings(), stepped)
+        if self.workload.test:
+            tta_model = dialect_for(config).tta_model() if self.workload.tta else None
+            settings = replace(settings, tests=True, tta_model=tta_model)
         question = {
-            'config': replace(config, tree=dialect_for(config).step_tree(phase)).for_worker,
+            'config': replace(run, tree=dialect_for(run).step_tree(stepped)).for_worker,
             'imports': list(self.workload.imports),
-            'phase': phase,
+            'phase': stepped,
             'facts': asdict(facts),
-            'settings': asdict(step_settings(dialect_for(config).settings(), phase)),
+            'settings': dict(vars(settings)),
             'torch_version': self._torch(config),
             'capability': self._capability,
-            'distributed': phase == 'train'
-            and dialect_for(config).is_distributed(self.target.gpus),
+            'distributed': phase == 'train' and self._is_distributed(config, phase),
             'last_batch': mixed_last_batch(facts, config, self.target.gpus) if ends_epochs else 0,
             'lucky': lucky,
         }
@@ -242,32 +313,38 @@ class Estimator:
         platform = (self._capability, self._torch(config))
         if phase == 'train':
             return training_schedule(trace, *platform)
+        if phase == 'test':
+            return testing_schedule(trace, *platform, self._copies(config, phase))
         return validation_schedule(self.traces(config, 'train')[0], trace, *platform)
+
+    def _copies(self, config: LoadedConfig, phase: Phase) -> list[str]:
+        """Of the weights, that a test process makes although it never trains."""
+        if phase != 'test':
+            return []
+        averages = dialect_for(self._as_run(config, phase)[0]).ema_copies()
+        return ['ema'] * averages + ['ddp'] * self._is_distributed(config, phase)
 
     def _check_limits(self, config: LoadedConfig, phase: Phase, facts: DataFacts) -> None:
         def allocated_mib(smaller: LoadedConfig) -> int:
-            step = self.train(smaller) if phase == 'train' else self.val(smaller)
-            return step.allocated_mib if step else 0
+            return self.phase(smaller, phase).allocated_mib
 
         check_data(facts, phase)
         check_batch(config, phase, self.target.card, allocated_mib)
 
-    def _assumptions(self, config: LoadedConfig) -> list[str]:
+    def _assumptions(self, config: LoadedConfig, phases: tuple[Phase, ...]) -> list[str]:
         major, minor = self._torch(config)
-        gpus = self.target.gpus
-        ddp = 'under DDP' if dialect_for(config).is_distributed(gpus) else 'without DDP'
+        gpus, first = self.target.gpus, phases[0]
+        run = self._as_run(config, first)[0]
+        ddp = 'under DDP' if self._is_distributed(config, first) else 'without DDP'
         lines = [
-            f'Training runs on torch {major}.{minor} and '
+            f'{PHASE_NAMES[first].capitalize()} runs on torch {major}.{minor} and '
             + (f'one GPU {ddp}' if gpus == 1 else f'{gpus} GPUs {ddp}')
             + ', with no other process on the card.',
             f'The model code is {self.worker(config).model_code}.',
-            self.data(config, 'train').source,
+            *(self._source(config, phase) for phase in phases),
         ]
-        settings = dialect_for(config).settings()
-        if settings.val_batch is not None:
-            lines.append(self.data(config, 'val').source)
-        varying = _sizes_vary(config, self._trace(config, 'train')[1])
-        lines.append(f'The safety margin for training is {describe_margin(varying)}.')
+        margin = describe_margin(_sizes_vary(run, self.traces(config, first)))
+        lines.append(f'The safety margin for {PHASE_NAMES[first]} is {margin}.')
         if not (self.target.card and self.target.card.capability):
             lines.append('Workspaces and the CUDA context are those of an Ampere card; see --gpu.')
         target = self.target_of(config)
@@ -281,9 +358,13 @@ class Estimator:
                 'Torch is built for CUDA 11.7. For an older build, whose context is larger, pass '
                 '--torch 1.13+cu116.'
             )
-        if settings.cudnn_benchmark:
+        if dialect_for(run).settings().cudnn_benchmark:
             lines.append("cudnn_benchmark's passing spike is left out: it takes only free memory.")
         return lines
+
+    def _source(self, config: LoadedConfig, phase: Phase) -> str:
+        source = self.data(config, phase).source
+        return source.replace('Validation data', 'Test data', 1) if phase == 'test' else source
 
 
 def _sizes_vary(config: LoadedConfig, traces: list[Trace]) -> bool:

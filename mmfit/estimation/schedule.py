@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from typing import Sequence
 
 from mmfit.core.results import TensorUse
 from mmfit.estimation.trace import Trace
@@ -71,6 +72,18 @@ def validation_schedule(
         training=training_schedule(training, capability, torch),
         strands_a_segment=gradients_move or trace.varying,
     )
+
+
+def testing_schedule(
+    trace: Trace, capability: tuple[int, int], torch: tuple[int, int], copies: Sequence[str]
+) -> Schedule:
+    """Testing has a process to itself. `copies` names each further copy of the weights."""
+    weights = [trace.sizes[i] for i in trace.survivors() if trace.categories[i] == 'parameters']
+    residents = [(size, category) for category in copies for size in weights]
+    residents += [(cublas_workspace(capability, torch), 'workspace')] * trace.used_blas
+    start, step = trace.events[: trace.step_start], trace.events[trace.step_start :]
+    alone = _schedule(trace, residents, start, step, capability)
+    return replace(alone, strands_a_segment=trace.varying)
 
 
 def _schedule(

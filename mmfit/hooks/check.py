@@ -167,7 +167,7 @@ class Check:
         estimator = self._estimator(self._target)
         estimator.data(self._config, 'train')  # the trial needs it too, so it may take all the time
         with self._sparing_the_trial():
-            estimate = estimator.estimate(self._config, break_even=False)
+            estimate = estimator.estimate(self._config, break_even=False, with_test=False)
         for warning in estimate.warnings:
             self._warn(warning)
         return estimate if self.run.validates else replace(estimate, val=None)

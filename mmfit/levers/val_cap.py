@@ -7,6 +7,7 @@ from typing import Any
 
 from mmfit.config import dialect_for
 from mmfit.config.dialects.base import CAP_HOOK
+from mmfit.core.job import PHASE_NAMES
 from mmfit.core.results import Change
 from mmfit.core.tree import Edit, KeyPath, lookup, type_name, walk
 from mmfit.levers import sizes
@@ -23,11 +24,12 @@ LEGACY_LIMIT = (
 
 
 def options(situation: Situation) -> list[Option]:
-    before = situation.before.val
+    phase = situation.estimator.workload.evaluated
+    before = situation.before.phases.get(phase)
     if before is None:
         raise Unavailable('The config has no validation.')
     config = situation.config
-    largest = max(situation.estimator.data(config, 'val').image_sizes, key=math.prod)
+    largest = max(situation.estimator.data(config, phase).image_sizes, key=math.prod)
     enlarges = _enlargement_matters(situation, largest)
     capping = enlarges and dialect_for(config).caps_results
     # Results finer than the input's pixels hold no more detail.
@@ -40,7 +42,7 @@ def options(situation: Situation) -> list[Option]:
             found.append(_option(_cap_results(situation, edge), '', edge, ()))
     warnings = (LEGACY_LIMIT,) if enlarges and not capping else ()
     for factor, edits, size in _smaller_inputs(situation):
-        inputs = f'validate and test at {size}'
+        inputs = f'{"validate and " * (phase == "val")}test at {size}'
         edge = _rounded(input_edge * factor)
         if capping and edge < current:
             found.append(_option(edits + _cap_results(situation, edge), inputs, edge, ()))
@@ -49,7 +51,7 @@ def options(situation: Situation) -> list[Option]:
     if not found:
         fixed = sizes.fixed_size_backbone(config.tree)
         why = f'{fixed} is built for one input size.' if fixed else ''
-        why = why or 'The validation pipeline names no size that could be made smaller.'
+        why = why or f'The {PHASE_NAMES[phase]} pipeline names no size that could be made smaller.'
         raise Unavailable(' '.join([why, *warnings]))
     return found
 
@@ -77,16 +79,17 @@ def _result_edges(current: int, least: int) -> list[int]:
 
 def _enlargement_matters(situation: Situation, largest: tuple[int, int]) -> bool:
     """Whether validation overflows, with a notable part of it at the size of the files."""
-    before, card = situation.before, situation.before.target.card
-    if before.val is None or card is None or 'val' not in before.overflows:
+    phase, card = situation.estimator.workload.evaluated, situation.before.target.card
+    if card is None or phase not in situation.before.overflows:
         return False
+    step = situation.before.phases[phase]
     task = dialect_for(situation.config).package.task
     if not task.enlarges_results:
         return False
     width, height = largest
     # The trace sees any model's enlargement, but only if it is at the peak.
-    traced = sum(use.mib for use in before.val.tensors if use.shape[-2:] == (height, width))
-    traced *= before.val.input_shape[-2:] != (height, width)
+    traced = sum(use.mib for use in step.tensors if use.shape[-2:] == (height, width))
+    traced *= step.input_shape[-2:] != (height, width)
     declared = task.full_size_planes(situation.config.tree['model']) * width * height * 4 / 2**20
     return max(traced, declared) > NOTABLE_SHARE * card.memory_mib
 
@@ -101,7 +104,8 @@ def _smaller_inputs(situation: Situation) -> list[tuple[float, tuple[Edit, ...],
     tree, dialect = situation.config.tree, dialect_for(situation.config)
     if sizes.fixed_size_backbone(tree):
         return []
-    paths = dialect.pipeline_paths('val')
+    workload = situation.estimator.workload
+    paths = dialect.pipeline_paths(workload.evaluated, workload.tta)
     old = [lookup(tree, *path) for path in paths]
     dense = dialect.caps_results and dialect.package.task.enlarges_results
     found: list[tuple[float, tuple[Edit, ...], str]] = []

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from mmfit.packages.record import Package
+from mmfit.packages.testing import Testing
 from mmfit.tasks.segmentation import Segmentation
 
 MMSEG_1 = Package(
@@ -26,6 +27,7 @@ MMSEG_0 = replace(
     pure_needs=('prettytable',),
     pins_memory=True,
     persistent_workers=True,
+    testing=Testing(tta_flag='--aug-test', tta_ratios=(0.5, 0.75, 1.0, 1.25, 1.5, 1.75)),
     builder='build_segmentor',
     annotation_key='split',
     image_folder_key='img_dir',

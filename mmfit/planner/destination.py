@@ -12,11 +12,11 @@ from mmfit.core.config_file import SUFFIXES
 from mmfit.core.errors import MMFitError
 
 
-def default_output(config: Path) -> Path:
+def default_output(config: Path, for_testing: bool = False) -> Path:
     """Beside the config, unless that is inside an installed package."""
     suffix = config.suffix if config.suffix in SUFFIXES else '.py'
     folder = Path() if '.mim' in config.parts else config.parent
-    return folder / f'{config.stem}_fit{suffix}'
+    return folder / f'{config.stem}_fit{"_test" * for_testing}{suffix}'
 
 
 def check_destination(output: Path, inputs: Iterable[Path], *, force: bool) -> None:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Iterable, Sequence
 
 from mmfit.core.errors import ModelError
-from mmfit.core.job import Card, LoadedConfig
+from mmfit.core.job import PHASE_NAMES, Card, LoadedConfig
 from mmfit.core.results import FitOptions, PhaseEstimate
 from mmfit.levers.base import Option, Part, Situation, Unavailable
 from mmfit.levers.batch import Batches
@@ -47,12 +48,16 @@ class Trials:
         self.original = original
         self.wishes = wishes
         self.card = card
-        self.batches = Batches(original, wishes)
         self.traces: dict[Plan, PhaseEstimate] = {}  # the safe ones
         self.bans: list[Ban] = []
         self.withheld: set[str] = set()
         self._offers: dict[tuple[str, Plan], Sequence[Option] | Unavailable] = {}
         self._applied: dict[Plan, Applied] = {}
+
+    @cached_property
+    def batches(self) -> Batches:
+        """Never asked for where the job is testing, which may have no recipe."""
+        return Batches(self.original, self.wishes)
 
     def grades(self, plan: Plan, lever: str) -> list[int]:
         """The settings of `lever` that the user allows, mildest first."""
@@ -101,20 +106,24 @@ class Trials:
         return None if self.is_banned(plan) else self.traces[plan]
 
     def val_mib(self, plan: Plan) -> int | None:
-        """What validation requires, or None where it crashes."""
+        """What validation, or testing alone, requires. None where it crashes."""
+        phase = self.original.estimator.workload.evaluated
         if self.is_banned(plan):
             return None
+        if phase not in self.original.before.phases:
+            return 0
         try:
-            step = self.original.estimator.val(self.apply(plan).config)
+            step = self.original.estimator.phase(self.apply(plan).config, phase)
         except ModelError as error:
             suspects = tuple(plan.levers - _TRAINING_LEVERS) or tuple(plan.levers)
-            self._ban(plan, Hazard(tuple(sorted(suspects)), f'Validation fails: {error.cause}'))
+            why = f'{PHASE_NAMES[phase].capitalize()} fails: {error.cause}'
+            self._ban(plan, Hazard(tuple(sorted(suspects)), why))
             return None
-        hazard = own_hazard(plan.levers - self.wishes.forced, step.facts) if step else None
+        hazard = own_hazard(plan.levers - self.wishes.forced, step.facts)
         if hazard:
             self._ban(plan, hazard)
             return None
-        return step.required_mib if step else 0
+        return step.required_mib
 
     def host_mib(self, plan: Plan) -> int:
         return self.original.estimator.host(self.apply(plan).config).required_mib
@@ -130,7 +139,8 @@ class Trials:
             limit = self.original.before.target.host_memory_mib or 0
             in_doubt = estimator.host(config).least_mib <= limit
         else:
-            in_doubt = estimator.least(config, part) <= self.card.memory_mib
+            phase = estimator.workload.evaluated if part == 'val' else part
+            in_doubt = estimator.least(config, phase) <= self.card.memory_mib
         if in_doubt:
             self.withheld |= harmful
         return in_doubt
@@ -163,7 +173,9 @@ class Trials:
     def _apply(self, plan: Plan) -> Applied:
         if plan not in self._applied:
             applied = Applied(self.original.config)
-            for option in (*self.batches.options(plan.batch), *self.taken(plan).values()):
+            trains = self.original.before.train is not None
+            batch = self.batches.options(plan.batch) if trains else ()
+            for option in (*batch, *self.taken(plan).values()):
                 applied = applied.then(option)
             self._applied[plan] = applied
         return self._applied[plan]

@@ -26,18 +26,18 @@ def explain(trials: Trials, plan: Plan) -> FitResult:
         for option in applied.options
     )
     warnings = [
-        *trials.batches.warnings(plan.batch, after.train.facts),
+        *(trials.batches.warnings(plan.batch, after.train.facts) if after.train else ()),
         *(warning for option in applied.options for warning in option.warnings),
         *_forced_warnings(trials, plan, after, changes),
     ]
-    if changes:
+    if changes and after.train:
         warnings += ddp_warnings(applied.config, before, after.train.facts)
     notes = (note for option in applied.options for note in option.notes)
     return replace(
         result,
         changes=changes,
         rejected=_rejections(trials, plan, after),
-        recipe=str(trials.batches.recipe),
+        recipe=str(trials.batches.recipe) if after.train else '',
         notes=tuple(notes) if result.usable else (),
         warnings=tuple(dict.fromkeys(warnings)),
     )
@@ -59,7 +59,8 @@ def _priced(trials: Trials, plan: Plan, after: Estimate, option: Option) -> Chan
         return replace(change, saves_mib=trials.host_mib(without) - after.host.required_mib)
     if lever.relieves == 'val':
         required = trials.val_mib(without)
-        saves = required - after.val.required_mib if required and after.val else None
+        now = after.phases.get(trials.original.estimator.workload.evaluated)
+        saves = required - now.required_mib if required and now else None
         return replace(change, saves_mib=saves)
     step = trials.train(without)
     if step is None:
@@ -92,14 +93,15 @@ def _forced_warnings(
         for change in changes
         if change.lever in forced and change.saves_mib is not None and change.saves_mib <= 0
     ]
-    hazards = ((lever, LEVERS[lever].hazard(after.train.facts)) for lever in sorted(forced))
+    facts = next(iter(after.phases.values())).facts
+    hazards = ((lever, LEVERS[lever].hazard(facts)) for lever in sorted(forced))
     return warnings + [f'{lever} was forced, but {hazard}.' for lever, hazard in hazards if hazard]
 
 
 def _rejections(trials: Trials, plan: Plan, after: Estimate) -> tuple[Rejection, ...]:
     """A reason for each unused lever that could have relieved a part that overflowed."""
     used = {GRADED[lever].relieves for lever in plan.levers - trials.wishes.forced}
-    parts = {*trials.original.before.overflows, *after.overflows, *used}
+    parts = {*_short_parts(trials.original.before), *_short_parts(after), *used}
     rejections = []
     if 'train' in parts and plan.batch == trials.batches.original:
         why = trials.batches.why_not_smaller(after.train.facts)
@@ -108,6 +110,11 @@ def _rejections(trials: Trials, plan: Plan, after: Estimate) -> tuple[Rejection,
         if lever.relieves in parts and name not in plan.levers | trials.wishes.forced:
             rejections.append(Rejection(name, _why_unused(trials, plan, name, after)))
     return tuple(rejections)
+
+
+def _short_parts(estimate: Estimate) -> tuple[str, ...]:
+    """Those that a lever may relieve. Testing has only the levers for validation."""
+    return estimate.overflows if estimate.train else ('val',) * ('test' in estimate.overflows)
 
 
 def _refusal(trials: Trials, plan: Plan, lever: str) -> str:
@@ -120,7 +127,7 @@ def _why_unused(trials: Trials, plan: Plan, lever: str, after: Estimate) -> str:
     ban = next((ban for ban in trials.bans if ban.lever == lever), None)
     if ban:
         return ban.why
-    if GRADED[lever].relieves in after.overflows:
+    if GRADED[lever].relieves in _short_parts(after):
         if lever in trials.withheld:
             return f'It changes results, and the shortage is in doubt. --with {lever} forces it.'
         return 'It would not have been enough.'

@@ -6,7 +6,8 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from mmfit.config.header import Header, Recipe, read_header
+from mmfit.config import dialect_for
+from mmfit.config.header import NO_RECIPE, Header, Recipe, read_any_header
 from mmfit.config.writer.child import render_child
 from mmfit.config.writer.work_dir import own_work_dir
 from mmfit.core.atomic import drafted, publish
@@ -37,12 +38,13 @@ def fit_config(
 
     The child of a `new_run` gets a work_dir of its own; any other goes on in its original's.
     """
+    testing = estimator.workload.test
     if output is None and config.path is not None:
-        output = default_output(config.path)
+        output = default_output(config.path, testing)
     if output is not None and not dry_run:
         check_destination(output, config.files, force=force)
     replaced = _earlier_fit(output) if force and output else None
-    if replaced and replaced.workload.recorded:
+    if replaced and replaced.workload.recorded and replaced.workload.test == testing:
         # A refit where the dataset is absent must not forget what the first fit read from it.
         known = replace(estimator.workload, recorded=replaced.workload.recorded)
         estimator = Estimator(estimator.workers, estimator.target, known, estimator.progress)
@@ -51,14 +53,16 @@ def fit_config(
     if not result.usable:
         return result
     gpus = result.after.target.gpus
-    recipe = recipe_to_keep(Situation(config, result.before, estimator), options)
+    situation = Situation(config, result.before, estimator)
+    recipe = NO_RECIPE if testing else recipe_to_keep(situation, options)
     result = replace(result, notes=(*_gpu_count_note(recipe, gpus), *result.notes))
     # An earlier child is replaced even by one that changes nothing, or its old edits would stay.
     if not result.changes and not replaced:
-        return replace(result, launch=launch_command(config, config.path, gpus, config.overrides))
+        launch = launch_command(config, config.path, gpus, config.overrides, estimator.workload)
+        return replace(result, launch=launch)
 
     changes = result.changes
-    folder = own_work_dir(config, output) if new_run and output else None
+    folder = own_work_dir(config, output) if new_run and output and not testing else None
     if folder:
         changes += (folder,) * bool(folder.edits)
         notes = (*result.notes, f'{folder.lever}: {folder.why}')
@@ -66,13 +70,14 @@ def fit_config(
     needs = result.after.required_mib, result.before.required_mib
     # A measured context holds for one torch, and `check` needs both where there is no record.
     target = result.after.target if result.after.target.context_mib else estimator.target
-    workload = replace(estimator.workload, recorded=datasets_to_record(config, estimator.workload))
+    run = dialect_for(config).tested(estimator.workload.tta) if testing else config
+    workload = replace(estimator.workload, recorded=datasets_to_record(run, estimator.workload))
     header = Header(target, workload, recipe, *needs, _repeatable(options, result))
     child = render_child(config, changes, output or Path('fitted.py'), header)
     result = replace(
         result,
         text=child.text,
-        launch=launch_command(config, output, gpus),
+        launch=launch_command(config, output, gpus, workload=workload),
         warnings=(*result.warnings, *child.warnings),
     )
     if output is None or dry_run:
@@ -92,7 +97,7 @@ def _repeatable(options: FitOptions, result: FitResult) -> FitOptions:
 
 def _earlier_fit(output: Path) -> Header | None:
     with suppress(MMFitError):  # a damaged header is mended by writing the file again
-        return read_header(output) if output.is_file() else None
+        return read_any_header(output) if output.is_file() else None
     return None
 
 

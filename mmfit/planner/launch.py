@@ -1,4 +1,4 @@
-"""The command that trains a config."""
+"""The command that trains or tests a config."""
 
 from __future__ import annotations
 
@@ -9,13 +9,17 @@ from pathlib import Path
 from mmfit.config import dialect_for
 from mmfit.config.option_words import option_words
 from mmfit.core.command import as_argument
-from mmfit.core.job import LoadedConfig
+from mmfit.core.job import LoadedConfig, Workload
 from mmfit.core.tree import Edit
 from mmfit.packages import package_of
 
 
 def launch_command(
-    config: LoadedConfig, path: Path | None, gpus: int, overrides: tuple[Edit, ...] = ()
+    config: LoadedConfig,
+    path: Path | None,
+    gpus: int,
+    overrides: tuple[Edit, ...] = (),
+    workload: Workload | None = None,
 ) -> str:
     """'' without a file, or with an override that --cfg-options has no syntax for."""
     settings = option_words(overrides, config.file_tree or {})
@@ -23,12 +27,19 @@ def launch_command(
         return ''
     shown = as_argument(str(path.relative_to(Path.cwd()) if Path.cwd() in path.parents else path))
     options = ['--cfg-options', *settings.words] if settings.words else []
-    package = package_of(config)
-    if not dialect_for(config).is_distributed(gpus):
-        return shlex.join(['python', package.train_script, shown, *options])
+    package, dialect = package_of(config), dialect_for(config)
+    script, distributed_script, files = package.train_script, package.distributed_script, [shown]
+    distributed = dialect.is_distributed(gpus)
+    if workload and workload.test:
+        testing, distributed = package.testing, gpus > 1
+        script, distributed_script = testing.script, testing.distributed_script
+        files.append('CHECKPOINT')
+        options = [*dialect.test_arguments(), *[testing.tta_flag] * workload.tta, *options]
+    if not distributed:
+        return shlex.join(['python', script, *files, *options])
     if not re.search(r'\s', shown):
-        return shlex.join(['bash', package.distributed_script, shown, str(gpus), *options])
+        return shlex.join(['bash', distributed_script, *files, str(gpus), *options])
     # The script would split this path, so its own command is given in its place.
     launcher = ['python', '-m', 'torch.distributed.launch', f'--nproc_per_node={gpus}']
-    words = [*launcher, package.train_script, shown, '--launcher', 'pytorch', *options]
+    words = [*launcher, script, *files, '--launcher', 'pytorch', *options]
     return f'PYTHONPATH=".:$PYTHONPATH" {shlex.join(words)}'

@@ -23,6 +23,8 @@ _HARMFUL = named(lambda lever: lever.changes_results)
 def plan(config: LoadedConfig, estimator: Estimator, options: FitOptions) -> FitResult:
     """The best plan, or the closest one when nothing fits. Writes nothing."""
     _check(options)
+    if estimator.workload.test:
+        _check_for_testing(options)
     before = estimator.estimate(config, break_even=False)
     if before.target.card is None:
         raise MMFitError('There is no card to fit to.', 'Pass --gpu NAME or --memory SIZE.')
@@ -30,7 +32,9 @@ def plan(config: LoadedConfig, estimator: Estimator, options: FitOptions) -> Fit
         raise MMFitError(f'{before.unsupported}.', "Set the optimizer wrapper's dtype to float16.")
     trials = Trials(Situation(config, before, estimator), options, before.target.card)
 
-    start = _forced_plan(trials)
+    if estimator.workload.test:
+        return explain(trials, _relieved_validation(trials, _forced_plan(trials, 0)))
+    start = _forced_plan(trials, trials.batches.sizes[0])
     chosen = _solve(trials, start)
     for lever in relieving('train'):
         if _would_spare_validation(trials, chosen, lever):
@@ -50,9 +54,21 @@ def _check(options: FitOptions) -> None:
         )
 
 
-def _forced_plan(trials: Trials) -> Plan:
+def _check_for_testing(options: FitOptions) -> None:
+    usable = [lever.name for lever in relieving('val')]
+    flags = {'--batch': options.batch, '--base-batch': options.base_batch, '--hook': options.hook}
+    given = [flag for flag, value in flags.items() if value]
+    given += [f'--with {lever}' for lever in sorted(options.forced.difference(usable))]
+    if given:
+        raise MMFitError(
+            f'{given[0]} is for training, and --test fits tools/test.py alone.',
+            f'Drop it. The levers for testing are {" and ".join(usable)}.',
+        )
+
+
+def _forced_plan(trials: Trials, batch: int) -> Plan:
     """The least that the user's wishes and the recipe call for."""
-    plan = Plan(trials.batches.sizes[0])
+    plan = Plan(batch)
     forced = [lever for lever in GRADED if lever in trials.wishes.forced]
     for lever in sorted(forced, key=lambda name: bool(GRADED[name].depends_on)):
         if trials.options(plan, lever):
@@ -74,16 +90,20 @@ def _solve(trials: Trials, start: Plan) -> Plan:
             f'A batch of {start.batch} per GPU cannot be used. {ban.why}', 'Choose another --batch.'
         )
 
-    def val_fits(each: Plan) -> bool | None:
-        required = trials.val_mib(each)
-        return None if required is None else required <= trials.card.memory_mib
-
     host_limit = trials.original.before.target.host_memory_mib
 
     def host_fits(each: Plan) -> bool:
         return host_limit is None or trials.host_mib(each) <= host_limit
 
-    return _relieved(trials, _relieved(trials, plan, 'val', val_fits), 'host', host_fits)
+    return _relieved(trials, _relieved_validation(trials, plan), 'host', host_fits)
+
+
+def _relieved_validation(trials: Trials, plan: Plan) -> Plan:
+    def fits(each: Plan) -> bool | None:
+        required = trials.val_mib(each)
+        return None if required is None else required <= trials.card.memory_mib
+
+    return _relieved(trials, plan, 'val', fits)
 
 
 def _relieved(trials: Trials, plan: Plan, part: Part, fits: bisection.Enough) -> Plan:

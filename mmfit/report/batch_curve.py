@@ -1,4 +1,4 @@
-"""Training memory against batch size. Every point is a trace of its own."""
+"""Memory against batch size. Every point is a trace of its own."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from mmfit.config import dialect_for
 from mmfit.core.errors import MMFitError
-from mmfit.core.job import Card, LoadedConfig
+from mmfit.core.job import Card, LoadedConfig, Phase
 from mmfit.estimation.estimator import Estimator
 
 _FURTHEST = 8  # times the config's batch; larger batches take too long to trace
@@ -21,18 +21,21 @@ class BatchCurve:
 
 def trace_batches(config: LoadedConfig, estimator: Estimator, card: Card | None) -> BatchCurve:
     """A few batches around the config's own, and the one that about fills the card."""
-    dialect = dialect_for(config)
-    own = dialect.settings().train_batch
-    required = {own: estimator.train(config).required_mib}
+    dialect, testing = dialect_for(config), estimator.workload.test
+    phase: Phase = 'test' if testing else 'train'
+    settings = dialect_for(dialect.tested(tta=False) if testing else config).settings()
+    own = (settings.val_batch or 1) if testing else settings.train_batch
+    required = {own: estimator.phase(config, phase).required_mib}
     refused: dict[int, str] = {}
 
     def trace(batch: int) -> None:
         if batch < 1 or batch in required or batch in refused:
             return
         try:
-            if dialect.batch_refusal(batch):
+            if not testing and dialect.batch_refusal(batch):
                 raise MMFitError(dialect.batch_refusal(batch))
-            required[batch] = estimator.train(config.edited(dialect.batch(batch))).required_mib
+            edits = dialect.val_batch(batch, phase) if testing else dialect.batch(batch)
+            required[batch] = estimator.phase(config.edited(edits), phase).required_mib
         except MMFitError as error:
             refused[batch] = error.cause
 

@@ -20,8 +20,9 @@ def estimate_document(estimate: Estimate) -> dict[str, Any]:
         'generation': estimate.generation,
         'gpus': target.gpus,
         'torch': '.'.join(map(str, target.torch)) if target.torch else None,
-        'train': _phase(estimate.train),
+        'train': _phase(estimate.train) if estimate.train else None,
         'val': _phase(estimate.val) if estimate.val else None,
+        'test': _phase(estimate.test) if estimate.test else None,
         'host': {
             'required_mib': estimate.host.required_mib,
             'least_mib': estimate.host.least_mib,

@@ -16,7 +16,7 @@ def spare_mib(estimate: Estimate, card: Card) -> int:
     target = estimate.target
     if card != target.card:
         target = with_measured_context(replace(target, card=card, context_mib=None))
-    distributed = bool(estimate.train.overheads.get('nccl'))
+    distributed = any(phase.overheads.get('nccl') for phase in estimate.phases.values())
     own = outside_allocator(target, distributed) if card.capability and target.torch else {}
     needs = (
         phase.allocated_mib + sum({**phase.overheads, **own}.values())

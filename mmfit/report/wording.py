@@ -52,7 +52,7 @@ def estimate_verdict(estimate: Estimate) -> Summary:
         return Summary(estimate.verdict, headline, doubts(estimate))
     name, phase = tightest_phase(estimate)
     details = [f'The smallest common cards that hold it: {_cards(estimate)}.']
-    if phase is estimate.val:
+    if phase is not estimate.train:
         details += _largest_tensor(name, phase)
     return Summary(None, f'Needs {need} per GPU, set by {name}.', tuple(details))
 
@@ -77,9 +77,8 @@ def fit_verdict(result: FitResult) -> Summary:
     tight = f'Tight on {_machine(after)}: ' + (_shortfall(after) or f'needs {need}, {_UNFOLLOWED}')
     if not result.changes and not result.text:
         if not after.fits:
-            unwritten = (
-                'The rest fits, so no config was written. --batch or --with makes more room.'
-            )
+            room = '--batch or --with' if after.train else '--with'
+            unwritten = f'The rest fits, so no config was written. {room} makes more room.'
             return Summary('tight', f'{tight}.', (*doubts(after), unwritten))
         headline = f'Already fits {_machine(after)}: needs {need}.'
         unwritten = 'Nothing needs to change, so no config was written.'
@@ -132,9 +131,10 @@ def tightest_phase(estimate: Estimate) -> tuple[str, PhaseEstimate]:
 
 def totals(estimate: Estimate) -> list[tuple[str, str, str, str]]:
     """Each phase's name, allocated and required memory, and worst input."""
+    testing = {PHASE_NAMES['test']: estimate.test} if estimate.test else {}
     return [
         (name, f'{it.allocated_mib} MiB', f'{it.required_mib} MiB', shape_words(it.input_shape))
-        for name, it in phases(estimate)
+        for name, it in {**dict(phases(estimate)), **testing}.items()
     ]
 
 
@@ -201,6 +201,8 @@ def _overflow_details(estimate: Estimate) -> tuple[str, ...]:
                 f'It is validation, not training, that overflows: training needs {training}.'
             )
         details += _largest_tensor('validation', estimate.val)
+    if estimate.test and 'test' in estimate.overflows:
+        details += _largest_tensor('testing', estimate.test)
     if estimate.overflows == ('host',):
         details.append('It is host RAM, not the GPU, that overflows.')
     elif estimate.target.gpus > 1:

@@ -8,6 +8,7 @@ from typing import Any, ContextManager
 from torch import nn
 
 from mmfit.config import dialect_for
+from mmfit.config.native import to_native
 from mmfit.core.job import LoadedConfig
 from mmfit.packages import Package, package_of
 from mmfit.runtime.steps import Steps
@@ -77,10 +78,21 @@ class EngineSteps(Steps):
 
     def validate(self, data: Any) -> None:
         with self._validation_precision():
-            self.model.val_step(data)
+            if self.settings.tests:
+                self._tested_model().test_step(data)
+            else:
+                self.model.val_step(data)
 
     def state(self) -> tuple[Any, ...]:
         return (*super().state(), _message_hub())
+
+    def _tested_model(self) -> Any:
+        from mmengine.registry import MODELS
+
+        if not self.settings.tta_model:
+            return self.model
+        description = to_native({'tta_model': self.settings.tta_model}, 'mmengine').tta_model
+        return MODELS.build({**description, 'module': self.model})
 
     def _validation_precision(self) -> ContextManager[Any]:
         from mmengine.runner.amp import autocast

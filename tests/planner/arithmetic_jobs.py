@@ -91,8 +91,11 @@ class Arithmetic:
         mib = 1000 + 500 * dialect_for(config).settings().train_workers
         return HostEstimate(mib, least_mib=mib)
 
+    def phase(self, config, phase):
+        return getattr(self, phase)(config)
+
     def least(self, config, phase):
-        return getattr(self, phase)(config).least_mib
+        return self.phase(config, phase).least_mib
 
     def estimate(self, config, break_even=True):
         parts = self.train(config), self.val(config), self.host(config)

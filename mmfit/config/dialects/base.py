@@ -107,7 +107,20 @@ class Dialect(ABC):
         """Train in float16 with a dynamic loss scale."""
 
     @abstractmethod
-    def val_batch(self, size: int) -> Edits: ...
+    def val_batch(self, size: int, phase: Phase = 'val') -> Edits:
+        """Validate, or test, `size` samples per GPU at a time."""
+
+    @abstractmethod
+    def tested(self, tta: bool) -> LoadedConfig:
+        """A config that has no training, and validates as the package's test script tests."""
+
+    @abstractmethod
+    def tta_model(self) -> Tree | None:
+        """What wraps the model for test-time augmentation, if anything does."""
+
+    @abstractmethod
+    def test_arguments(self) -> list[str]:
+        """What the test script cannot do without, besides the config and the checkpoint."""
 
     @abstractmethod
     def workers(self, train: int | None = None, val: int | None = None) -> Edits:
@@ -120,11 +133,11 @@ class Dialect(ABC):
         """Where the dataset of 'train', 'val' or 'test' is, or None without one."""
         return self.dataset_root(phase) if self._get(*self.dataset_root(phase)) else None
 
-    def pipeline_paths(self, phase: Phase) -> list[KeyPath]:
+    def pipeline_paths(self, phase: Phase, tta: bool = False) -> list[KeyPath]:
         """Every pipeline of a phase. Validation includes the test set's separate copy."""
         paths = [
             path
-            for split in (('train',) if phase == 'train' else ('val', 'test'))
+            for split in (('val', 'test') if phase == 'val' else (phase,))
             for route in routes(self.tree, self.dataset_root(split))
             for path in route.pipelines
         ]
@@ -304,6 +317,9 @@ class Dialect(ABC):
                 return (Edit(path, hook),)
         others = [it for it in self._get('custom_hooks') or () if type_name(it) != type_name(hook)]
         return (Edit(('custom_hooks',), [*others, hook]),)
+
+    def _without_tta(self, reason: str, remedy: str) -> MMFitError:
+        return MMFitError(f'--tta cannot be used: {reason}.', remedy)
 
     def _can_auto_scale(self) -> bool:
         return True

@@ -8,8 +8,9 @@ from typing import Any, Iterator, Sequence
 
 from mmfit.config.dialects.base import CAP_HOOK, Dialect, Edits
 from mmfit.config.dialects.keys import ENGINE, LOADER_PROCESSES, OPTIM_WRAPPER, Keys
+from mmfit.config.pipelines import routes
 from mmfit.core.errors import MMFitError
-from mmfit.core.job import Phase, Settings
+from mmfit.core.job import LoadedConfig, Phase, Settings
 from mmfit.core.tree import (
     REMOVE,
     Edit,
@@ -24,6 +25,8 @@ from mmfit.core.tree import (
 
 _TRAIN = 'train_dataloader'
 _VAL = 'val_dataloader'
+_OF_A_LOOP = ('dataloader', 'cfg', 'evaluator')
+_ADD_TTA = 'Add tta_model and tta_pipeline, as tools/test.py needs them, or drop --tta.'
 _BATCH_SAMPLER_SIZE = (_TRAIN, 'batch_sampler', 'batch_size')
 # Of the default hooks, these change a step. A trace is sent them as custom hooks.
 _TRACED_HOOKS = {'train': 'EMA|Switch', 'val': f'^{CAP_HOOK}$'}
@@ -214,10 +217,28 @@ class EngineDialect(Dialect):
                 return f'it would replace the custom optimizer wrapper {kind}'
         return ''
 
-    def val_batch(self, size: int) -> Edits:
-        if self.dataset_path('val') is None:
+    def val_batch(self, size: int, phase: Phase = 'val') -> Edits:
+        if self.dataset_path(phase) is None:
             return ()
-        return self._changed([Edit(self._batch_path(_VAL), size)])
+        return self._changed([Edit(self._batch_path(f'{phase}_dataloader'), size)])
+
+    def tested(self, tta: bool) -> LoadedConfig:
+        tree = apply_edits(self.tree, self._tta_edits() if tta else ())
+        edits = [Edit((f'val_{key}',), tree.get(f'test_{key}')) for key in _OF_A_LOOP]
+        return self.config.edited([*edits, Edit((_TRAIN,), None)])
+
+    def tta_model(self) -> Tree:
+        found = self._get('tta_model') or self.package.testing.default_tta_model
+        if not found:
+            raise self._without_tta('the config has no tta_model', _ADD_TTA)
+        return dict(found)
+
+    def test_arguments(self) -> list[str]:
+        return []
+
+    def pipeline_paths(self, phase: Phase, tta: bool = False) -> list[KeyPath]:
+        own = tta and self._get('tta_pipeline')
+        return [('tta_pipeline',)] if own else super().pipeline_paths(phase)
 
     def workers(self, train: int | None = None, val: int | None = None) -> Edits:
         edits = []
@@ -253,6 +274,16 @@ class EngineDialect(Dialect):
         if wrapped == self.checkpointed_modules():
             return ()
         return (Edit(('activation_checkpointing',), list(wrapped)),)
+
+    def _tta_edits(self) -> Iterator[Edit]:
+        for route in routes(self.tree, self.dataset_root('test')):
+            path = (*route.dataset, 'pipeline')
+            pipeline = self._get('tta_pipeline')
+            if not pipeline and not (self.package.testing.default_tta_model and self._get(*path)):
+                raise self._without_tta('the config has no tta_pipeline', _ADD_TTA)
+            yield Edit(path, pipeline or _with_flip(self._get(*path)))
+            if self._get(*route.dataset, 'batch_shapes_cfg'):  # it would fix the size of every view
+                yield Edit((*route.dataset, 'batch_shapes_cfg'), None)
 
     def _parts(self) -> list[tuple[KeyPath, Keys]]:
         return [*super()._parts(), *((path, OPTIM_WRAPPER) for path in self._wrapper_paths())]
@@ -313,3 +344,12 @@ class EngineDialect(Dialect):
         if not (apex or kind.endswith('AmpOptimWrapper')):
             return None
         return 'bfloat16' if 'bfloat16' in repr(self._get(*wrapper, 'dtype')) else 'float16'
+
+
+def _with_flip(pipeline: Sequence[Tree]) -> list[Tree]:
+    """Each image and its mirror, as the test scripts make them where a config is silent."""
+    *steps, pack = pipeline
+    if 'meta_keys' in pack:
+        pack = {**pack, 'meta_keys': (*pack['meta_keys'], 'flip', 'flip_direction')}
+    flips = [{'type': 'RandomFlip', 'prob': prob} for prob in (1.0, 0.0)]
+    return [*steps, {'type': 'TestTimeAug', 'transforms': [flips, [pack]]}]

@@ -7,8 +7,8 @@ from typing import Any, Iterable, Iterator
 from mmfit.config.dialects.base import Dialect, Edits
 from mmfit.config.dialects.keys import MMCV1
 from mmfit.core.errors import MMFitError
-from mmfit.core.job import Phase, Settings
-from mmfit.core.tree import REMOVE, Edit, KeyPath, Tree, type_name, walk
+from mmfit.core.job import LoadedConfig, Phase, Settings
+from mmfit.core.tree import REMOVE, Edit, KeyPath, Tree, apply_edits, type_name, walk
 
 _HOOK = 'optimizer_config'
 _PLAIN = 'OptimizerHook'
@@ -40,8 +40,9 @@ class Mmcv1Dialect(Dialect):
         self._check_optimizers()
         validates = self.dataset_path('val') is not None
         half = self._is_half()
+        default_batch = self.package.default_batch if self.dataset_path('train') else 1
         return Settings(
-            train_batch=self._count(self._batch_path(), self.package.default_batch),
+            train_batch=self._count(self._batch_path(), default_batch),
             val_batch=self._count(self._val_batch_source(), 1) if validates else None,
             accumulation=self._count(self._accumulation_path(), 1),
             amp='float16' if half else None,
@@ -196,13 +197,38 @@ class Mmcv1Dialect(Dialect):
     def amp_refusal(self) -> str:
         return '' if self._is_half() else self._hook_refusal()
 
-    def val_batch(self, size: int) -> Edits:
-        if self.dataset_path('val') is None or self.settings().val_batch == size:
+    def val_batch(self, size: int, phase: Phase = 'val') -> Edits:
+        source = self._val_batch_source(phase)
+        if self.dataset_path(phase) is None or self._count(source, 1) == size:
             return ()
-        source = self._val_batch_source()
         if source == ('data', 'samples_per_gpu'):
-            source = ('data', 'val_dataloader', 'samples_per_gpu')
+            source = ('data', f'{phase}_dataloader', 'samples_per_gpu')
         return (Edit(source, size),)
+
+    def tested(self, tta: bool) -> LoadedConfig:
+        data = apply_edits(self.tree, self._tta_edits() if tta else ())['data']
+        data = {
+            **data,
+            'train': None,
+            'val': data.get('test'),
+            'val_dataloader': self.loader('test'),
+        }
+        edits = [
+            Edit(('data',), data),
+            # Every test script reads `fp16`, and none a hook.
+            Edit((_HOOK,), {} if self._get('fp16') is None else {'type': _HALF}),
+            Edit(('custom_hooks',), []),
+            Edit(('evaluation',), {'pre_eval': True}),
+        ]
+        return self.config.edited(edits)
+
+    def tta_model(self) -> None:
+        return None
+
+    def test_arguments(self) -> list[str]:
+        metric = self._get('evaluation', 'metric') or 'METRIC'
+        metrics = metric if isinstance(metric, (list, tuple)) else [metric]
+        return [self.package.testing.metric_flag, *map(str, metrics)]
 
     def workers(self, train: int | None = None, val: int | None = None) -> Edits:
         validates = self.dataset_path('val') is not None
@@ -244,10 +270,24 @@ class Mmcv1Dialect(Dialect):
             return ('data', 'imgs_per_gpu')
         return self._loader_path('train', 'samples_per_gpu')
 
-    def _val_batch_source(self) -> KeyPath:
-        own = ('data', 'val_dataloader', 'samples_per_gpu')
-        if self.package.overrules_loaders and self._has('data', 'val', 'samples_per_gpu'):
-            return ('data', 'val', 'samples_per_gpu')
+    def _tta_edits(self) -> list[Edit]:
+        ratios, step = self.package.testing.tta_ratios, ('data', 'test', 'pipeline', 1)
+        if not ratios:
+            raise self._without_tta(
+                f"{self.config.package}'s test script has no such option in this generation",
+                'Put the scales and flips into data.test.pipeline, and pass --test.',
+            )
+        if not self._get(*step, 'transforms'):
+            raise self._without_tta(
+                'the second step of data.test.pipeline is not a MultiScaleFlipAug',
+                'Make it one, as the test script expects, or drop --tta.',
+            )
+        return [Edit((*step, 'img_ratios'), list(ratios)), Edit((*step, 'flip'), True)]
+
+    def _val_batch_source(self, phase: Phase = 'val') -> KeyPath:
+        own = ('data', f'{phase}_dataloader', 'samples_per_gpu')
+        if self.package.overrules_loaders and self._has('data', phase, 'samples_per_gpu'):
+            return ('data', phase, 'samples_per_gpu')
         if not self.package.validates_in_batches or self._has(*own):
             return own
         return ('data', 'samples_per_gpu')

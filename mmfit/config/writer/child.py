@@ -55,9 +55,11 @@ def render_child(
     """`config` with `changes` made, as a file at `output`, whose suffix picks the format."""
     style = output_style(output)
     fitted = config.edited(edit for change in changes for edit in change.edits)
-    recipe = recipe_after(header.recipe, config, tuple(changes), header.target.gpus)
-    stretched = recipe.iteration_batch != header.recipe.iteration_batch
-    header = replace(header, recipe=recipe, written=written_values(fitted))
+    iteration_batch = header.recipe.iteration_batch
+    if not header.workload.test:
+        recipe = recipe_after(header.recipe, config, tuple(changes), header.target.gpus)
+        header = replace(header, recipe=recipe, written=written_values(fitted))
+    stretched = header.recipe.iteration_batch != iteration_batch
     if config.overrides and config.path:
         changes = [Change('--cfg-options', config.overrides, 'as given to mmfit.'), *changes]
     changes = [part for change in changes for part in change.parts or (change,)]

@@ -15,7 +15,7 @@ from mmfit.core.units import format_mib
 
 def summary(header: Header) -> str:
     card = header.target.card
-    text = f'Fitted by mmfit to {header.target.gpus} x '
+    text = f'Fitted by mmfit{" for testing" * header.workload.test} to {header.target.gpus} x '
     if card is None:
         text += 'GPU'
     elif card.capability is None:

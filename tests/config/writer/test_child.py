@@ -341,7 +341,7 @@ def test_headers_of_format_1_stay_readable(tmp_path):
 @pytest.mark.parametrize(
     'old, new, message',
     [
-        ('"format": 1', '"format": 2', 'newer mmfit'),
+        ('"format": 1', '"format": 3', 'newer mmfit'),
         ('"gpus": 4', '"gpus": 0', 'gpus is 0'),
         ('"recipe_batch": 64, ', '', "'recipe_batch' is missing"),
         ('14913}', '149', 'damaged'),
