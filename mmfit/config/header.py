@@ -39,6 +39,8 @@ class Recipe:
     lr_batch: int  # samples per update that the lr now assumes
     gpus: int | None = None  # the GPU count it was written for, when known
     warnings: tuple[str, ...] = ()
+    # The GPUs and batch per GPU that the loss weights now assume, where a loss depends on them.
+    loss_shape: tuple[float, int] | None = None
 
     @property
     def is_own(self) -> bool:
@@ -95,6 +97,7 @@ def header_fields(header: Header) -> dict[str, Any]:
         fields.update(recipe_batch=recipe.total_batch, recipe_gpus=recipe.gpus)
         fields.update(recipe_source=recipe.source)
         fields.update(iteration_batch=recipe.iteration_batch, lr_batch=recipe.lr_batch)
+        fields.update(loss_shape=recipe.loss_shape)
     if header.written:
         written = header.written
         fields.update(batch=written.batch, accumulation=written.accumulation, lr=written.lr)
@@ -278,12 +281,14 @@ def _parse(fields: dict[str, Any]) -> Header:
 
 
 def _training(fields: dict[str, Any]) -> tuple[Recipe, Written]:
+    shape = fields.get('loss_shape')
     recipe = Recipe(
         _whole(fields, 'recipe_batch'),
         str(fields.get('recipe_source', '')),
         _whole(fields, 'iteration_batch'),
         _whole(fields, 'lr_batch'),
         _whole(fields, 'recipe_gpus') if 'recipe_gpus' in fields else None,
+        loss_shape=(float(shape[0]), int(shape[1])) if shape else None,
     )
     lr = float(fields['lr']) if 'lr' in fields else None
     return recipe, Written(_whole(fields, 'batch'), _whole(fields, 'accumulation'), lr)

@@ -106,6 +106,7 @@ class Workload:
     imports: tuple[str, ...] = ()
     recorded: tuple[RecordedDataset, ...] = ()  # from a fitted config's header
     one_size: bool = False  # every file has exactly `image_size`
+    builds_datasets: bool = True  # false for a config from a log, whose data is not trusted
     test: bool = False  # the job is tools/test.py, not training
     tta: bool = False  # with test-time augmentation
 
@@ -154,6 +155,8 @@ class DataFacts:
     mean_pixels: int | None = None  # of the files
     run_samples: int | None = None  # that all ranks draw in the whole run, rounded up
     recorded_mean: float = 0  # objects an image, of an earlier dataset that this one may be
+    size_is_given: bool = False  # by --image-size
+    may_build: bool = False  # the real dataset, where synthetic samples cannot stand for it
 
     @property
     def mean_objects(self) -> float | None:

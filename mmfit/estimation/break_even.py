@@ -38,7 +38,7 @@ class BreakEven:
 
     def sentences(self) -> list[str]:
         """A phase that fits is asked only about what was assumed, not about the user's bounds."""
-        facts = self.estimator.data(self.config, self.phase)
+        facts = self.estimator.traced_data(self.config, self.phase)
         traces = self.estimator.traces(self.config, self.phase)
         fits = self.step.required_mib <= self.card_mib
         unsure = ('assumed',) if fits else ('assumed', 'bound')

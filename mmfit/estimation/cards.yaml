@@ -99,6 +99,7 @@ rtx5090: {name: RTX 5090, gb: 32, capability: '12.0', logged_mib: 32102, also: [
 rtx3050-laptop: {name: RTX 3050 Laptop, gb: 4, capability: '8.6', also: [RTX 3050 Ti Laptop]}
 rtx3060-laptop: {name: RTX 3060 Laptop, gb: 6, capability: '8.6'}
 rtx3070-laptop: {name: RTX 3070 Laptop, gb: 8, capability: '8.6', also: [RTX 3070 Ti Laptop]}
+rtx3080ti-laptop: {name: RTX 3080 Ti Laptop, gb: 16, capability: '8.6'}
 rtx4050-laptop: {name: RTX 4050 Laptop, gb: 6, capability: '8.9'}
 rtx4060-laptop: {name: RTX 4060 Laptop, gb: 8, capability: '8.9'}
 rtx4070-laptop: {name: RTX 4070 Laptop, gb: 8, capability: '8.9'}

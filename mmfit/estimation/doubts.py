@@ -61,7 +61,7 @@ def _overhead_doubt(phase: Phase, step: PhaseEstimate, card_mib: int, least_mib:
 
 
 def _assumed_data(phase: Phase, estimator: Estimator, config: LoadedConfig) -> list[str]:
-    facts, traces = estimator.data(config, phase), estimator.traces(config, phase)
+    facts, traces = estimator.traced_data(config, phase), estimator.traces(config, phase)
     assumed = {
         '--image-size': facts.size_basis == 'assumed' and any(it.varying for it in traces),
         '--objects': facts.objects_basis == 'assumed' and any(it.has_objects for it in traces),

@@ -16,6 +16,7 @@ from mmfit.core.job import PHASE_NAMES, DataFacts, LoadedConfig, Phase, Target, 
 from mmfit.core.results import Estimate, HostEstimate, PhaseEstimate
 from mmfit.core.tree import lookup
 from mmfit.data import data_facts
+from mmfit.data.surveyed import as_surveyed
 from mmfit.estimation.bf16 import bf16_fault, bf16_warnings, least_capability
 from mmfit.estimation.card_records import with_measured_context
 from mmfit.estimation.context import capability_of, least_outside_allocator
@@ -190,7 +191,7 @@ class Estimator:
     def least(self, config: LoadedConfig, phase: Phase, lucky: bool = True) -> int:
         """The card below which it fails: with kind data, or unless `lucky` on its worst batch."""
         run, stepped = self._as_run(config, phase)
-        facts, settings = self.data(config, phase), dialect_for(run).settings()
+        facts, settings = self.traced_data(config, phase), dialect_for(run).settings()
         traces = [trace for trace in self.traces(config, phase) if not trace.is_last]
         unfollowed = self.phase(config, phase).unfollowed
         unfollowed += self.train(config).unfollowed if phase == 'val' else ()
@@ -224,7 +225,7 @@ class Estimator:
     def host(self, config: LoadedConfig) -> HostEstimate:
         names = self._deciding_phases(config)
         run = self._as_run(config, names[0])[0]
-        facts = {self._as_run(config, name)[1]: self.data(config, name) for name in names}
+        facts = {self._as_run(config, name)[1]: self.traced_data(config, name) for name in names}
         sample_bytes = {
             self._as_run(config, name)[1]: max(it.sample_bytes for it in self.traces(config, name))
             for name in names
@@ -253,6 +254,10 @@ class Estimator:
         facts = self._facts[key]
         counts = phase == 'train' and package_of(config).task.counts_objects
         return with_run_length(facts, config, self.target.gpus) if counts else facts
+
+    def traced_data(self, config: LoadedConfig, phase: Phase) -> DataFacts:
+        """`data`, corrected by the real samples if the trace was made of those."""
+        return as_surveyed(self.data(config, phase), self.traces(config, phase)[0].surveyed)
 
     def worker(self, config: LoadedConfig) -> Worker:
         if self._latest is None or self._latest[0] is not config:  # one estimate asks many times
@@ -297,6 +302,8 @@ class Estimator:
             'last_batch': mixed_last_batch(facts, config, self.target.gpus) if ends_epochs else 0,
             'lucky': lucky,
         }
+        if phase == 'train' and package_of(config).task.gathers_batches:
+            question['ranks'] = self.target.gpus  # other jobs share a trace at any count
         key = trace_key(worker.fingerprint, question)
         if key not in self._traces:
             self._check_limits(config, phase, facts)
@@ -343,7 +350,8 @@ class Estimator:
             f'The model code is {self.worker(config).model_code}.',
             *(self._source(config, phase) for phase in phases),
         ]
-        margin = describe_margin(_sizes_vary(run, self.traces(config, first)))
+        traces = self.traces(config, first)
+        margin = describe_margin(_sizes_vary(run, traces), traces[0].may_miss)
         lines.append(f'The safety margin for {PHASE_NAMES[first]} is {margin}.')
         if not (self.target.card and self.target.card.capability):
             lines.append('Workspaces and the CUDA context are those of an Ampere card; see --gpu.')
@@ -363,7 +371,7 @@ class Estimator:
         return lines
 
     def _source(self, config: LoadedConfig, phase: Phase) -> str:
-        source = self.data(config, phase).source
+        source = self.traced_data(config, phase).source
         return source.replace('Validation data', 'Test data', 1) if phase == 'test' else source
 
 

@@ -33,8 +33,9 @@ class EngineSteps(Steps):
         from mmengine.registry import MODELS
 
         description = copy.deepcopy(cfg.model)  # builders take their configs apart
-        if cfg.get('data_preprocessor') is not None:
-            description.setdefault('data_preprocessor', copy.deepcopy(cfg.data_preprocessor))
+        for key in (package.preprocessor_key if package else '', 'data_preprocessor'):
+            if cfg.get(key) is not None:
+                description.setdefault('data_preprocessor', copy.deepcopy(cfg[key]))
         return MODELS.build(description)
 
     @staticmethod

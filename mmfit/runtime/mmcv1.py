@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from mmfit.packages import Package, package_of
 from mmfit.runtime.steps import Steps
 from mmfit.runtime.trained_model import LATE_CLOCK
+from mmfit.runtime.wrapped_model import build_wrapped
 
 
 class Mmcv1Steps(Steps):
@@ -18,7 +19,7 @@ class Mmcv1Steps(Steps):
     def build_model(cfg: Any, package: Package) -> nn.Module:
         build = getattr(importlib.import_module(f'{package.name}.models'), package.builder)
         outer = {key: cfg.get(key) for key in ('train_cfg', 'test_cfg') if package.outer_model_cfgs}
-        return build(copy.deepcopy(cfg.model), **outer)
+        return build_wrapped(cfg, package.name, build, **outer)
 
     @staticmethod
     def without_sync_bn(model: nn.Module) -> nn.Module:
@@ -51,7 +52,9 @@ class Mmcv1Steps(Steps):
 
     def train(self, data: Any) -> None:
         # As in OptimizerHook, the last step's gradients live through the forward pass.
-        loss = self.model.train_step(self._scatter(data), self.optimizer)['loss']
+        loss = self.model.train_step(self._scatter(data), self.optimizer).get('loss')
+        if loss is None:  # the model has run backward and stepped the optimizer itself
+            return
         self._backward(loss, clear=self.settings.accumulation == 1)
         if self.settings.grad_clip:
             trained = [weight for weight in self.model.parameters() if weight.grad is not None]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import inspect
 from contextlib import ExitStack, contextmanager
+from functools import reduce
 from typing import Any, Callable, Iterator
 
 import torch
@@ -37,11 +38,22 @@ def saturate_sampling(model: nn.Module) -> None:
 
 
 def add_late_losses(model: nn.Module, tree: Tree) -> None:
-    """`YOLOXModeSwitchHook` turns an L1 loss on for the last epochs."""
+    """Mode-switch hooks turn more losses on for the last epochs."""
+    for hook in tree.get('custom_hooks') or ():
+        for name, value in _late_head_attributes(hook).items():
+            *owners, attribute = name.split('.')
+            vars(reduce(getattr, ['head', *owners], model))[attribute] = value
     if 'YOLOXModeSwitchHook' in map(type_name, tree.get('custom_hooks') or ()):
         for module in model.modules():
-            if 'use_l1' in vars(module):
-                vars(module)['use_l1'] = True
+            for switch in {'use_l1', 'use_bbox_aux'}.intersection(vars(module)):
+                vars(module)[switch] = True
+
+
+def _late_head_attributes(hook: Any) -> Tree:
+    if type_name(hook) == 'YOLOXPoseModeSwitchHook':
+        return {'use_aux_loss': True}
+    stages = hook['epoch_attributes'] if type_name(hook) == 'RTMOModeSwitchHook' else {}
+    return {name: value for epoch in sorted(stages) for name, value in stages[epoch].items()}
 
 
 def has_mask_per_positive(model: nn.Module, tree: Tree) -> bool:

@@ -6,6 +6,7 @@ from typing import Any, Iterable, Iterator
 
 from mmfit.config.dialects.base import Dialect, Edits
 from mmfit.config.dialects.keys import MMCV1
+from mmfit.config.model_wrappers import wrapper_keys
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import LoadedConfig, Phase, Settings
 from mmfit.core.tree import REMOVE, Edit, KeyPath, Tree, apply_edits, type_name, walk
@@ -99,9 +100,9 @@ class Mmcv1Dialect(Dialect):
         return self.package.keeps_predictions and not (is_spared or is_off)
 
     def step_tree(self, phase: Phase) -> Tree:
-        own = (phase, f'{phase}_dataloader')
+        own = (phase, f'{phase}_dataloader', 'sampler')
         data = {key: item for key, item in self.tree['data'].items() if key in own}
-        tree = {**super().step_tree(phase), 'data': data}
+        tree = {**super().step_tree(phase), **wrapper_keys(self.tree), 'data': data}
         loggers = [hook for path, hook in self.unknown_hooks() if path[0] == 'log_config']
         return {**tree, 'log_config': {'hooks': loggers}} if loggers and phase == 'train' else tree
 
@@ -151,6 +152,21 @@ class Mmcv1Dialect(Dialect):
         if self._batch_path() == ('data', 'imgs_per_gpu') and self._has('data', 'samples_per_gpu'):
             edits.append(Edit(('data', 'samples_per_gpu'), size))
         return self._changed(edits)
+
+    def batch_refusal(self, size: int) -> str:
+        if 0 < size < len(self._source_ratios()):
+            return 'the sampler could not draw from each of its sources'
+        return super().batch_refusal(size)
+
+    def keeps_source_mix(self, size: int) -> bool:
+        ratios = self._source_ratios()
+        is_whole = all(size * ratio % sum(ratios) == 0 for ratio in ratios)
+        return is_whole or size == self.settings().train_batch
+
+    def _source_ratios(self) -> list[float]:
+        """Of the sampler that semi-supervised forks add."""
+        found = (node.get('sample_ratio') for _, node in walk(self._get('data', 'sampler')))
+        return next((list(each) for each in found if isinstance(each, (list, tuple))), [])
 
     def whole_batches(self) -> Edits:
         last = self.package.last_batch

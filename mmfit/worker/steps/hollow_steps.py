@@ -115,12 +115,23 @@ class HollowMmcv1Steps(Mmcv1Steps):
         self._observer = observer
         _choose_kernels(self.optimizer, observer.mode.platform)
         observer.keep_gradients()  # the hooks clear them only after the next forward pass
+        self._ran_backward = False
+        # For a model whose train_step does all of this itself.
+        frees = observer.mode.platform.torch >= _FREES_GRADIENTS
+        self.optimizer.zero_grad = partial(self.optimizer.zero_grad, set_to_none=frees)
+        self.optimizer.register_step_pre_hook(self._before_update)
+
+    def _before_update(self, *_: Any) -> None:
+        if not self._ran_backward:
+            with self._observer.backward():
+                self._ran_backward = True
 
     def _backward(self, loss: Tensor, clear: bool) -> None:
         if clear and self._observer.mode.platform.torch >= _FREES_GRADIENTS:
             self.optimizer.zero_grad(set_to_none=True)
         with self._observer.backward():
             loss.backward()
+        self._ran_backward = True
 
     def _scatter(self, data: Any) -> Any:
         from mmcv.parallel import DataContainer
