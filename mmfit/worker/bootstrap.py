@@ -18,7 +18,7 @@ import sys
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import cache_from_source
 from types import CodeType
-from typing import Any, BinaryIO, Sequence
+from typing import Any, BinaryIO, Iterable, Sequence
 
 _VERSION_GUARD = re.compile(rb'^\s*assert\b.*\bmm\w*version', re.IGNORECASE | re.MULTILINE)
 
@@ -113,6 +113,12 @@ class _LentModules:
         if spec is not None:
             self.guests.add(name)
         return _as_guest(spec)
+
+    def find_distributions(self, context: Any) -> Iterable[Any]:
+        """A lent package may read its own version from its distribution's metadata."""
+        if not (context.name and self._asked_by_user_code()):
+            return ()
+        return PathFinder.find_distributions(type(context)(name=context.name, path=self.folders))
 
     def _asked_by_user_code(self) -> bool:
         frame: Any = sys._getframe(2)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import importlib.machinery
+import importlib.util
 import sys
 import types
 from typing import Any, Sequence
@@ -13,6 +14,7 @@ from mmfit.config import dialect_for
 from mmfit.config.native import to_native
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import Generation, LoadedConfig
+from mmfit.packages import NAMES
 from mmfit.worker.missing.imports import watch
 
 # mmfit's own hook is not part of the model, and needs packages that a worker may lack.
@@ -70,5 +72,13 @@ def import_package(package: str, generation: Generation) -> None:
         stand_in.__spec__ = importlib.machinery.ModuleSpec('mmcv._ext', None)
         sys.modules['mmcv._ext'] = stand_in
     watch(package)
-    for part in ('models', 'datasets'):
-        importlib.import_module(f'{package}.{part}')
+    for module in (package, f'{package}.models', f'{package}.datasets'):
+        # A project with no record may be laid out in any way, or be only a scope's name.
+        if package in NAMES or _exists(module):
+            importlib.import_module(module)
+
+
+def _exists(module: str) -> bool:
+    parent = module.rpartition('.')[0]
+    is_reachable = not parent or hasattr(sys.modules.get(parent), '__path__')
+    return is_reachable and importlib.util.find_spec(module) is not None

@@ -8,11 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from mmfit.worker.hollow import rotated_ops
 from mmfit.worker.hollow.mode import HollowMode
 from mmfit.worker.hollow.rules import Rules
 from mmfit.worker.hollow.scratch import size_of
 
-_KERNELS = Rules()
+_KERNELS = Rules(rotated_ops.KERNELS)
 
 # These only write into tensors that their wrappers pass in.
 _WRITE_IN_PLACE = """
@@ -24,7 +25,7 @@ _WRITE_IN_PLACE = """
 _ALLOCATE_NOTHING = {
     f'{op}_{direction}' for op in _WRITE_IN_PLACE.split() for direction in ('forward', 'backward')
 } | {
-    *('ms_deform_attn_backward', 'bbox_overlaps', 'box_iou_rotated'),
+    *('ms_deform_attn_backward', 'bbox_overlaps'),
     *('sync_bn_forward_mean', 'sync_bn_forward_var', 'sync_bn_forward_output'),
     *('sync_bn_backward_param', 'sync_bn_backward_data'),
 }

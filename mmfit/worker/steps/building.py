@@ -21,6 +21,7 @@ from mmfit.packages import package_of
 from mmfit.runtime.patching import one_rank
 from mmfit.runtime.steps import steps_for
 from mmfit.worker.hollow.device import LARGEST_REAL_WEIGHT, seed_everything
+from mmfit.worker.steps.clip_teacher import clip_without_download
 
 
 def build_model(cfg: Any, config: LoadedConfig) -> nn.Module:
@@ -29,8 +30,9 @@ def build_model(cfg: Any, config: LoadedConfig) -> nn.Module:
     for _, node in walk(cfg.model):
         if node.get('pretrained') is True:  # timm and torchvision wrappers download at once
             node['pretrained'] = False
-        if isinstance(node.get('teacher_config'), str):
-            node['teacher_config'] = _find_stock_config(node['teacher_config'], config.package)
+        for key in ('teacher_config', 'teacher_cfg', 'student_cfg'):
+            if isinstance(node.get(key), str):
+                node[key] = _find_stock_config(node[key], config.package)
     seed_everything()
     with quiet_logs(), one_rank(), _without_weights(dialect_for(config).library):
         return steps_for(config.generation).build_model(cfg, package_of(config))
@@ -61,6 +63,7 @@ def _without_weights(library: str) -> Iterator[None]:
             stack.enter_context(mock.patch.object(owner, name, replacement))
 
         patch(loader, 'load_checkpoint', lambda *_, **__: {'state_dict': {}})
+        stack.enter_context(clip_without_download())
         for movable in (Tensor, nn.Module):
             patch(movable, 'cuda', lambda self, *_, **__: self)
         if 'transformers' in sys.modules:
