@@ -21,7 +21,6 @@ from mmfit.packages import package_of
 from mmfit.runtime.patching import one_rank
 from mmfit.runtime.steps import steps_for
 from mmfit.worker.hollow.device import LARGEST_REAL_WEIGHT, seed_everything
-from mmfit.worker.steps.clip_teacher import clip_without_download
 
 
 def build_model(cfg: Any, config: LoadedConfig) -> nn.Module:
@@ -63,7 +62,6 @@ def _without_weights(library: str) -> Iterator[None]:
             stack.enter_context(mock.patch.object(owner, name, replacement))
 
         patch(loader, 'load_checkpoint', lambda *_, **__: {'state_dict': {}})
-        stack.enter_context(clip_without_download())
         for movable in (Tensor, nn.Module):
             patch(movable, 'cuda', lambda self, *_, **__: self)
         if 'transformers' in sys.modules:
