@@ -4,7 +4,7 @@ Usage: training_runs.py PACKAGE JOBS.json. A job is {config, work_dir, ranks, ar
 rank leaves WORK_DIR/rank<N>.json. Jobs are forked, so the package is imported only once.
 """
 
-import importlib
+import importlib.util
 import json
 import multiprocessing
 import os
@@ -105,7 +105,8 @@ def train(package, job, rank):
 def main(package, jobs):
     torch.set_num_threads(1)
     for part in ('models', 'datasets', *(['apis'] if MMCV1 else ['engine', 'evaluation'])):
-        importlib.import_module(f'{package}.{part}')
+        if importlib.util.find_spec(f'{package}.{part}'):
+            importlib.import_module(f'{package}.{part}')
     torch.save(dict(unused=torch.ones(1)), 'pretrained.pth')
     fork = multiprocessing.get_context('fork')
     for job in json.loads(Path(jobs).read_text()):

@@ -6,6 +6,7 @@ the batch or the accumulation on top of that one inherit its recipe along with i
 
 from __future__ import annotations
 
+import math
 import re
 from dataclasses import dataclass, replace
 from typing import Any, Iterator, Sequence
@@ -15,13 +16,14 @@ from mmfit.config.chain import Link, read_chain, restates
 from mmfit.config.dialects.keys import OPTIMIZER_KEYS, recipe_role
 from mmfit.config.dialects.rates import is_number
 from mmfit.config.header import OWN_SOURCE, Recipe, Written, read_header
+from mmfit.config.recipe.scaled_losses import with_loss_shape
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import LoadedConfig
 from mmfit.core.tree import KeyPath, lookup
 from mmfit.packages import package_of
 
 _AUTO_SCALE: KeyPath = ('auto_scale_lr', 'base_batch_size')
-_GPUS_AND_BATCH = re.compile(r'(?<![a-z0-9])(bs?|)(\d{1,4})x(b?)(\d{1,4})(?![a-z0-9])')
+_GPUS_AND_BATCH = re.compile(r'(?<![a-z0-9])(bs?|)(\d{1,4})x(b?)(\d{1,4})b?(?![a-z0-9])')
 _SCHEDULE_BATCH = re.compile(r'_bs(\d+)(?![a-z0-9])')
 _FITTED_NAME = re.compile(r'_fit(ted)?[_.]')
 _SMALLEST_IMAGE = 28  # from here on, 32x32 in a name is a size
@@ -34,7 +36,7 @@ def find_recipe(config: LoadedConfig, gpus: int, base_batch: int | None = None) 
     if base_batch is not None and base_batch < 1:
         raise MMFitError(f'--base-batch is {base_batch}.', 'Give the total batch of the recipe.')
     now, chain = written_values(config), read_chain(config)
-    recipe = _Search(config, gpus, chain, now).recipe(chain, now)
+    recipe = with_loss_shape(_Search(config, gpus, chain, now).recipe(chain, now), config)
     if base_batch is not None:
         # The user corrects the total; what an earlier fit did to the lr and the counts still holds.
         ratio = base_batch / recipe.total_batch
@@ -44,11 +46,23 @@ def find_recipe(config: LoadedConfig, gpus: int, base_batch: int | None = None) 
             max(1, round(recipe.iteration_batch * ratio)),
             max(1, round(recipe.lr_batch * ratio)),
             int(recipe.gpus * ratio) if recipe.gpus and recipe.gpus * ratio % 1 == 0 else None,
+            loss_shape=_corrected_shape(recipe, base_batch, gpus, now),
         )
     if _counts_are_own(chain):
         own = max(1, base_batch // now.accumulation) if base_batch else gpus * now.batch
         recipe = replace(recipe, iteration_batch=own)
     return recipe
+
+
+def _corrected_shape(
+    recipe: Recipe, base_batch: int, gpus: int, now: Written
+) -> tuple[float, int] | None:
+    """The run that the loss weights are for, if the recipe's total is `base_batch`."""
+    if not recipe.loss_shape or base_batch == recipe.total_batch:
+        return recipe.loss_shape
+    if base_batch == gpus * now.batch * now.accumulation:
+        return gpus, now.batch
+    return math.prod(recipe.loss_shape) * base_batch / recipe.total_batch / now.batch, now.batch
 
 
 def written_values(config: LoadedConfig) -> Written:

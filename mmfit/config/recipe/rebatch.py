@@ -13,15 +13,15 @@ from mmfit.config.dialects.iterations import unknown_counts
 from mmfit.config.dialects.rates import is_number, tidy
 from mmfit.config.header import Recipe
 from mmfit.config.lint import resume_warning
+from mmfit.config.recipe import scaled_losses
 from mmfit.config.recipe.batch_losses import altered_loss, loss_warnings, same_gradient_effect
 from mmfit.config.recipe.small_data import few_updates
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import LoadedConfig
 from mmfit.core.results import Change
-from mmfit.core.tree import Edit, lookup, type_name, walk
+from mmfit.core.tree import Edit, lookup
 
 LEVERS = ('batch', 'accumulate', 'lr')
-_LOSS_TIMES_BATCH = ('YOLOv5Head', 'YOLOv7Head', 'YOLOv8Head')
 
 
 class Rebatch(NamedTuple):
@@ -106,6 +106,11 @@ def rebatch(
         warnings.append(
             f'The total batch is {total}, but the lr is still the one for {recipe.lr_batch}.'
         )
+    # With neither accumulation nor a new lr, a loss that shrinks with the batch is best left to.
+    keeps_scale = changes and (total == recipe.lr_batch * lr_factor or steps != before.accumulation)
+    scales = scaled_losses.kept_scale(config, recipe, gpus, batch) if keeps_scale else []
+    if not keeps_scale:
+        warnings += scaled_losses.unkept_scale(config, recipe, gpus, batch)
     if not changes:
         return Rebatch((), tuple(warnings))
 
@@ -118,6 +123,7 @@ def rebatch(
         changes[-1],
         Change('schedule', counts, stretched if stretch != 1 else 'Counts now fall on updates.'),
         Change('lr', guard, 'auto_scale_lr follows, so that it never scales a second time.'),
+        *scales,
     )
     after = _after(config, changes)
     warnings += _higher_rates(dialect, after, gpus)
@@ -130,6 +136,7 @@ def rebatch(
     under_ddp = dialect.accumulation_refusal(gpus=2)
     if steps > 1 and under_ddp and not refusal:
         warnings.append(f'Train without a launcher, or fit again with --gpus: {under_ddp}.')
+    warnings += scaled_losses.unknown_heads(config)
     warnings += _batch_effects(config, batch, steps)
     warnings += _side_effects(config, recipe, total, steps, stretch, images)
     return Rebatch(tuple(changes), tuple(warnings))
@@ -148,8 +155,10 @@ def recipe_after(
     levers = {change.lever for change in changes}
     after = _after(config, changes).settings()
     per_iteration = gpus * after.train_batch
+    rescaled = any(part.lever in scaled_losses.PARTS for each in changes for part in each.parts)
     return replace(
         recipe,
+        loss_shape=(gpus, after.train_batch) if rescaled else recipe.loss_shape,
         iteration_batch=per_iteration if levers & set(LEVERS) else recipe.iteration_batch,
         lr_batch=per_iteration * after.accumulation if 'lr' in levers else recipe.lr_batch,
     )
@@ -200,8 +209,9 @@ def _auto_scale(
 
 def _higher_rates(before: Dialect, after: Dialect, gpus: int) -> list[str]:
     """A warning for each way of launching in which the child's lr per sample is the higher."""
+    loss = scaled_losses.loss_growth(before.config, after.config, gpus)
     plain, scaled = (
-        (after.lr_per_sample(gpus, flag) or 0) / (before.lr_per_sample(gpus, flag) or inf)
+        loss * (after.lr_per_sample(gpus, flag) or 0) / (before.lr_per_sample(gpus, flag) or inf)
         for flag in (False, True)
     )
     launches = [('The', plain)]
@@ -221,12 +231,6 @@ def _batch_effects(config: LoadedConfig, batch: int, steps: int) -> list[str]:
     shrunk = batch < dialect.settings().train_batch
     if shrunk and batch == 1 and lookup(model, 'train_cfg', 'augments'):
         warnings.append('At batch 1, Mixup and CutMix have no second image and do nothing.')
-    kinds = {type_name(part) for _, part in walk(model)}
-    for head in sorted(kinds.intersection(_LOSS_TIMES_BATCH)):
-        warnings.append(
-            f'{head} multiplies its loss by the batch, so the usual rules for lr and '
-            'accumulation do not keep its recipe. Check the lr yourself.'
-        )
     if steps > 1 and dialect.resume_fault and dialect.resumes():
         warnings.append(dialect.resume_fault)
     return warnings

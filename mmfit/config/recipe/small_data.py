@@ -41,4 +41,5 @@ def for_dataset(recipe: Recipe, config: LoadedConfig, gpus: int, images: int | N
         f'--base-batch {recipe.total_batch} accumulates all the same.'
     )
     source = f"the config's batch, as its dataset is too small for {recipe.total_batch}"
-    return Recipe(own, source, per_iteration, recipe.lr_batch, gpus, (*recipe.warnings, said))
+    warnings = (*recipe.warnings, said)
+    return Recipe(own, source, per_iteration, recipe.lr_batch, gpus, warnings, recipe.loss_shape)

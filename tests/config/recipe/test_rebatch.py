@@ -295,7 +295,7 @@ def test_what_cannot_be_kept_is_said():
         engine(custom_hooks=[dict(type='Thaw', after_iters=9)])
     )
     yolo = {**MODELS['mmdet'], 'bbox_head': dict(type='YOLOv8Head')}
-    assert 'multiplies its loss' in warnings_of(engine(model=yolo))
+    assert 'does not know YOLOv8Head' in warnings_of(engine(model=yolo))
     mixed = engine(model=dict(train_cfg=dict(augments=[dict(type='Mixup')])))
     assert 'Mixup' in warnings_of(mixed, batch=1) and not warnings_of(mixed)
     assert 'changes its loss' in warnings_of(engine(model=dict(type='SimCLR')))
