@@ -12,4 +12,5 @@ MMPOSE_1 = Package(
     pure_needs=('mmdet', 'rich', 'six'),
     pipeline_signs=('PackPoseInputs',),
     model_signs=('TopdownPoseEstimator', 'BottomupPoseEstimator', 'DWPoseDistiller'),
+    preprocessor_key='preprocess_cfg',
 )

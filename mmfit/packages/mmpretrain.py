@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from mmfit.packages.record import Package
+from mmfit.packages.testing import Testing
 from mmfit.tasks.classification import Classification
 
 MMPRETRAIN = Package(
@@ -17,6 +18,7 @@ MMPRETRAIN = Package(
     pins_memory=True,
     persistent_workers=True,
     stacks_batches=True,
+    testing=Testing(default_tta_model={'type': 'mmpretrain.AverageClsScoreTTA'}),
 )
 MMCLS = replace(
     MMPRETRAIN,
@@ -25,6 +27,7 @@ MMCLS = replace(
     pin='mmcls==0.25.0',
     other_names=('mmpretrain',),
     pure_needs=(),
+    testing=Testing(metric_flag='--metrics'),
     builder='build_classifier',
     outer_model_cfgs=False,
     validates_in_batches=True,

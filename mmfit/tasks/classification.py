@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Callable, Sequence
 
-from mmfit.core.tree import Tree, lookup, type_name
+from mmfit.core.tree import Tree, lookup, type_name, walk
 from mmfit.tasks.base import Example, Labels, Task, declared_counts
 
 
@@ -13,6 +13,10 @@ class Classification(Task):
     quick_batch = 8192
     neutral_transforms = ('AutoAugment', 'RandAugment')
     renamed_transforms = {'PackClsInputs': 'PackInputs'}
+
+    def for_config(self, tree: Tree) -> Task:
+        steps = {type_name(node) for _, node in walk(tree.get('train_dataloader'))}
+        return MULTI_VIEW if 'MultiView' in steps else self
 
     def labels(self, model: Tree, objects: int) -> Labels:
         head = type_name(lookup(model, 'head'))
@@ -35,3 +39,12 @@ class Classification(Task):
         classes, several = example.labels.classes, example.labels.multi_label
         label = np.ones(classes, np.int8) if several else np.array(classes - 1, np.int64)
         return {'img_prefix': None, 'img_info': {'filename': example.image}, 'gt_label': label}
+
+
+class MultiViewLearning(Classification):
+    """Self-supervised models that compare several views of each image, often across GPUs."""
+
+    gathers_batches = True
+
+
+MULTI_VIEW = MultiViewLearning()

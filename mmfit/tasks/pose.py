@@ -30,8 +30,12 @@ class TopDownPose(Task):
     """`Labels.classes` counts the keypoints that the head predicts."""
 
     crops_to_one_size = True
+    samples_objects = True
     quick_batch = 1024
     samples_per_page = 2.0
+
+    def for_config(self, tree: Tree) -> Task:
+        return BOTTOM_UP if _is_bottom_up(tree) else self
 
     def labels(self, model: Tree, objects: int) -> Labels:
         head = model.get('head')
@@ -56,6 +60,7 @@ class BottomUpPose(TopDownPose):
     assumed_objects = 20  # the most people with keypoints in an image of COCO
     counts_objects = True
     crops_to_one_size = False
+    samples_objects = False
     quick_batch = 64
 
     def pads_samples(self, model: Tree, phase: Phase) -> bool:
@@ -102,10 +107,15 @@ class BottomUpPose(TopDownPose):
         return bool(holders)
 
 
-def is_bottom_up(tree: Tree) -> bool:
+BOTTOM_UP = BottomUpPose()
+
+
+def _is_bottom_up(tree: Tree) -> bool:
+    model = type_name(tree.get('model'))
+    if model.endswith(('TopdownPoseEstimator', 'BottomupPoseEstimator')):
+        return 'Bottomup' in model
     loaders = [value for key, value in tree.items() if key.endswith('_dataloader')]
-    modes = {node.get('data_mode') for _, node in walk(loaders)}
-    return 'bottomup' in modes or type_name(tree.get('model')).startswith('Bottomup')
+    return any(node.get('data_mode') == 'bottomup' for _, node in walk(loaders))
 
 
 def _metainfo(example: Example) -> Tree:
