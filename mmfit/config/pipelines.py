@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Iterator, Sequence
 
-from mmfit.core.tree import KeyPath, lookup, type_name
+from mmfit.core.tree import KeyPath, lookup, type_name, walk
 
 _FILE_KEYS = frozenset({'ann_file', 'data_root', 'img_dir', 'data_prefix'})
 
@@ -34,17 +34,24 @@ def _routes(
     if isinstance(node, dict):
         parts = [k for k in ('dataset', 'datasets') if isinstance(node.get(k), (dict, list, tuple))]
         parts = [key for key in parts if node[key]] if every_part else parts[:1]
-        if every_part and not parts and _FILE_KEYS.isdisjoint(node):
+        if every_part and not parts and (_FILE_KEYS.isdisjoint(node) or not node.get('pipeline')):
             # Semi-supervised wrappers name their parts freely: sup, unsup, source, target.
-            parts = [key for key, child in node.items() if type_name(child).endswith('Dataset')]
+            parts = [key for key, child in node.items() if _holds_dataset(key, child)]
         # A wrapper that replaced a plain dataset can inherit a `pipeline` that it never runs.
         resamples = 'times' in node or 'oversample_thr' in node
-        if node.get('pipeline') and (not parts or (parts[0] == 'dataset' and not resamples)):
+        runs_own = not parts or (parts[0] == 'dataset' and not resamples)
+        if node.get('pipeline') and (runs_own or type_name(node) == 'CombinedDataset'):
             outer = ((*path, 'pipeline'), *outer)
         if not parts:
             yield Route(path, outer)
     for part in parts:
         yield from _routes(tree, (*path, part), outer, every_part)
+
+
+def _holds_dataset(key: Any, value: Any) -> bool:
+    if 'pipeline' in str(key) or 'transform' in str(key):
+        return False
+    return any(type_name(it).endswith('Dataset') or 'pipeline' in it for _, it in walk(value))
 
 
 def switch_pipelines(tree: Any) -> list[KeyPath]:

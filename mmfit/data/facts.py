@@ -46,7 +46,8 @@ def data_facts(
 
     sizes_known = workload.image_size is not None or all(survey.sizes for survey in surveys)
     sizes = worst_sizes(size for survey in surveys for size in survey.sizes or ASSUMED_SIZES)
-    objects = max(task.assumed_objects if it.objects is None else it.objects for it in surveys)
+    assumed = [it.likely_objects or task.assumed_objects for it in surveys if it.objects is None]
+    objects = max([*assumed, *(it.objects for it in surveys if it.objects is not None)])
     sizes = workload.extreme_sizes or sizes
     counts = _object_counts(found) if workload.objects is None else ()
     if counts:  # they leave out the classes that are not trained
@@ -70,7 +71,7 @@ def data_facts(
         image_sizes=sizes,
         objects=objects,
         source=f'{title} data: {"; ".join([" and ".join(figures), *origins])}.',
-        images=_total(survey.images for survey in surveys),
+        images=_total(task.samples_objects and it.annotations or it.images for it in surveys),
         # Of every dataset or of none, since its ratio to `images` is the mean.
         annotations=_total(annotations) if None not in annotations else None,
         annotation_bytes=_total(survey.annotation_bytes for survey in surveys),
@@ -80,6 +81,8 @@ def data_facts(
         wide_and_tall=None if workload.one_size else _wide_and_tall(found),
         mean_pixels=_mean_pixels(surveys, workload),
         recorded_mean=densest_mean(records) if is_guess else 0,
+        size_is_given=workload.image_size is not None,
+        may_build=workload.builds_datasets,
     )
 
 
@@ -144,7 +147,8 @@ def _find_all(
     config: LoadedConfig, phase: Phase, workload: Workload, progress: Progress
 ) -> list[_Found]:
     """Each dataset's files come first, then its record, then the table of standard datasets."""
-    sources = find_sources(config, phase) or [Location('')]
+    is_recorded = package_of(config).pin  # another project's files are left to its own dataset
+    sources = (find_sources(config, phase) if is_recorded else []) or [Location('')]
     records = [record for record in workload.recorded if record.phase == phase]
     assumed = Survey(ASSUMED_SIZES, package_of(config).task.assumed_objects)
     found = []

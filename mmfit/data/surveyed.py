@@ -19,8 +19,6 @@ class Surveyed:
     why: str  # a clause: what keeps synthetic samples from standing for it
     largest_file: tuple[int, int] | None  # width and height, where the samples say
     may_miss: bool  # sizes vary, and a larger one may not have been seen
-    places: tuple[str, ...]  # the dataset's files and folders
-    stamp: str  # of those
 
 
 def as_surveyed(facts: DataFacts, surveyed: Surveyed | None) -> DataFacts:

@@ -34,7 +34,9 @@ def estimate_and_fit(
     imports = _imports(tree)
     try:
         config = request.workers.adopt(sanitized(tree))
-        estimator = Estimator(request.workers, target, request.workload, request.progress)
+        # Building a dataset unpickles and opens whatever the log names.
+        workload = replace(request.workload, builds_datasets=False)
+        estimator = Estimator(request.workers, target, workload, request.progress)
         estimate = estimator.estimate(config, break_even=False)
     except MMFitError as error:
         reason = f'{error.cause} {error.remedy}'.strip()

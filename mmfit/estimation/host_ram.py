@@ -56,7 +56,7 @@ def estimate_host(
     config: LoadedConfig,
     settings: Settings,
     target: Target,
-    train: DataFacts,
+    train: DataFacts | None,
     val: DataFacts | None,
     train_sample_bytes: int,
     val_sample_bytes: int,
@@ -69,7 +69,9 @@ def estimate_host(
     """
     dialect = dialect_for(config)
     ranks = min(target.gpus, GPUS_PER_MACHINE)
-    loaders = [_loader(dialect, settings, target, 'train', train, train_sample_bytes)]
+    loaders = (
+        [_loader(dialect, settings, target, 'train', train, train_sample_bytes)] if train else []
+    )
     if val is not None and settings.val_batch:
         loaders.append(_loader(dialect, settings, target, 'val', val, val_sample_bytes))
     # A training loader that counts iterations is never finished, so it stays full in validation.
@@ -102,7 +104,7 @@ def estimate_host(
         f'Host RAM is for {ranks} rank{"s" * (ranks > 1)} on one machine, and allows '
         f'{format_mib(per_rank["cuda"])} a rank for CUDA.'
     ]
-    if train.images is None:
+    if any(facts.images is None for facts in filter(None, [train or val])):
         assumptions.append("Host RAM leaves out the annotations, as the dataset's size is unknown.")
     hook = read_eval_hook(config.package, modules) if dialect.package.keeps_predictions else None
     if val and hook and dialect.keeps_predictions(hook.sparing_options):

@@ -63,12 +63,12 @@ def check_batch(
     through two small batches falls short of it, but for rounding and workspaces.
     """
     dialect = dialect_for(config)
-    settings = dialect.settings()
+    settings = dialect_for(dialect.tested(tta=False) if phase == 'test' else config).settings()
     batch = settings.train_batch if phase == 'train' else settings.val_batch or 1
     quick = package_of(config).task.quick_batch
     if batch <= quick:
         return
-    resized = dialect.batch if phase == 'train' else dialect.val_batch
+    resized = dialect.batch if phase == 'train' else lambda size: dialect.val_batch(size, phase)
     few, more = quick // 16, quick // 8
     try:
         low, high = (allocated_mib(config.edited(resized(size))) for size in (few, more))

@@ -47,6 +47,7 @@ class Trace:
         fields['unfollowed'] = tuple(
             Unfollowed(**_frozen(each, 'may_spare')) for each in answer.get('unfollowed', ())
         )
+        fields.pop('files', None)  # for the cache
         if answer.get('surveyed'):
             fields['surveyed'] = Surveyed(**answer['surveyed'])
         return cls(**fields)

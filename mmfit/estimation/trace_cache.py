@@ -38,11 +38,11 @@ class TraceCache:
         try:
             entry = json.loads(gzip.decompress((self.folder / key).read_bytes()))
             answer, inputs = entry['answer'], Inputs(**entry['inputs'])
-            surveys = [trace['surveyed'] for trace in answer if 'surveyed' in trace]
+            files = [trace['files'] for trace in answer if 'files' in trace]
         except (OSError, EOFError, ValueError, KeyError, TypeError, zlib.error):
             return None
         # Compiled readers open a dataset's files where the worker's recorder cannot see it.
-        same_data = all(self._stamp(tuple(it['places'])) == it['stamp'] for it in surveys)
+        same_data = all(self._stamp(tuple(places)) == stamp for places, stamp in files)
         return answer if same_data and are_current(inputs) else None
 
     def write(self, key: str, answer: Any, inputs: Inputs) -> None:

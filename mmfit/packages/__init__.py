@@ -6,10 +6,14 @@ script departs from its generation's usual ways. Any `Package` in a module of th
 
 from __future__ import annotations
 
+from dataclasses import replace
+from functools import lru_cache
+
 from mmfit.core.job import Generation, LoadedConfig
 from mmfit.core.plugins import discover
 from mmfit.packages.record import Package
 from mmfit.packages.unrecorded import unrecorded
+from mmfit.tasks.base import Task
 
 __all__ = ['FRAMEWORK_MODULES', 'NAMES', 'PACKAGES', 'Package', 'find_package', 'package_of']
 
@@ -25,4 +29,10 @@ def find_package(name: str, generation: Generation) -> Package | None:
 
 
 def package_of(config: LoadedConfig) -> Package:
-    return find_package(config.package, config.generation) or unrecorded(config.package)
+    package = find_package(config.package, config.generation) or unrecorded(config.package)
+    return _with_task(package, package.task.for_config(config.tree))
+
+
+@lru_cache(maxsize=None)
+def _with_task(package: Package, task: Task) -> Package:
+    return package if task is package.task else replace(package, task=task)

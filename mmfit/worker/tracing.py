@@ -5,11 +5,17 @@ from __future__ import annotations
 import functools
 import gc
 import warnings
-from typing import Any, Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any, Sequence
 
+from mmfit.config.model_wrappers import wrapper_key
+from mmfit.core.errors import ModelError
 from mmfit.core.job import DataFacts, Generation, LoadedConfig, Phase, Settings
 from mmfit.worker.framework import activate, import_package
 from mmfit.worker.steps.failures import explained
+
+if TYPE_CHECKING:
+    from mmfit.runtime.batches import WorstBatch
 
 
 def trace(
@@ -23,6 +29,7 @@ def trace(
     distributed: bool,
     last_batch: int = 0,
     lucky: bool = False,
+    ranks: int = 1,
 ) -> list[dict[str, Any]]:
     """One trace for each batch that could be the worst. See `worst_batches`."""
     package, generation = config.package, config.generation
@@ -33,6 +40,7 @@ def trace(
     from mmfit.runtime.batches import largest_augments, worst_batches
     from mmfit.worker.hollow.mode import Platform
     from mmfit.worker.steps.building import build_model, quiet_logs
+    from mmfit.worker.steps.other_ranks import gathering_from
     from mmfit.worker.steps.recording import (
         Job,
         record_training,
@@ -51,28 +59,51 @@ def trace(
         with explained('build the model', skipped):
             return build_model(cfg, config)
 
-    traces = []
-    with quiet_logs(), warnings.catch_warnings():
-        warnings.simplefilter('ignore')
-        model = build()  # first, because a fault in the model matters more than one in the data
+    def find(model_error: ModelError | None = None) -> list[WorstBatch]:
+        known = DataFacts(**facts)
         with explained(f'run the {name} pipeline', skipped):
-            batches = worst_batches(
-                cfg, package, generation, phase, DataFacts(**facts), size, None, last_batch, lucky
+            return worst_batches(
+                cfg, package, generation, phase, known, size, None, last_batch, lucky, model_error
             )
-        for number, batch in enumerate(batches):
-            model = build() if number else model
-            with explained(f'run a {name} step', skipped), largest_augments(model):
-                recorded = record(job, model, batch.data)
-            recorded['warnings'] += [*skipped, *batch.warnings]
-            recorded.update(
-                assumptions=list(batch.assumptions),
-                sample_bytes=batch.sample_bytes,
-                varying=batch.varying,
-                has_objects=batch.has_objects,
-                is_last=batch.is_last,
-            )
-            traces.append(recorded)
-    return traces
+
+    def traced(batch: WorstBatch) -> dict[str, Any]:
+        model = built.pop() if built else build()
+        with explained(f'run a {name} step', skipped), largest_augments(model):
+            recorded = record(job, model, batch.data)
+        recorded['warnings'] += skipped
+        return _with_batch(recorded, batch, config)
+
+    with quiet_logs(), warnings.catch_warnings(), gathering_from(ranks):
+        warnings.simplefilter('ignore')
+        built = [build()]  # first, because a fault in the model matters more than one in the data
+        batches = find()
+        try:
+            return list(map(traced, batches))
+        except ModelError as error:
+            if batches[0].surveyed:
+                raise
+            return list(map(traced, find(error)))
+
+
+def _with_batch(
+    recorded: dict[str, Any], batch: WorstBatch, config: LoadedConfig
+) -> dict[str, Any]:
+    recorded['warnings'] += batch.warnings
+    recorded['unfollowed'] += map(asdict, batch.unfollowed)
+    wrapper = wrapper_key(config.tree) if config.generation == 'mmcv1' else ''
+    wrapped = [f'The train script puts `model` inside `{wrapper}`.'] * bool(wrapper)
+    recorded.update(
+        assumptions=[*wrapped, *batch.assumptions],
+        sample_bytes=batch.sample_bytes,
+        varying=batch.varying,
+        has_objects=batch.has_objects,
+        is_last=batch.is_last,
+    )
+    if batch.surveyed:
+        recorded['surveyed'] = asdict(batch.surveyed)
+    if batch.files:
+        recorded['files'] = batch.files
+    return recorded
 
 
 @functools.lru_cache(maxsize=None)

@@ -1,4 +1,7 @@
-"""The worst batch that a config's real pipeline can produce, with no dataset on disk.
+"""The worst batch that a config's real pipeline can produce.
+
+`choice` takes `real` samples where `own_data` finds that synthetic ones cannot stand for the
+dataset. Otherwise no dataset is needed:
 
 1. `transforms` builds the config's pipeline, and `datasets` feeds it records of synthetic `images`
    in the sizes of the real dataset's extremes. `mmfit.tasks` writes their ground truth.
@@ -11,8 +14,8 @@
 How mmcv 1.x and mmengine differ in building, feeding and collating is in `frameworks`.
 """
 
-from mmfit.runtime.batches.assembly import WorstBatch, worst_batches
+from mmfit.runtime.batches.assembly import WorstBatch
 from mmfit.runtime.batches.augments import largest_augments
-from mmfit.runtime.batches.datasets import forget_datasets
+from mmfit.runtime.batches.choice import forget_datasets, worst_batches
 
 __all__ = ['WorstBatch', 'forget_datasets', 'largest_augments', 'worst_batches']

@@ -8,13 +8,14 @@ from fractions import Fraction
 from itertools import combinations
 from typing import Any, List, Sequence, Tuple
 
-from mmfit.config import Dialect, dialect_for
+from mmfit.config import Dialect
 from mmfit.config.pipelines import Route, routes, switch_pipelines
-from mmfit.core.errors import ModelError
-from mmfit.core.job import DataFacts, Generation, LoadedConfig, Phase
+from mmfit.core.job import DataFacts, Phase
+from mmfit.core.results import Unfollowed
 from mmfit.core.tree import Tree, lookup, type_name, walk
+from mmfit.data.surveyed import Surveyed
 from mmfit.runtime.batches.datasets import Source, SyntheticDataset, synthetic_dataset
-from mmfit.runtime.batches.frameworks import PhaseData, phase_data
+from mmfit.runtime.batches.frameworks import PhaseData
 from mmfit.runtime.batches.object_counts import describe_odds, plausible_others
 from mmfit.runtime.batches.pipeline_search import State
 from mmfit.runtime.batches.random_draws import Progress
@@ -26,6 +27,7 @@ from mmfit.tasks.samples import copies, parts, sample_bytes
 FILE_KEYS = ('type', 'img_suffix', 'seg_map_suffix', 'proposal_file', 'batch_shapes_cfg')
 PROMPT_KEYS = ('return_classes', 'caption_prompt', 'metainfo')
 YOLOX_SKIPPED = ('Mosaic', 'RandomAffine', 'MixUp')
+CONVERTERS = ('KeypointConverter', 'SingleHandConverter')
 RESAMPLING_WRAPPERS = ('RepeatDataset', 'ClassBalancedDataset')
 UNFILLED = (
     'The training pipeline packs its objects in fields that mmfit does not know, so memory that '
@@ -45,6 +47,9 @@ class WorstBatch:
     objects: tuple[int, ...] = ()  # in each sample
     has_objects: bool = False  # whose number bears on the step's memory
     is_last: bool = False  # of an epoch, where wide and tall images meet
+    unfollowed: tuple[Unfollowed, ...] = ()
+    surveyed: Surveyed | None = None  # where it is made of real samples
+    files: tuple[tuple[str, ...], str] | None = None  # a dataset's that were tried, and their stamp
 
 
 @dataclass(frozen=True)
@@ -56,30 +61,16 @@ class Selection:
     original: Size  # of the largest file
 
 
-def worst_batches(
-    cfg: Any,
-    package: str,
-    generation: Generation,
-    phase: Phase,
+def synthetic_batches(
+    dialect: Dialect,
+    data: PhaseData,
     facts: DataFacts,
     batch_size: int,
-    progress: Progress | None = None,
-    last_batch: int = 0,
-    lucky: bool = False,
+    progress: Progress | None,
+    last_batch: int,
 ) -> list[WorstBatch]:
-    """The worst batch of a phase; several where none is worst in every respect.
-
-    With a size for `last_batch`, one that mixes wide and tall images follows, if it is larger.
-    A `lucky` run meets each of the files and draws, but never two that pad or crowd each other,
-    and a file with more than the usual objects is its mildest in shape.
-
-    `progress` is called before each transform and at each random draw. To end the search it must
-    raise something other than an `Exception`, which would count as a fault of the transform.
-    """
-    dialect = dialect_for(LoadedConfig({key: cfg[key] for key in cfg}, package, generation))
-    model = dialect.tree.get('model') or {}
-    data = phase_data(model, dialect.package, phase, 1 if lucky else facts.objects)
-    data = replace(data, lucky=lucky)
+    """See `worst_batches`."""
+    model, phase, lucky = dialect.tree.get('model') or {}, data.phase, data.lucky
     grouped = phase == 'train' and data.task.groups_by_aspect and dialect.groups_by_aspect()
     grouped = grouped and not lucky  # nothing is padded, so the groups need no search each
     pads = data.task.pads_samples(model, phase) and not lucky
@@ -130,11 +121,7 @@ def _stages(dialect: Dialect, data: PhaseData, batch_size: int) -> list[list[Sha
     """The make-up of a batch in each stage of the run. Hooks can switch the pipeline late."""
     tree, root = dialect.tree, dialect.dataset_root(data.phase)
     found = [route for route in routes(tree, root) if route.pipelines]
-    if not found:
-        raise ModelError(
-            f'{".".join(map(str, root))} has no pipeline, so its batches cannot be worked out.',
-            'mmfit needs a dataset that is built from a `pipeline` list.',
-        )
+    found = found or [route for route in routes(tree, root, every_part=True) if route.pipelines]
     sources = {route: _source(tree, route, data, batch_size) for route in found}
     first = _shares(dialect, data.phase, batch_size, sources)
     if data.phase != 'train':
@@ -144,7 +131,7 @@ def _stages(dialect: Dialect, data: PhaseData, batch_size: int) -> list[list[Sha
         for path in switch_pipelines(tree)
     ]
     for _, hook in dialect.hooks():
-        if type_name(hook) == 'YOLOXModeSwitchHook':
+        if type_name(hook) == 'YOLOXModeSwitchHook' and 'new_train_pipeline' not in hook:
             skipped = hook.get('skip_type_keys', YOLOX_SKIPPED)
             later.append([_without(source, skipped) for source in sources.values()])
     return [first, *([(batch_size, _distinct(some))] for some in later)]
@@ -153,7 +140,14 @@ def _stages(dialect: Dialect, data: PhaseData, batch_size: int) -> list[list[Sha
 def _source(tree: Tree, route: Route, data: PhaseData, batch_size: int) -> Source:
     pipelines = tuple(data.batched(lookup(tree, *path), batch_size) for path in route.pipelines)
     skipped = lookup(tree, *route.pipelines[-1][:-1], 'skip_type_keys') or ()
-    settings = {key: lookup(tree, *route.dataset, key) for key in FILE_KEYS + PROMPT_KEYS}
+    dataset = route.pipelines[-1][:-1]
+    if type_name(lookup(tree, *dataset)) == 'CombinedDataset':
+        # It describes its samples itself, as they are once its parts have converted them.
+        kept = ([s for s in each if type_name(s) not in CONVERTERS] for each in pipelines)
+        pipelines = tuple(filter(None, kept))
+    else:
+        dataset = route.dataset
+    settings = {key: lookup(tree, *dataset, key) for key in FILE_KEYS + PROMPT_KEYS}
     return _without(Source(settings, pipelines), skipped)
 
 
@@ -246,7 +240,8 @@ def _varies(dialect: Dialect, candidates: Sequence[State], data: PhaseData) -> b
     if data.phase == 'train':
         model = dialect.tree.get('model')
         names = {type_name(node) for _, node in walk(model)}
-        if dialect.random_resizer in names:
+        draws_size = any('random_size_range' in node for _, node in walk(model))
+        if draws_size or dialect.random_resizer in names:
             return True
         if 'BatchFixedSizePad' in names or lookup(model, 'data_preprocessor', 'size'):
             return False

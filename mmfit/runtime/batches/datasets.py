@@ -12,16 +12,21 @@ from mmfit.core.job import DataFacts
 from mmfit.core.tree import Tree, type_name, walk
 from mmfit.runtime.batches import stock
 from mmfit.runtime.batches.frameworks import PhaseData
-from mmfit.runtime.batches.images import Files, paint, synthetic_files, texture
+from mmfit.runtime.batches.images import MOST_CHANNELS, Files, paint, synthetic_files, texture
+from mmfit.runtime.batches.own_data import own_loaders
 from mmfit.runtime.batches.pipeline_search import WRAP, Partners, Search, State, is_custom
 from mmfit.runtime.batches.random_draws import Progress, SteeredRandom, steered_random
 from mmfit.runtime.batches.transforms import build_pipeline
 from mmfit.tasks.base import Example, Size
-from mmfit.tasks.samples import image_shape
+from mmfit.tasks.samples import image_shape, images
 
 REMEMBERED = 6  # datasets, so that a search for a batch size runs each pipeline once
 SHRUNK_SHORT_EDGE = 512
 VIDEO_STEPS = {'PackTrackInputs', 'PackReIDInputs'}
+
+
+class NoSyntheticSamples(ModelError):
+    """The pipeline wants more than mmfit can make up."""
 
 
 @dataclass(frozen=True)
@@ -50,15 +55,14 @@ class SyntheticDataset:
         self._samples: dict[State, Any] = {}
         self._names = {type_name(node) for _, node in walk(source.pipelines)}
         if self._names & VIDEO_STEPS:
-            raise ModelError(
-                f'The {data.phase} pipeline reads video frames or groups of images.',
-                'mmfit estimates detectors, segmentors and classifiers of single images. '
-                "For a tracker, estimate its detector's config.",
+            raise NoSyntheticSamples(
+                f'The {data.phase} pipeline reads video frames or groups of images.'
             )
         self._steps: list[Any] = []
         with self._sandbox():  # constructors may draw random numbers
             for index, pipeline in enumerate(source.pipelines):
                 self._steps += [WRAP] * bool(index)
+                pipeline = self._plainly_loading(pipeline) if data.plain_loaders else pipeline
                 self._steps += build_pipeline(pipeline, data, self.assumptions, self.warnings)
         aspect = _filling_aspect((source.pipelines, {'scale': data.batch_scale}))
         between = () if data.lucky else (aspect, 1 / aspect, 1.0)
@@ -67,7 +71,10 @@ class SyntheticDataset:
         try:
             self.groups = self._search(groups, thorough=False)
         except ModelError:  # a step may rely on what an earlier one, which was passed over, does
-            self.groups = self._search(groups, thorough=True)
+            try:
+                self.groups = self._search(groups, thorough=True)
+            except ModelError as error:
+                raise NoSyntheticSamples(error.cause) from error
         self.warnings += self._searcher.warnings
 
     def sample(self, candidate: State) -> Any:
@@ -77,14 +84,41 @@ class SyntheticDataset:
                 start = self._start(candidate.file_size, files)
                 sample = self._searcher.finish(candidate.trail, start)
             if not isinstance(sample, dict) or image_shape(sample) == (0, 0):
-                raise ModelError(
-                    f'The {self.data.phase} pipeline ends with no image in `img` or `inputs`.',
-                    "End it with the package's own packing step.",
+                raise NoSyntheticSamples(
+                    f'The {self.data.phase} pipeline ends with no image in `img` or `inputs`.'
+                )
+            is_short = self.data.channels > MOST_CHANNELS and next(images(sample)).shape[0] == 3
+            if is_short and any(own_loaders(each, self.data) for each in self.source.pipelines):
+                raise NoSyntheticSamples(
+                    f'A synthetic file cannot hold {self.data.channels} channels for its loader.'
                 )
             paint(sample, self.data.pipeline_normalizes)
             self.data.task.fill_maps(sample, self.data.labels)
             self._samples[candidate] = sample
         return self._samples[candidate]
+
+    def _plainly_loading(self, pipeline: list[Tree]) -> list[Tree]:
+        """With stock loaders in the place of the user's, the first of which loads the image."""
+        steps = list(pipeline)
+        for position in own_loaders(steps, self.data):
+            name = type_name(steps[position])
+            if position == 0:
+                as_floats = bool(steps[0].get('to_float32'))
+                steps[0] = dict(type='LoadImageFromFile', color_type='unchanged')
+                steps[0]['to_float32'] = as_floats
+                outcome = f'an image of {self.data.channels} channels, as the model takes'
+            elif 'Annotation' in name:
+                options = {
+                    key: on for key, on in steps[position].items() if key.startswith('with_')
+                }
+                steps[position], outcome = {**options, 'type': 'LoadAnnotations'}, 'plain labels'
+            else:
+                continue
+            self.warnings.append(
+                f'The pipeline step {name} needs the real files, and was not run: it is taken to '
+                f'load {outcome}. Run mmfit where the dataset is, so that real samples are used.'
+            )
+        return steps
 
     @property
     def _custom(self) -> list[Any]:
@@ -133,7 +167,7 @@ class SyntheticDataset:
             grey = data.channels == 1 or 'MNIST' in type_name(settings)
             channels = () if grey else (data.channels,)
             record['img'] = texture((size[1], size[0], *channels))
-        if any(hasattr(step, 'pre_transform') for step in self._custom):
+        if any(hasattr(step, 'pre_transform') for step in stock.nested(self._steps)):
             # Mixing transforms in the manner of mmyolo fetch and load their own partners.
             record['dataset'] = Partners(State(data.task, dict(record), size, objects))
         return State(data.task, record, size, objects if data.task.counts_objects else 0)
@@ -162,8 +196,7 @@ def synthetic_dataset(
     return found
 
 
-def forget_datasets() -> None:
-    """Free the remembered samples, in a process that will not ask again."""
+def forget_synthetic() -> None:
     _remembered.clear()
 
 

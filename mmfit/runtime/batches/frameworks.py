@@ -32,8 +32,10 @@ class PhaseData(ABC):
     channels: int  # of a file that is loaded unchanged
     batch_scale: tuple[int, ...]  # the model resizes each padded training batch to fit this
     lucky: bool = False  # only what every run meets: see `worst_batches`
+    plain_loaders: bool = False  # stock ones take the place of the user's own
 
     pipeline_normalizes: ClassVar[bool]  # rather than the model
+    transform_registry: ClassVar[str]
 
     @property
     def task(self) -> Task:
@@ -51,6 +53,22 @@ class PhaseData(ABC):
         """The pipeline as the train script would change it for batches of this size."""
         return pipeline
 
+    def dataset_class(self, config: Any) -> type | None:
+        return self._registered('DATASETS', config)
+
+    def transform_class(self, config: Any) -> type | None:
+        return self._registered(self.transform_registry, config)
+
+    def _registered(self, registry: str, config: Any) -> type | None:
+        declared = config.get('type') if isinstance(config, dict) else None
+        if isinstance(declared, str):
+            with suppress(Exception):  # building it says what is wrong
+                declared = self._look_up(registry, declared, config.get('_scope_'))
+        return declared if isinstance(declared, type) else None
+
+    @abstractmethod
+    def _look_up(self, registry: str, name: str, scope: str | None) -> Any: ...
+
     @abstractmethod
     def build_transform(self, config: Tree) -> Callable[[Any], Any]: ...
 
@@ -63,6 +81,10 @@ class PhaseData(ABC):
 
 class _Mmcv1Data(PhaseData):
     pipeline_normalizes = True
+    transform_registry = 'PIPELINES'
+
+    def _look_up(self, registry: str, name: str, scope: str | None) -> Any:
+        return getattr(import_module(f'{self.package.name}.datasets.builder'), registry).get(name)
 
     def batched(self, pipeline: list[Tree], batch_size: int) -> list[Tree]:
         if self.phase == 'train' or batch_size == 1:
@@ -86,6 +108,12 @@ class _Mmcv1Data(PhaseData):
 
 class _EngineData(PhaseData):
     pipeline_normalizes = False
+    transform_registry = 'TRANSFORMS'
+
+    def _look_up(self, registry: str, name: str, scope: str | None) -> Any:
+        root = getattr(import_module('mmengine.registry'), registry)
+        with root.switch_scope_and_registry(scope) as scoped:
+            return scoped.get(name)
 
     def scope(self) -> ContextManager[object]:
         from mmengine.registry import DefaultScope
@@ -132,6 +160,8 @@ def phase_data(model: Tree, package: Package, phase: Phase, objects: int) -> Pha
     mean = lookup(model, 'data_preprocessor', 'mean')
     declared = [lookup(model, 'backbone', key) for key in ('in_channels', 'in_chans')]
     declared.append(len(mean) if isinstance(mean, (list, tuple)) and len(mean) > 1 else None)
+    if (declared[-1] or 0) > 3:  # a pair of images is often split again before the backbone
+        declared.reverse()
     channels = next((count for count in declared if isinstance(count, int)), 3)
     resizes = [node['scale'] for _, node in walk(model) if type_name(node) == 'BatchResize']
     batch_scale = tuple(resizes[-1]) if resizes and phase == 'train' else ()

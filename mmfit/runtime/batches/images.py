@@ -20,6 +20,7 @@ from mmfit.tasks.samples import images
 
 STUB = b'mmfit'
 WRITABLE_SUFFIXES = ('.png', '.jpg', '.jpeg', '.bmp', '.tif', '.tiff', '.npy')
+MOST_CHANNELS = 4  # in a file that OpenCV writes
 MOST_PAINTED_VIEWS = 2  # test-time augmentation makes a dozen, and memory does not depend on them
 HUGE_FROM = 2**25  # values in one image
 
@@ -72,7 +73,7 @@ class Files:
         if suffix == '.npy':
             np.save(path, pixels)
         else:
-            cv2.imwrite(str(path), pixels if self.channels <= 4 else pixels[..., :3])
+            cv2.imwrite(str(path), pixels if self.channels <= MOST_CHANNELS else pixels[..., :3])
         return str(path)
 
     def decode(self, stub: bytes, flag: Any) -> np.ndarray:

@@ -7,8 +7,8 @@ import os
 import re
 from typing import Any, Callable, Mapping, Sequence
 
-from mmfit.config.native import to_tree
 from mmfit.config.model_wrappers import WHOLE_MODEL, wrapper_key
+from mmfit.config.native import to_tree
 from mmfit.core.errors import MMFitError
 from mmfit.core.tree import REMOVE, KeyPath, Tree, lookup
 

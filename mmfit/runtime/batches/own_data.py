@@ -1,0 +1,112 @@
+"""What in a dataset's config keeps synthetic samples from standing for it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from mmfit.config.pipelines import routes
+from mmfit.core.job import DataFacts
+from mmfit.core.results import Unfollowed
+from mmfit.core.tree import Tree, lookup, type_name, walk
+from mmfit.packages import FRAMEWORK_MODULES
+from mmfit.runtime.batches.frameworks import PhaseData
+
+_MAKING_SAMPLES = {
+    'train': ('__getitem__', 'prepare_data', 'prepare_train_img'),
+    'val': ('__getitem__', 'prepare_data', 'prepare_test_img'),
+}
+# Names tell these from what a fork adds inside its copy of a package.
+_STOCK_SAMPLE_MAKERS = frozenset(
+    """BaseCocoStyleDataset BaseDataset BaseMocapDataset BatchShapePolicyDataset
+    ClassBalancedDataset CombinedDataset ConcatDataset CustomDataset Dataset ImageNet21k
+    KFoldDataset MultiImageMixDataset MultiTaskDataset OpenImagesChallengeDataset OpenImagesDataset
+    PoseCocoDataset RepeatDataset SUN397""".split()  # noqa: SIM905
+)
+_STOCK_LOADERS = frozenset(
+    """LoadAnnotations LoadDepthAnnotation LoadEmptyAnnotations LoadImage LoadImageFromFile
+    LoadImageFromNDArray LoadPanopticAnnotations LoadProposals
+    LoadTextAnnotations""".split()  # noqa: SIM905
+)
+_PER_BATCH = ('inputs', 'activations', 'backward', 'workspace')
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    why: str  # a clause
+    guess: Unfollowed | None = None  # what synthetic samples would leave out
+    is_total: bool = False  # there can be no synthetic samples at all
+
+
+def find_obstacle(dataset: Any, data: PhaseData, facts: DataFacts) -> Obstacle | None:
+    if not data.package.pin:
+        return Obstacle(f'mmfit has no record of {data.package.name}', is_total=True)
+    found = routes(dataset, (), every_part=True)
+    if not any(route.pipelines for route in found):
+        return Obstacle('the dataset has no pipeline', is_total=True)
+    settle = 'Run mmfit where the dataset is, so that real samples are used.'
+    paths = (route.dataset[:length] for route in found for length in range(len(route.dataset) + 1))
+    nodes = [lookup(dataset, *path) for path in dict.fromkeys(paths)]
+    wrappers = [lookup(dataset, *route.dataset) for route in routes(dataset, ())]
+    leaves = [lookup(dataset, *route.dataset) for route in found]
+    for node in filter(type_name, nodes):
+        name, is_leaf = type_name(node), any(node is leaf for leaf in leaves)
+        makes_samples = _makes_own_samples(data.dataset_class(node), data)
+        if not is_leaf and (makes_samples or any(node is each for each in wrappers)):
+            guess = (
+                f'The wrapper {name} was not built, and may put several images into one sample. '
+                f'The estimate is for one, from the largest of its pipelines. {settle}'
+            )
+            return Obstacle(f"{name} is a wrapper of the project's own", Unfollowed(guess))
+        if makes_samples:
+            guess = (
+                f'{name} makes its samples itself, and the estimate follows only its pipeline. '
+                + settle
+            )
+            unfollowed = Unfollowed(guess, may_spare=_PER_BATCH)
+            return Obstacle(f'{name} makes its samples itself', unfollowed)
+    pipelines = [lookup(dataset, *route.pipelines[0]) for route in found if route.pipelines]
+    for steps in pipelines:
+        loaders = own_loaders(steps, data)
+        if loaders:
+            return Obstacle(f'{type_name(steps[loaders[0]])} reads the files in its own way')
+    unread = facts.size_basis == 'assumed' or (
+        data.task.counts_objects and facts.objects_basis == 'assumed'
+    )
+    for node in leaves if unread else ():
+        if _is_own(data.dataset_class(node)):
+            return Obstacle(f'only {type_name(node)} can read its annotations')
+    return None
+
+
+def own_loaders(steps: Any, data: PhaseData) -> list[int]:
+    """The positions of the steps that may read files in a way that mmfit does not know."""
+    if not isinstance(steps, (list, tuple)):
+        return []
+    names = list(map(type_name, steps))
+    return [
+        position
+        for position, name in enumerate(names)
+        if ('Load' in name and name not in _STOCK_LOADERS)
+        or (('Load' in name or not position) and _is_own(data.transform_class(steps[position])))
+    ]
+
+
+def has_own_code(dataset: Any, data: PhaseData) -> bool:
+    """Whether any class in it is not the packages' own, so that real samples may differ."""
+    nodes: list[Tree] = [node for _, node in walk(dataset) if type_name(node)]
+    return any(_is_own(data.dataset_class(it) or data.transform_class(it)) for it in nodes)
+
+
+def _is_own(kind: Any) -> bool:
+    return kind is not None and kind.__module__.partition('.')[0] not in FRAMEWORK_MODULES
+
+
+def _makes_own_samples(kind: Any, data: PhaseData) -> bool:
+    for method in _MAKING_SAMPLES[data.phase]:
+        owner = next((base for base in getattr(kind, '__mro__', ()) if method in vars(base)), None)
+        if owner is None or owner.__module__.startswith('torch.'):
+            continue
+        if _is_own(owner) or owner.__name__ not in _STOCK_SAMPLE_MAKERS:
+            return True
+    return False

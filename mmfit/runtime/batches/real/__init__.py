@@ -1,0 +1,6 @@
+"""Batches of real samples, for a dataset that synthetic ones cannot stand for.
+
+`places` finds its files and `read_only` keeps them unchanged. `loaders` builds it as training does,
+`extremes` picks the items that promise to be costly, `survey` makes samples of them, and `batching`
+puts the costliest together.
+"""

@@ -1,0 +1,206 @@
+"""Put the costliest real samples together as the config's loader would."""
+
+from __future__ import annotations
+
+import copy
+import math
+from bisect import bisect_right
+from dataclasses import replace
+from itertools import cycle, islice
+from typing import Any, Iterable, List, Sequence
+
+from mmfit.config import Dialect
+from mmfit.core.job import DataFacts
+from mmfit.core.results import Unfollowed
+from mmfit.data.surveyed import Surveyed
+from mmfit.runtime.batches.assembly import WorstBatch
+from mmfit.runtime.batches.frameworks import PhaseData
+from mmfit.runtime.batches.real.extremes import leaves
+from mmfit.runtime.batches.real.loaders import loader_of
+from mmfit.runtime.batches.real.measures import Sample
+from mmfit.runtime.batches.real.survey import Survey
+from mmfit.runtime.capped_results import capped_batch
+from mmfit.tasks.samples import copies
+
+MOST_DRAWN_BATCHES = 2000  # of indices, to learn how a sampler mixes a dataset's parts
+
+Members = List[Sample]
+
+
+def real_batches(
+    survey: Survey,
+    why: str,
+    dialect: Dialect,
+    data: PhaseData,
+    facts: DataFacts,
+    size: int,
+    last_batch: int,
+) -> list[WorstBatch]:
+    """Several where none is worst in every respect. `why` the samples are real is a clause."""
+    loader = loader_of(survey.dataset, dialect, data, size)
+    mixes = _mixes(survey, loader.batches)
+    pads = data.task.pads_samples(dialect.tree.get('model') or {}, data.phase)
+    if data.lucky:
+        mildest = min(survey.mildest.values(), key=lambda it: it.cost)
+        chosen = [[survey.mildest[part] for part in mix] for mix in mixes] or [[mildest] * size]
+    else:
+        groups = sorted({sample.group for sample in survey.kept})
+        pools = [[it for it in survey.kept if it.group == group] for group in groups]
+        chosen = []
+        for mix in mixes or [(None,) * size]:
+            found = (_candidates(pool, survey.kept, mix, data, pads) for pool in pools)
+            chosen += _undominated([members for some in found for members in some], data)
+    common = _common(survey, why, dialect, data, facts)
+    batches = [_make(each, loader.collate, dialect, data, facts, common) for each in chosen]
+    if survey.grouped and last_batch and not mixes:
+        mixed = _candidates(survey.kept, survey.kept, (None,) * last_batch, data, pads=True)[0]
+        if _padded_values(mixed) > max(map(_padded_values, chosen)):
+            last = _make(mixed, loader.collate, dialect, data, facts, common)
+            batches.append(replace(last, is_last=True))
+    return batches
+
+
+def _mixes(survey: Survey, batches: Iterable[Sequence[int]] | None) -> list[tuple[int, ...]]:
+    """The part of each sample, in the batches with the most of each part that a sampler draws."""
+    if batches is None or len(survey.parts) < 2:
+        return []
+    ends = [indices.stop for indices in survey.parts]
+    drawn = islice(batches, MOST_DRAWN_BATCHES)
+    found = sorted({tuple(sorted(bisect_right(ends, index) for index in it)) for it in drawn})
+    fullest = (
+        max(found, key=lambda mix, part=part: (mix.count(part), len(mix)))  # type: ignore[misc]
+        for part in range(len(ends))
+    )
+    return list(dict.fromkeys(fullest)) if found else []
+
+
+def _candidates(
+    group: Sequence[Sample],
+    everything: Sequence[Sample],
+    mix: Sequence[int | None],
+    data: PhaseData,
+    pads: bool,
+) -> list[Members]:
+    """The batches with the largest input, with the most objects and with the largest files."""
+    largest: Members = []
+    crowded: Members = []
+    of_huge_files: Members = []
+    for part in dict.fromkeys(mix):
+        pool = [it for it in group if part in (None, it.part)]
+        pool = pool or [it for it in everything if it.part == part]
+        count, best = mix.count(part), max(pool, key=lambda it: it.cost)
+        fullest = sorted(pool, key=lambda it: (it.objects, it.cost), reverse=True)
+        huge = max(pool, key=lambda it: (it.file_area, it.cost))
+        if pads:
+            pairs = [[a, b][:count] for a in pool for b in pool]
+            pair = max(pairs, key=lambda it: (_padded_values(it), it[0].cost, it[-1].cost))
+            partner = max(pool, key=lambda it: (_padded_values([fullest[0], it]), it.cost))
+            padding = [it for it in (pair if count > 2 else [partner]) if it is not fullest[0]]
+            rest = [it for it in fullest[1:] if it.objects] or fullest[:1]
+            largest += [*pair, *[best] * count][:count]
+            crowded += [fullest[0], *padding, *islice(cycle(rest), count)][:count]
+        else:
+            largest += [best] * count
+            crowded += [fullest[0]] * count
+        of_huge_files += [huge] * count
+    return [largest, crowded, *[of_huge_files] * (data.phase == 'val')]
+
+
+def _padded_values(members: Sequence[Sample]) -> float:
+    planes = sum(it.values / max(it.height * it.width, 1) for it in members)
+    return planes * max(it.height for it in members) * max(it.width for it in members)
+
+
+def _undominated(found: Sequence[Members], data: PhaseData) -> list[Members]:
+    def costs(members: Members) -> tuple[float, ...]:
+        objects = [it.objects * (data.phase == 'train') for it in members]
+        files = [it.file_area * (data.phase == 'val') for it in members]
+        # Padding makes up for smaller images, but not for fewer points or frames.
+        unpadded = 0 if data.task.counts_objects else sum(it.values for it in members)
+        return _padded_values(members), unpadded, max(objects), sum(objects), sum(files)
+
+    kept: list[Members] = []
+    for members in sorted(found, key=costs, reverse=True):
+        if not any(all(a >= b for a, b in zip(costs(other), costs(members))) for other in kept):
+            kept.append(members)
+    return kept
+
+
+def _common(
+    survey: Survey, why: str, dialect: Dialect, data: PhaseData, facts: DataFacts
+) -> WorstBatch:
+    """What all batches of the phase have in common."""
+    training, is_recorded = data.phase == 'train', bool(data.package.pin)
+    results_follow_files = not training and (data.enlarges_results or not is_recorded)
+    files_differ = results_follow_files and len(survey.file_sizes) > 1
+    varying = len(survey.shapes) > 1 or files_differ
+    objects_differ = training and len(survey.objects) > 1
+    largest = max(survey.file_sizes, key=math.prod)
+    warnings, unfollowed = [], []
+    if survey.failures:
+        index, error = survey.failures[0]
+        warnings.append(
+            f'{len(survey.failures)} real samples could not be made, such as number {index}: '
+            f'{type(error).__name__}: {error}'
+        )
+    if facts.size_is_given:
+        said = f'--image-size is not applied, as {why}: sizes come from the files on disk.'
+        unresized = any((it.width, it.height) == it.file_size for it in survey.kept)
+        is_larger = max(map(math.prod, facts.image_sizes)) > math.prod(largest)
+        if is_larger and (varying or unresized or results_follow_files):
+            unfollowed.append(Unfollowed(said))
+        else:
+            warnings.append(said)
+    images = sum(map(len, leaves(survey.dataset)))
+    may_miss = (varying or objects_differ) and not survey.is_complete
+    resizes = training and dialect.random_resizer in repr(dialect.tree.get('model'))
+    counts = data.task.counts_objects or data.labels.mask_per_class or objects_differ
+    return WorstBatch(
+        None,
+        0,
+        varying or resizes,
+        assumptions=(data.labels.assumption,) * bool(training and data.labels.assumption),
+        warnings=tuple(warnings),
+        has_objects=training and counts,
+        unfollowed=tuple(unfollowed),
+        surveyed=Surveyed(survey.made, images, why, largest if all(largest) else None, may_miss),
+    )
+
+
+def _make(
+    members: Members,
+    collate: Any,
+    dialect: Dialect,
+    data: PhaseData,
+    facts: DataFacts,
+    common: WorstBatch,
+) -> WorstBatch:
+    training = data.phase == 'train'
+    is_given = training and facts.objects_basis == 'bound' and not data.lucky
+    spare, objects = {}, {}
+    for member in dict.fromkeys(members):
+        (packed,) = copies(member.packed, 1)
+        objects[member] = member.objects
+        if training and data.labels.mask_per_class and isinstance(packed, dict):
+            packed = copy.deepcopy(packed)  # the maps are drawn in place
+            data.task.fill_maps(packed, data.labels)
+        elif is_given and member.objects and isinstance(packed, dict):
+            filled = data.task.fill_objects(packed, facts.objects, data.labels, data.phase)
+            objects[member] = facts.objects if filled else member.objects
+        spare[member] = copies(packed, members.count(member))
+    batch = collate([spare[member].pop() for member in members])
+    cap = dialect.result_cap()
+    if cap and data.enlarges_results:
+        batch = capped_batch(batch, cap)
+    made = replace(
+        common,
+        data=batch,
+        sample_bytes=max(member.bytes for member in members),
+        objects=tuple(objects[member] for member in members),
+    )
+    if not is_given or data.labels.mask_per_class or facts.objects in made.objects:
+        return made
+    said = '--objects is not applied: the real samples keep the objects that they have.'
+    if 0 < max(made.objects) < facts.objects:
+        return replace(made, unfollowed=(*made.unfollowed, Unfollowed(said)))
+    return replace(made, warnings=(*made.warnings, said))
