@@ -5,12 +5,13 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from mmfit.core.errors import MMFitError
+from mmfit.core.kernels import kernel
 
 if TYPE_CHECKING:
     from mmfit.api import estimate, fit
 
 __version__ = '0.1.0'
-__all__ = ['MMFitError', 'estimate', 'fit']
+__all__ = ['MMFitError', 'estimate', 'fit', 'kernel']
 
 
 def __getattr__(name: str) -> Any:

@@ -14,6 +14,7 @@ from mmfit.stacks.layout import MMFIT_FOLDER, Layout, module_name
 _IMPORT = re.compile(rb'^[ \t]*(?:from[ \t]+(\w+)|import[ \t]+([\w., \t]+))', re.MULTILINE)
 # Projects keep these beside their code. They can be huge, and mmfit itself writes to some.
 _NOT_CODE = frozenset({'configs', 'data', 'work_dirs', 'checkpoints', '__pycache__'})
+_INSTALLS = ('-info', '.egg', '.egg-link', '.so', '.pyd')
 _DEEPEST_WITHOUT_CODE = 3
 
 
@@ -31,7 +32,7 @@ def _facts(layout: Layout) -> Iterator[str]:
     for environment in (layout.environment, layout.lender):
         for folder in filter(is_installation, map(Path, environment.path)):
             # Each distribution's metadata folder has its version in its name.
-            yield from (entry.name for entry in _entries(folder) if entry.name.endswith('-info'))
+            yield from (entry.name for entry in _entries(folder) if entry.name.endswith(_INSTALLS))
     for file in _code_files(layout):
         try:
             status = os.stat(file)

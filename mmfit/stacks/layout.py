@@ -41,6 +41,7 @@ class Layout:
             'guests': [module_name(place) for place in modules if self._is_guest(place)],
             'roots': list(map(str, self.roots)),
             'stacks': list(map(str, self.stacks)),
+            'own_imports': self.own_imports,
             'hidden': self.hidden,
             'packages': NAMES,
             'lender_path': self.lender.path,

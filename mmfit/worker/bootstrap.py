@@ -167,9 +167,9 @@ def main() -> None:
     _survive_damaged_bytecode()
     arrange(layout)
 
-    from mmfit.worker.missing.imports import add_libraries
+    from mmfit.worker.missing.imports import configure
 
-    add_libraries(layout['stacks'])
+    configure(layout['stacks'], layout['lender_path'], layout['own_imports'])
     if len(sys.argv) > 2:
         del sys.argv[:2]
         sys.path.insert(0, os.path.dirname(os.path.abspath(sys.argv[0])))

@@ -8,14 +8,17 @@ import importlib.machinery
 import importlib.util
 import sys
 import types
-from typing import Any, Sequence
+from contextlib import nullcontext
+from typing import Any, ContextManager, Sequence
 
 from mmfit.config import dialect_for
 from mmfit.config.native import to_native
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import Generation, LoadedConfig
 from mmfit.packages import NAMES
-from mmfit.worker.missing.imports import watch
+from mmfit.worker.missing.extensions import REPLACED, has_rules, top
+from mmfit.worker.missing.imports import is_users, watch
+from mmfit.worker.steps import failures
 
 # mmfit's own hook is not part of the model, and needs packages that a worker may lack.
 _OWN_HOOK = 'mmfit.hooks'
@@ -43,27 +46,45 @@ def activate(config: LoadedConfig, imports: Sequence[str] = ()) -> tuple[Any, li
     import_package(config.package, config.generation)
     custom = [module for module in dialect_for(config).custom_imports() if module != _OWN_HOOK]
     watch(*imports, *map(str, custom))
-    for module in imports:
-        try:
-            importlib.import_module(module)
-        except Exception as error:
+    errors = {module: _try_import(module) for module in (*imports, *map(str, custom))}
+    # An extension is named only to say that training has it, and a later file may declare it.
+    failed = {name: error for name, error in errors.items() if error and not has_rules(name)}
+    for module in filter(failed.__contains__, imports):
+        error = failed[module]
+        if isinstance(error, ModuleNotFoundError) and f'{module}.'.startswith(f'{error.name}.'):
             raise MMFitError(
                 f'--import {module} failed: {type(error).__name__}: {error}',
                 'Run mmfit from the folder that holds this module, and name a Python that has '
                 'its dependencies with --python.',
             ) from error
-    warnings = [warning for module in custom for warning in _import_or_skip(str(module))]
+        explanation = failures.explain(error, f'import {module}')
+        raise MMFitError(
+            f'--import {module} failed. {explanation.cause}', explanation.remedy
+        ) from error
+    warnings = [  # often a dataset's module, which the model may not need
+        f'custom_imports: skipped {module} ({type(error).__name__}: {error}).'
+        for module, error in failed.items()
+    ]
     steps_for(config.generation).enter_scope(config)
     return to_native(config.tree, config.generation), warnings
 
 
 @functools.lru_cache(maxsize=None)  # a second try would meet what the first one registered
-def _import_or_skip(module: str) -> tuple[str, ...]:
+def _try_import(module: str) -> Exception | None:
+    if top(module) in REPLACED:
+        return None
     try:
-        importlib.import_module(module)
-    except Exception as error:  # often a dataset's module, which the model may not need
-        return (f'custom_imports: skipped {module} ({type(error).__name__}: {error}).',)
-    return ()
+        with _as_on_a_gpu():
+            importlib.import_module(module)
+    except Exception as error:
+        return error
+    return None
+
+
+def _as_on_a_gpu() -> ContextManager[None]:
+    from mmfit.worker.hollow.early_cuda import early_cuda
+
+    return early_cuda()
 
 
 def import_package(package: str, generation: Generation) -> None:
@@ -72,10 +93,17 @@ def import_package(package: str, generation: Generation) -> None:
         stand_in.__spec__ = importlib.machinery.ModuleSpec('mmcv._ext', None)
         sys.modules['mmcv._ext'] = stand_in
     watch(package)
+    failures.package_in_use = package
     for module in (package, f'{package}.models', f'{package}.datasets'):
         # A project with no record may be laid out in any way, or be only a scope's name.
         if package in NAMES or _exists(module):
-            importlib.import_module(module)
+            with _as_on_a_gpu() if _is_fork(module) else nullcontext():
+                importlib.import_module(module)
+
+
+def _is_fork(module: str) -> bool:
+    spec = None if module in sys.modules else importlib.util.find_spec(module)
+    return bool(spec and spec.origin and is_users(spec.origin))
 
 
 def _exists(module: str) -> bool:

@@ -7,7 +7,8 @@ import textwrap
 
 import pytest
 
-from mmfit.worker.missing import imports, stand_ins
+from mmfit.core.kernels import DECLARED
+from mmfit.worker.missing import extensions, imports, stand_ins
 
 
 @pytest.fixture
@@ -17,6 +18,10 @@ def own_code(tmp_path, monkeypatch):
     monkeypatch.setattr(builtins, '__import__', builtins.__import__)
     monkeypatch.setattr(imports, 'stood_in', [])
     monkeypatch.setattr(stand_ins, 'uses', [])
+    monkeypatch.setattr(imports, 'fallbacks', {})
+    monkeypatch.setattr(extensions, 'vouched_for', set())
+    monkeypatch.setattr(extensions, 'training_path', [])
+    monkeypatch.setattr(sys, 'meta_path', list(sys.meta_path))
     written = []
 
     def load(source, **others):
@@ -28,5 +33,6 @@ def own_code(tmp_path, monkeypatch):
         return importlib.import_module('mine')
 
     yield load
+    DECLARED.clear()
     for name in written:
         sys.modules.pop(name, None)

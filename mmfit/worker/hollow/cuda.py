@@ -14,9 +14,12 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from mmfit.worker.hollow import host_arrays, old_torch  # noqa: F401 (they add to FUNCTIONS)
+from mmfit.worker.hollow.card_queries import ANSWERS, PROFILING, ignore
+from mmfit.worker.hollow.early_cuda import is_users_frame, meant_for_card, names_card
 from mmfit.worker.hollow.mode import META, HollowMode
 from mmfit.worker.hollow.rules import FUNCTIONS
 
+_CARD = torch.device('cuda', 0)
 _LEGACY_TYPES = {
     'FloatTensor': torch.float32,
     'HalfTensor': torch.float16,
@@ -31,26 +34,24 @@ _LEGACY_TYPES = {
 @contextmanager
 def pretend_cuda() -> Iterator[None]:
     replacements: dict[str, Any] = {
-        'is_available': lambda: True,
+        **ANSWERS,
         'current_device': lambda: META,
-        'device_count': lambda: 1,
-        'is_bf16_supported': lambda *_, **__: True,
         'is_current_stream_capturing': lambda: False,
         'get_rng_state': lambda *_: torch.get_rng_state(),
-        'set_rng_state': _ignore,
-        'empty_cache': _ignore,
-        'synchronize': _ignore,
+        'set_rng_state': ignore,
         **{name: _LegacyType(name, (), {'dtype': dtype}) for name, dtype in _LEGACY_TYPES.items()},
     }
     with ExitStack() as stack:
         stack.enter_context(mock.patch.multiple(torch.cuda, **replacements))
+        stack.enter_context(mock.patch.multiple(torch.cuda.nvtx, **PROFILING))
+        stack.enter_context(mock.patch.object(Tensor, 'record_stream', ignore))
         # Checkpointing restores the autocast state of the device type that it infers.
         stack.enter_context(
             mock.patch.object(torch.utils.checkpoint, '_infer_device_type', lambda *_: 'cuda')
         )
         for name in vars(torch.optim.Optimizer):
             if name.endswith('graph_capture_health_check'):  # asks the driver for its stream
-                stack.enter_context(mock.patch.object(torch.optim.Optimizer, name, _ignore))
+                stack.enter_context(mock.patch.object(torch.optim.Optimizer, name, ignore))
         for name, module in list(sys.modules.items()):
             if name.startswith('mmcv.ops.') and 'IS_CUDA_AVAILABLE' in vars(module):
                 stack.enter_context(mock.patch.object(module, 'IS_CUDA_AVAILABLE', True))
@@ -58,6 +59,7 @@ def pretend_cuda() -> Iterator[None]:
         stack.enter_context(_counted(torch.autograd, 'backward'))
         stack.enter_context(_counted(torch.utils.checkpoint._checkpoint_hook, '__init__'))
         stack.enter_context(_indexable_instances())
+        stack.enter_context(_casting_custom_inputs())
         stack.enter_context(_Redirect())
         yield
 
@@ -83,8 +85,14 @@ def _indexable_instances() -> ContextManager[object]:
     )
 
 
-def _ignore(*args: Any, **kwargs: Any) -> None:
-    return None
+def _casting_custom_inputs() -> ContextManager[object]:
+    """`custom_fwd(cast_inputs=...)` casts only the tensors of the device type that it names."""
+    cast = getattr(torch.amp.autocast_mode, '_cast', None)
+    if cast is None:  # before torch 2.4 it asks `is_cuda`
+        return nullcontext()
+    return mock.patch.object(
+        torch.amp.autocast_mode, '_cast', lambda value, _, dtype: cast(value, 'meta', dtype)
+    )
 
 
 class _LegacyType(type):
@@ -100,18 +108,33 @@ class _LegacyType(type):
 
 
 def _redirected(device: Any) -> Any:
-    is_cuda = type(device) is int or str(device).startswith('cuda')
-    return META if is_cuda else device
+    return META if names_card(device) else device
 
 
 class _Redirect(TorchFunctionMode):
     """Catches what torch decides before dispatch: device names, and data that `meta` would drop."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._moved: dict[int, tuple[Tensor, Tensor]] = {}
+
+    def _placed(self, item: Any) -> Any:
+        if type(item) in (list, tuple):
+            return type(item)(map(self._placed, item))
+        if not (isinstance(item, Tensor) and item in meant_for_card):
+            return item
+        if id(item) not in self._moved:
+            self._moved[id(item)] = item, item.to(META)
+        return self._moved[id(item)][1]
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if not kwargs:
             kwargs = {}
         elif 'device' in kwargs:
             kwargs = {**kwargs, 'device': _redirected(kwargs['device'])}
+        if meant_for_card:
+            args = self._placed(args)
+            kwargs = {name: self._placed(item) for name, item in kwargs.items()}
         handler = FUNCTIONS.get(func)
         if handler is not None:
             return handler(func, *args, **kwargs)
@@ -150,6 +173,7 @@ def _is_dense(array: np.ndarray) -> bool:
 
 @FUNCTIONS.register(torch.tensor, torch.as_tensor)
 def _from_data(func: Any, data: Any, dtype: Any = None, device: Any = None, **options: Any) -> Any:
+    device = _redirected(device)
     if isinstance(data, Tensor):
         return func(data, dtype=dtype, device=device, **options)
     if device is None or torch.device(device) != META:
@@ -208,6 +232,21 @@ def _sparse(func: Any, *args: Any, **kwargs: Any) -> Any:
     return func(*args, **kwargs)
 
 
+@FUNCTIONS.register(Tensor.device.__get__)  # type: ignore[attr-defined]
+def _device(func: Any, tensor: Tensor) -> torch.device:
+    """The user's code must not take its CPU route. All else needs the truth."""
+    device = func(tensor)
+    caller = sys._getframe(2)
+    looks = 'type' in caller.f_code.co_names or 'cuda' in caller.f_code.co_consts
+    return _CARD if looks and device == META and is_users_frame(caller) else device
+
+
+@FUNCTIONS.register(Tensor.get_device)
+def _device_index(func: Any, tensor: Tensor) -> int:
+    return 0 if tensor.is_meta and is_users_frame(sys._getframe(2)) else func(tensor)
+
+
+FUNCTIONS.register(Tensor.pin_memory)(lambda func, tensor, *_, **__: tensor)
 FUNCTIONS.register(Tensor.cuda)(lambda func, tensor, *_, **__: tensor.to(META))
 FUNCTIONS.register(Tensor.is_cuda.__get__)(lambda func, tensor: tensor.is_meta)  # type: ignore[attr-defined]
 FUNCTIONS.register(Tensor.tolist)(lambda func, tensor: func(_plain(tensor)))

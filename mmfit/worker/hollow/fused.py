@@ -95,7 +95,7 @@ class _FusedAttention(torch.autograd.Function):
         output = query.new_empty(batch, tokens, heads, value.shape[-1]).transpose(1, 2)
         log_sum_exp = query.new_empty(batch, heads, tokens, dtype=torch.float32)
         ctx.save_for_backward(query, key, value, mask, output, log_sum_exp)
-        _add_time(query, key, products=2)
+        add_attention_time(query, key, products=2)
         return output
 
     @staticmethod
@@ -106,11 +106,11 @@ class _FusedAttention(torch.autograd.Function):
         if ctx.needs_input_grad[-1]:
             mask_gradient = query.new_empty(*query.shape[:3], key.shape[2]).sum_to_size(mask.shape)
         HollowMode.current.ledger.scratch([query.numel() * 4], 'attention')  # float accumulator
-        _add_time(query, key, products=5)
+        add_attention_time(query, key, products=5)
         return (*gradients, mask_gradient)
 
 
-def _add_time(query: Tensor, key: Tensor, products: int) -> None:
+def add_attention_time(query: Tensor, key: Tensor, products: int) -> None:
     mode = HollowMode.current
     operations = 2 * products * query.numel() * key.shape[2]
     mode.seconds += roofline_seconds(operations, (query, key), mode.platform.capability >= (7, 0))

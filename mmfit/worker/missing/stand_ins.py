@@ -8,6 +8,11 @@ import types
 from dataclasses import dataclass
 from typing import Any, Callable, NoReturn
 
+from mmfit.worker.missing.extensions import rule_for
+
+COMPILED = 'it is compiled code'
+_LISTS = (list, tuple)
+
 
 @dataclass(frozen=True)
 class FailedImport:
@@ -15,7 +20,6 @@ class FailedImport:
     reason: str  # the ImportError's own words
     file: str
     line: int
-    is_absent: bool  # rather than there, but broken or without the name that was asked for
 
 
 class MissingImportUsed(ImportError):
@@ -24,7 +28,22 @@ class MissingImportUsed(ImportError):
     on_tensors = False
 
 
-uses: list[MissingImportUsed] = []  # model code may catch them
+# Model code may catch the error. Each is an expression, and whether an import was under way.
+uses: list[tuple[str, bool]] = []
+
+
+def compiled_function(function: Any, expression: str) -> Callable[..., Any]:
+    """A function of an extension that did load. It must never see a tensor that has no data."""
+    stand_in = StandIn(FailedImport(expression, COMPILED, '', 0), expression)
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **options: Any) -> Any:
+        given = (*arguments, *options.values())
+        parts = (part for each in given for part in (each if type(each) in _LISTS else [each]))
+        is_hollow = any(getattr(part, 'is_meta', None) is True for part in parts)
+        return (stand_in if is_hollow else function)(*arguments, **options)
+
+    return call
 
 
 def is_importing() -> bool:
@@ -52,21 +71,25 @@ class StandIn:
         error.on_tensors = any(
             hasattr(type(each), 'data_ptr') for each in (*arguments, *options.values())
         )
-        uses.append(error)
+        uses.append((error.expression, is_importing()))
         raise error
 
     def __derive(self, *arguments: Any, **options: Any) -> StandIn:
         if not is_importing():
             self.__refuse(*arguments, **options)
-        return self
+        return StandIn(self.__failed, f'{self.__expression}(...)')
 
-    def __getattr__(self, name: str) -> StandIn:
+    def __getattr__(self, name: str) -> Any:
         if name.startswith(('__', '_StandIn')) and name != '__version__':
             raise AttributeError(name)
-        return StandIn(self.__failed, f'{self.__expression}.{name}')
+        expression = f'{self.__expression}.{name}'
+        return rule_for(expression) or StandIn(self.__failed, expression)
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
-        self.__derive(*arguments, **options)
+        rule = rule_for(self.__expression)  # it may have been declared since the import
+        if rule:
+            return rule(*arguments, **options)
+        result = self.__derive(*arguments, **options)
         decorated = arguments[0] if len(arguments) == 1 and not options else None
         is_local = getattr(decorated, '__module__', '') == sys._getframe(1).f_globals.get(
             '__name__'
@@ -76,7 +99,7 @@ class StandIn:
         if isinstance(decorated, type) and is_local:  # in place: a registry may hold it already
             decorated.__new__ = staticmethod(self.__refusal())  # type: ignore[assignment]
             return decorated
-        return self
+        return result
 
     def __mro_entries__(self, bases: tuple[Any, ...]) -> tuple[type]:
         members = {'__new__': self.__refusal(), '__init_subclass__': lambda *_, **__: None}

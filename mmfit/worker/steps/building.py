@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import importlib
 import inspect
 import logging
 import sys
@@ -15,12 +14,18 @@ from unittest import mock
 from torch import Tensor, nn
 
 from mmfit.config import dialect_for
+from mmfit.core.errors import ModelError
 from mmfit.core.job import LoadedConfig
+from mmfit.core.results import Unfollowed
 from mmfit.core.tree import walk
 from mmfit.packages import package_of
 from mmfit.runtime.patching import one_rank
 from mmfit.runtime.steps import steps_for
 from mmfit.worker.hollow.device import LARGEST_REAL_WEIGHT, seed_everything
+from mmfit.worker.hollow.early_cuda import early_cuda
+from mmfit.worker.remarks import from_building
+from mmfit.worker.steps.failures import where
+from mmfit.worker.steps.weights import AbsentWeights, drop_absent_weights
 
 
 def build_model(cfg: Any, config: LoadedConfig) -> nn.Module:
@@ -32,9 +37,50 @@ def build_model(cfg: Any, config: LoadedConfig) -> nn.Module:
         for key in ('teacher_config', 'teacher_cfg', 'student_cfg'):
             if isinstance(node.get(key), str):
                 node[key] = _find_stock_config(node[key], config.package)
+    weights = AbsentWeights()
+    try:
+        return _build(cfg, config, weights)
+    except Exception as error:
+        failure = error
+        wanted = weights.blamed_for(error)
+    dropped = drop_absent_weights(cfg.model)
+    wanted = wanted or next((file for file in dropped if file in str(failure)), None)
+    if wanted is None:
+        raise failure
+    try:
+        model = _build(cfg, config, AbsentWeights()) if dropped else None
+    except Exception as error:
+        if str(error) == str(failure) and wanted in dropped:
+            raise  # so it was not about the weights
+        model = None
+    if model is None:
+        raise ModelError(
+            f'The model cannot be built without the weights in {wanted}, which may decide its '
+            f'shapes: {type(failure).__name__}: {failure}{where(failure)}',
+            'Put that file in place, and run mmfit from the folder that you train in.',
+        ) from failure
+    from_building[model].append(
+        Unfollowed(
+            f'The model reads {", ".join(dropped)} itself, and was built as if the config named no '
+            'such file. If the weights decide its shapes or what is frozen, put the file in place.'
+        )
+    )
+    return model
+
+
+def _build(cfg: Any, config: LoadedConfig, weights: AbsentWeights) -> nn.Module:
     seed_everything()
-    with quiet_logs(), one_rank(), _without_weights(dialect_for(config).library):
-        return steps_for(config.generation).build_model(cfg, package_of(config))
+    left_out = weights.left_out(dialect_for(config).library)
+    with quiet_logs(), one_rank(), left_out, _without_initialising(), early_cuda():
+        model = steps_for(config.generation).build_model(cfg, package_of(config))
+    from_building[model] = [
+        Unfollowed(
+            f'The model made layers after looking into {file}, which is missing. If those weights '
+            'decide its shapes, put the file in place.'
+        )
+        for file in weights.shaping
+    ]
+    return model
 
 
 def _find_stock_config(path: str, package: str) -> str:
@@ -54,16 +100,13 @@ def quiet_logs() -> Iterator[None]:
 
 
 @contextmanager
-def _without_weights(library: str) -> Iterator[None]:
-    loader = importlib.import_module(f'{library}.runner.checkpoint').CheckpointLoader
+def _without_initialising() -> Iterator[None]:
     with ExitStack() as stack:
 
         def patch(owner: Any, name: str, replacement: Any) -> None:
             stack.enter_context(mock.patch.object(owner, name, replacement))
 
-        patch(loader, 'load_checkpoint', lambda *_, **__: {'state_dict': {}})
-        for movable in (Tensor, nn.Module):
-            patch(movable, 'cuda', lambda self, *_, **__: self)
+        patch(nn.Module, 'cuda', lambda self, *_, **__: self)
         if 'transformers' in sys.modules:
             pretrained = sys.modules['transformers'].PreTrainedModel
             patch(pretrained, 'from_pretrained', classmethod(_untrained))

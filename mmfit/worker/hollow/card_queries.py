@@ -1,0 +1,98 @@
+"""Answers for code that asks `torch.cuda` about its card, or orders work on it."""
+
+from __future__ import annotations
+
+import os
+import sys
+from contextlib import nullcontext
+from typing import Any, Callable
+
+from mmfit.core.units import MIB
+from mmfit.worker.missing.stand_ins import is_importing
+
+CLAIMED_BYTES = 80 * 1024 * MIB  # a trace serves cards of every size
+
+capability = (8, 0)  # of the card that the current trace is for
+told_at_import: dict[str, tuple[int, int]] = {}  # by the file that asked; it cannot ask again
+asked_for_memory: dict[str, None] = {}
+
+
+def ignore(*args: Any, **kwargs: Any) -> None:
+    return None
+
+
+class _Inert:
+    """A stream, an event or a device context. Everything runs in order on one stream."""
+
+    cuda_stream = 0
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    def __enter__(self) -> _Inert:
+        return self
+
+    __exit__ = synchronize = record = wait = wait_event = wait_stream = ignore
+
+    def record_event(self, event: Any = None) -> Any:
+        return event or _Inert()
+
+    def query(self) -> bool:
+        return True
+
+    def elapsed_time(self, end: Any) -> float:
+        return 1.0
+
+
+def _asker() -> str:
+    frame: Any = sys._getframe()
+    while frame.f_globals.get('__name__', '').startswith('mmfit.'):
+        frame = frame.f_back
+    return os.path.basename(frame.f_code.co_filename)
+
+
+def _capability(*_: Any, **__: Any) -> tuple[int, int]:
+    if is_importing():
+        told_at_import[_asker()] = capability
+    return capability
+
+
+def _memory() -> int:
+    asked_for_memory[_asker()] = None
+    return CLAIMED_BYTES
+
+
+class _Properties:
+    name = 'NVIDIA GPU'
+    multi_processor_count = 108
+    major = property(lambda self: _capability()[0])
+    minor = property(lambda self: _capability()[1])
+    total_memory = property(lambda self: _memory())
+
+
+def _always(answer: Any) -> Callable[..., Any]:
+    return lambda *_, **__: answer
+
+
+_COUNTERS = 'memory_allocated max_memory_allocated memory_reserved max_memory_reserved'
+_COMMANDS = """
+    init set_device set_stream synchronize empty_cache ipc_collect
+    reset_peak_memory_stats reset_max_memory_allocated reset_max_memory_cached
+"""
+ANSWERS: dict[str, Any] = {
+    'is_available': _always(True),
+    'device_count': _always(1),
+    'is_bf16_supported': _always(True),
+    'get_device_capability': _capability,
+    'get_device_name': _always(_Properties.name),
+    'get_device_properties': _always(_Properties()),
+    'mem_get_info': lambda *_, **__: (_memory(),) * 2,
+    **dict.fromkeys(('device', 'device_of', 'stream', 'Stream', 'Event'), _Inert),
+    **dict.fromkeys(('current_stream', 'default_stream'), _always(_Inert())),
+    **dict.fromkeys(_COUNTERS.split(), _always(0)),
+    **dict.fromkeys(_COMMANDS.split(), ignore),
+}
+PROFILING = {
+    'range': _always(nullcontext()),
+    **dict.fromkeys(('range_push', 'range_pop', 'mark'), ignore),
+}
