@@ -157,6 +157,7 @@ class DataFacts:
     recorded_mean: float = 0  # objects an image, of an earlier dataset that this one may be
     size_is_given: bool = False  # by --image-size
     may_build: bool = False  # the real dataset, where synthetic samples cannot stand for it
+    is_surveyed: bool = False  # these are what its real samples showed
 
     @property
     def mean_objects(self) -> float | None:
