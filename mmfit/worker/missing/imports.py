@@ -21,6 +21,7 @@ from typing import Any, Iterator, Sequence
 from mmfit.packages import NAMES
 from mmfit.worker.missing import extensions
 from mmfit.worker.missing.guards import is_guarded
+from mmfit.worker.missing.requirements import required_by
 from mmfit.worker.missing.stand_ins import COMPILED, FailedImport, StandIn, compiled_function
 
 MMFIT = os.path.join(os.path.dirname(os.path.dirname(os.path.dirname(__file__))), '')
@@ -111,12 +112,23 @@ def _note(frame: types.FrameType, module: str, reason: str) -> FailedImport | No
     """None if the import has to fail, because the code has its own plan for that."""
     failed = FailedImport(module, reason, frame.f_code.co_filename, frame.f_lineno)
     guard = next(filter(is_guarded, _model_frames(frame)), None)
-    if guard and not (extensions.trains_with(module) or _has_moved_on(module, guard)):
+    if guard and not (_trains_with(module, frame) or _has_moved_on(module, guard)):
         _note_fallback(guard, failed)
         return None
     if failed not in stood_in:
         stood_in.append(failed)
     return failed
+
+
+def _trains_with(module: str, frame: types.FrameType) -> bool:
+    """A kernel package is also there if another part of the project cannot do without it."""
+    if extensions.trains_with(module):
+        return True
+    *_, outermost = _model_frames(frame)
+    code, package = outermost.f_code, extensions.top(module)
+    if not (package in extensions.REPLACED and code.co_name == '<module>'):
+        return False
+    return package in required_by(code.co_filename, outermost.f_globals['__name__'])
 
 
 def _has_moved_on(module: str, guard: types.FrameType) -> bool:

@@ -24,6 +24,7 @@ from mmfit.runtime.steps import steps_for
 from mmfit.worker.hollow.device import LARGEST_REAL_WEIGHT, seed_everything
 from mmfit.worker.hollow.early_cuda import early_cuda
 from mmfit.worker.remarks import from_building
+from mmfit.worker.steps.clip_teacher import clip_without_download
 from mmfit.worker.steps.failures import where
 from mmfit.worker.steps.weights import AbsentWeights, drop_absent_weights
 
@@ -106,6 +107,7 @@ def _without_initialising() -> Iterator[None]:
         def patch(owner: Any, name: str, replacement: Any) -> None:
             stack.enter_context(mock.patch.object(owner, name, replacement))
 
+        stack.enter_context(clip_without_download())
         patch(nn.Module, 'cuda', lambda self, *_, **__: self)
         if 'transformers' in sys.modules:
             pretrained = sys.modules['transformers'].PreTrainedModel

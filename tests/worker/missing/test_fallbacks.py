@@ -52,6 +52,11 @@ def test_a_kernel_package_is_absent_unless_training_has_it(own_code):
     assert own_code(FAST_PATH).fast is False
 
 
+def test_training_has_one_that_a_later_file_cannot_do_without(own_code):
+    mine = own_code('import first, later', first=FAST_PATH, later='from xformers import ops')
+    assert mine.first.fast
+
+
 def test_the_user_can_say_that_training_has_it(own_code):
     extensions.vouched_for.add('xformers')
     mine = own_code(f'{FAST_PATH}\nimport importlib.util as u\nspec = u.find_spec("xformers")')

@@ -1,0 +1,38 @@
+"""Read from source which packages a module cannot be imported without."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from pathlib import Path
+from typing import Iterator
+
+from mmfit.worker.missing.guards import syntax_of
+
+
+@functools.lru_cache(maxsize=None)
+def required_by(file: str, module: str) -> frozenset[str]:
+    """Follows unconditional imports through the files that share the module's top folder."""
+    start = Path(file)
+    root = start.parents[
+        min(module.count('.') + (start.stem == '__init__'), len(start.parents) - 1)
+    ]
+    files, required = [start], set()
+    for each in files:
+        for folder, parts in _unconditional_imports(each, root):
+            if folder == root and parts:
+                required.add(parts[0])
+            places = (folder.joinpath(*parts[: depth + 1]) for depth in range(len(parts)))
+            found = (it for at in places for it in (at / '__init__.py', at.with_suffix('.py')))
+            files += [it for it in found if it not in files and it.is_file()]
+    return frozenset(required)
+
+
+def _unconditional_imports(file: Path, root: Path) -> Iterator[tuple[Path, list[str]]]:
+    for statement in syntax_of(str(file)).body:
+        if isinstance(statement, ast.Import):
+            yield from ((root, alias.name.split('.')) for alias in statement.names)
+        elif isinstance(statement, ast.ImportFrom):
+            folder = file.parents[statement.level - 1] if statement.level else root
+            parts = statement.module.split('.') if statement.module else []
+            yield from ((folder, [*parts, alias.name]) for alias in statement.names)
