@@ -118,7 +118,11 @@ class _LentModules:
         """A lent package may read its own version from its distribution's metadata."""
         if not (context.name and self._asked_by_user_code()):
             return ()
-        return PathFinder.find_distributions(type(context)(name=context.name, path=self.folders))
+        # Not PathFinder, whose method the importlib_metadata backport deletes.
+        from importlib.metadata import MetadataPathFinder
+
+        wanted = type(context)(name=context.name, path=self.folders)
+        return MetadataPathFinder().find_distributions(wanted)
 
     def _asked_by_user_code(self) -> bool:
         frame: Any = sys._getframe(2)

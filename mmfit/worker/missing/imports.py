@@ -124,11 +124,17 @@ def _trains_with(module: str, frame: types.FrameType) -> bool:
     """A kernel package is also there if another part of the project cannot do without it."""
     if extensions.trains_with(module):
         return True
-    *_, outermost = _model_frames(frame)
-    code, package = outermost.f_code, extensions.top(module)
-    if not (package in extensions.REPLACED and code.co_name == '<module>'):
+    if extensions.top(module) not in extensions.REPLACED:
         return False
-    return package in required_by(code.co_filename, outermost.f_globals['__name__'])
+    for importer in reversed(list(_model_frames(frame))):
+        code, name = importer.f_code, importer.f_globals['__name__']
+        if code.co_name == '<module>' and extensions.top(module) in required_by(
+            code.co_filename, name
+        ):
+            return True
+        if is_guarded(importer):  # what follows is optional
+            break
+    return False
 
 
 def _has_moved_on(module: str, guard: types.FrameType) -> bool:
