@@ -34,11 +34,11 @@ NEUTRAL = _names("""
 SIZE_SETTERS = _names("""
     CachedMosaic EfficientNetCenterCrop EfficientNetRandomCrop MAERandomResizedCrop Mosaic
     RandomMosaic RandomResizedCrop RandomResizedCropAndInterpolationWithTwoPic
-    BottomupRandomAffine TopdownAffine
+    BottomupRandomAffine Mosaic9 TopdownAffine
 """)
 
 # Their draws are at their worst for the object count in the middle, once the gate is open.
-MIXERS = _names('CachedMixUp CachedMosaic MixUp Mosaic RandomMosaic YOLOv5MixUp YOLOXMixUp')
+MIXERS = _names('CachedMixUp CachedMosaic MixUp Mosaic Mosaic9 RandomMosaic YOLOv5MixUp YOLOXMixUp')
 
 LOADERS = _names('LoadImage LoadImageFromFile LoadAnnotations')
 
