@@ -34,12 +34,13 @@ def watch(record):
     def weights(optimizer):
         return [p.flatten().tolist() for group in optimizer.param_groups for p in group['params']]
 
-    step, recompute = torch.optim.SGD.step, torch.utils.checkpoint.CheckpointFunction.backward
+    steps = {kind: kind.step for kind in (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW)}
+    recompute = torch.utils.checkpoint.CheckpointFunction.backward
 
     def recorded_step(self, *args, **kwargs):
         record.setdefault('initial', weights(self))
         record['updates'].append((record['samples'], self.param_groups[0]['lr']))
-        result = step(self, *args, **kwargs)
+        result = steps[type(self)](self, *args, **kwargs)
         record['final'] = weights(self)
         record['has_gradient'] = [
             p.grad is not None for g in self.param_groups for p in g['params']
@@ -52,7 +53,8 @@ def watch(record):
         return recompute(*args)
 
     torch.nn.modules.module.register_module_forward_pre_hook(count_samples)
-    torch.optim.SGD.step = recorded_step
+    for kind in steps:
+        kind.step = recorded_step
     torch.utils.checkpoint.CheckpointFunction.backward = staticmethod(counted_recompute)
     if MMCV1:
         # A CPU has no half convolutions. The hook is still built and steps, but in float32.
