@@ -33,7 +33,8 @@ def recipe_to_keep(situation: Situation, wishes: FitOptions) -> Recipe:
     chosen = (wishes.forced | wishes.forbidden) & {'accumulate', 'lr'}
     if wishes.base_batch or chosen:
         return recipe
-    return for_dataset(recipe, config, gpus, situation.estimator.data(config, 'train').images)
+    images = situation.estimator.traced_data(config, 'train').images
+    return for_dataset(recipe, config, gpus, images)
 
 
 class Batches:
@@ -169,7 +170,7 @@ class Batches:
                 batch,
                 accumulate=self._may_accumulate,
                 scale_lr='lr' not in self._wishes.forbidden,
-                images=self._situation.estimator.data(config, 'train').images,
+                images=self._situation.estimator.traced_data(config, 'train').images,
                 needs_pairs=bool(self._facts.pooled_batch_norms),
             )
         return self._rebatched[batch]

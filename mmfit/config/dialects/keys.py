@@ -198,7 +198,8 @@ MMCV1 = Vocabulary(
     ),
     parts={
         'data': Keys(
-            f'{_MMCV1_LOADER.modelled} imgs_per_gpu train val train_dataloader val_dataloader',
+            f'{_MMCV1_LOADER.modelled} imgs_per_gpu train val train_dataloader val_dataloader '
+            'sampler',
             f'{_MMCV1_LOADER.harmless} test test_dataloader',
             _MMCV1_LOADER.unmodelled,
         ),

@@ -237,8 +237,6 @@ class Search:
             raise ModelError(
                 f'The {self.phase} pipeline step {_name(step)} failed on a synthetic '
                 f'{state.file_size[0]}x{state.file_size[1]} image: {type(error).__name__}: {error}',
-                'mmfit gives a pipeline what the stock image datasets give it. If this step needs '
-                'more from its dataset, estimate a copy of the config without it.',
             ) from error
 
     def _advance(self, state: State, step: Any, script: Script) -> State | None:
@@ -272,8 +270,6 @@ class Search:
     def _rejection(self, step: Any) -> ModelError:
         return ModelError(
             f'The {self.phase} pipeline step {_name(step)} rejects every synthetic sample.',
-            'Check its thresholds against --image-size, or estimate a copy of the config '
-            'without it.',
         )
 
 
