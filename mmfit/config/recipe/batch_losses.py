@@ -56,9 +56,7 @@ def same_gradient_effect(config: LoadedConfig, batch: int) -> Change:
     ratio = Fraction(batch, dialect_for(config).settings().train_batch)
     summed = '' if altered_loss(config, batch) else _summed_loss(tree)
     if summed:
-        why = (
-            f'{summed} sums over the batch, so what is compared with the gradient shrinks with it.'
-        )
+        why = f"{summed} sums over the batch, so Adam's eps, L2 decay and clipping follow it."
         return Change('batch', tuple(_scaled_thresholds(tree, ratio)), why)
     edits = tuple(
         Edit((*path, 'loss_weight'), tidy(loss.get('loss_weight', 1) / float(ratio)))

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import re
 import sys
 from contextlib import AbstractContextManager, nullcontext
+from os.path import basename, isfile  # bound now: while a model is built, any weights seem to exist
 from typing import Any
 from unittest import mock
 
@@ -28,9 +28,9 @@ def clip_without_download() -> AbstractContextManager[Any]:
 
 def _weights(path: str, *args: Any, **kwargs: Any) -> dict[str, torch.Tensor]:
     """The tensors whose shapes decide the architecture. A file that is here beats its name."""
-    if os.path.isfile(path):
+    if isfile(path):
         return torch.load(path, map_location='cpu', weights_only=True)
-    named = _NAME.search(os.path.basename(path).lower())
+    named = _NAME.search(basename(path).lower())
     if not named:
         raise ModelError(
             f'The size of the CLIP teacher is known only from its checkpoint, {path}, which is '
