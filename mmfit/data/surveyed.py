@@ -32,6 +32,7 @@ def as_surveyed(facts: DataFacts, surveyed: Surveyed | None) -> DataFacts:
         f"samples of the dataset's {surveyed.images:,} items, as {surveyed.why}.",
         image_sizes=sizes,
         images=facts.images or surveyed.images,
+        is_surveyed=True,
         size_basis='known',
         objects_basis='bound' if facts.objects_basis == 'bound' else 'known',
     )

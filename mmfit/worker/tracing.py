@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Sequence
 from mmfit.config.model_wrappers import wrapper_key
 from mmfit.core.errors import ModelError
 from mmfit.core.job import DataFacts, Generation, LoadedConfig, Phase, Settings
+from mmfit.worker import remarks
 from mmfit.worker.framework import activate, import_package
 from mmfit.worker.steps.failures import explained
 
@@ -33,6 +34,7 @@ def trace(
 ) -> list[dict[str, Any]]:
     """One trace for each batch that could be the worst. See `worst_batches`."""
     package, generation = config.package, config.generation
+    remarks.begin(capability)
     with explained(f'import {package}'):
         _import_once(package, generation)
         cfg, skipped = activate(config, imports)
@@ -70,6 +72,7 @@ def trace(
         model = built.pop() if built else build()
         with explained(f'run a {name} step', skipped), largest_augments(model):
             recorded = record(job, model, batch.data)
+        remarks.add_to(recorded, model)
         recorded['warnings'] += skipped
         return _with_batch(recorded, batch, config)
 

@@ -236,12 +236,17 @@ def _padded(members: Sequence[State]) -> tuple[int, int]:
     return max(c.shape[0] for c in members), max(c.shape[1] for c in members)
 
 
+def draws_input_size(dialect: Dialect) -> bool:
+    """Whether the model itself resizes training batches at random."""
+    nodes = [node for _, node in walk(dialect.tree.get('model'))]
+    return any('random_size_range' in it or type_name(it) == dialect.random_resizer for it in nodes)
+
+
 def _varies(dialect: Dialect, candidates: Sequence[State], data: PhaseData) -> bool:
     if data.phase == 'train':
         model = dialect.tree.get('model')
         names = {type_name(node) for _, node in walk(model)}
-        draws_size = any('random_size_range' in node for _, node in walk(model))
-        if draws_size or dialect.random_resizer in names:
+        if draws_input_size(dialect):
             return True
         if 'BatchFixedSizePad' in names or lookup(model, 'data_preprocessor', 'size'):
             return False

@@ -86,6 +86,8 @@ class _Request:
 
     def batches(self) -> list[WorstBatch]:
         obstacle, unusable = self.obstacle, None
+        if self.facts.is_surveyed:
+            return self._real('the worst batch did')
         # Sizes that the user gives can be applied only to synthetic samples.
         if obstacle and (obstacle.is_total or obstacle.guess or not self.facts.size_is_given):
             try:

@@ -13,7 +13,7 @@ from mmfit.config import Dialect
 from mmfit.core.job import DataFacts
 from mmfit.core.results import Unfollowed
 from mmfit.data.surveyed import Surveyed
-from mmfit.runtime.batches.assembly import WorstBatch
+from mmfit.runtime.batches.assembly import WorstBatch, draws_input_size
 from mmfit.runtime.batches.frameworks import PhaseData
 from mmfit.runtime.batches.real.extremes import leaves
 from mmfit.runtime.batches.real.loaders import loader_of
@@ -42,7 +42,7 @@ def real_batches(
     pads = data.task.pads_samples(dialect.tree.get('model') or {}, data.phase)
     if data.lucky:
         mildest = min(survey.mildest.values(), key=lambda it: it.cost)
-        chosen = [[survey.mildest[part] for part in mix] for mix in mixes] or [[mildest] * size]
+        chosen = [[survey.mildest[part] for part in mixes[0]] if mixes else [mildest] * size]
     else:
         groups = sorted({sample.group for sample in survey.kept})
         pools = [[it for it in survey.kept if it.group == group] for group in groups]
@@ -153,7 +153,7 @@ def _common(
             warnings.append(said)
     images = sum(map(len, leaves(survey.dataset)))
     may_miss = (varying or objects_differ) and not survey.is_complete
-    resizes = training and dialect.random_resizer in repr(dialect.tree.get('model'))
+    resizes = training and draws_input_size(dialect)
     counts = data.task.counts_objects or data.labels.mask_per_class or objects_differ
     return WorstBatch(
         None,
