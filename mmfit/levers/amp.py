@@ -39,6 +39,8 @@ _BROKEN = {
 _SAFE_HEADS = re.compile(
     r'(RPN|StandardRoI|CascadeRoI|Shared2FCBBox|Shared4Conv1FCBBox|ConvFCBBox|FCNMask|PanopticFPN'
     r'|Retina|FCOS|ATSS|SSD|YOLOV3|YOLOX|CenterNetUpdate|RTMDet|RTMDetSepBN|Fovea'
+    r'|YOLOv[5678]|OrientedRPN|OrientedStandardRoI|RotatedRPN|RoITransRoI|RotatedShared2FCBBox'
+    r'|RotatedRetina|S2A|S2ARefine|ODMRefine'
     r'|FCN|PSP|ASPP|DepthwiseSeparableASPP|UPer|Segformer)Head'
 )
 _CLASSIFIERS = frozenset({'ImageClassifier', 'TimmClassifier', 'HuggingFaceClassifier'})

@@ -101,6 +101,16 @@ def pixel_sizes(pipeline: Any) -> list[int]:
     ]
 
 
+def batch_shapes(tree: Tree, pipelines: Sequence[KeyPath], shrink: Shrink) -> dict[KeyPath, Any]:
+    """A dataset's BatchShapePolicy overrules the size that its pipeline pads to."""
+    policies = ((*path[:-1], 'batch_shapes_cfg') for path in pipelines)
+    return {
+        (*path, 'img_size'): shrink.edge(lookup(tree, *path, 'img_size', default=640))
+        for path in policies
+        if lookup(tree, *path)
+    }
+
+
 def changed(tree: Tree, values: dict[KeyPath, Any]) -> tuple[Edit, ...]:
     return tuple(Edit(path, new) for path, new in values.items() if lookup(tree, *path) != new)
 
