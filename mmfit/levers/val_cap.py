@@ -117,6 +117,7 @@ def _smaller_inputs(situation: Situation) -> list[tuple[float, tuple[Edit, ...],
         values: dict[KeyPath, Any] = dict(zip(paths, new))
         padding = ('model', 'data_preprocessor', 'test_cfg', 'size')
         values[padding] = shrink.sizes(lookup(tree, *padding))
+        values.update(sizes.batch_shapes(tree, paths, shrink))
         edits = sizes.changed(tree, values)
         shrunk = any(edit.path in paths[:1] for edit in edits)
         if shrunk and not (found and edits == found[-1][1]):
