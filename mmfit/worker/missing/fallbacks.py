@@ -27,12 +27,21 @@ def taken_by(parts: Iterable[object]) -> list[FailedImport]:
     return [
         failed
         for (failed, file, line), namespace in imports.fallbacks.items()
-        if any(_depends(each, file, line, namespace) for each in reached)
+        if not _has_alternative(failed)
+        and any(_depends(each, file, line, namespace) for each in reached)
     ]
+
+
+def _has_alternative(failed: FailedImport) -> bool:
+    """The selective scan comes in variants whose names differ only in their ending."""
+    present = (each.module for each in imports.stood_in if each.file == failed.file)
+    family = failed.module.partition('_cuda')[0]
+    return any(module.startswith(f'{family}_cuda') for module in present)
 
 
 def _depends(user: Any, file: str, line: int, namespace: dict[str, Any]) -> bool:
     function_line, decided = _decided_at(file, line)
+    decided &= set(namespace)  # to read a name that was left undefined would have failed
     if isinstance(user, type):
         return any(namespace.get(name) is user for name in decided)
     code = user.__code__

@@ -45,6 +45,13 @@ def test_one_for_other_code_is_not(own_code, source):
     assert taken_by([own_code(source + net('return 1'), guarded=GUARD).Net()]) == []
 
 
+def test_nor_is_one_that_defines_nothing(own_code):
+    source = 'try: import absent\nexcept ImportError: pass' + net(
+        'return self.new and absent.run()'
+    )
+    assert taken_by([own_code(source).Net()]) == []
+
+
 FAST_PATH = 'try:\n  import xformers.ops\n  fast = True\nexcept ImportError:\n  fast = False'
 
 
