@@ -18,6 +18,7 @@ from mmfit.core.job import Generation, LoadedConfig
 from mmfit.packages import NAMES
 from mmfit.worker.missing.extensions import REPLACED, has_rules, top
 from mmfit.worker.missing.imports import is_users, watch
+from mmfit.worker.renamed_packages import with_present_names
 from mmfit.worker.steps import failures
 
 # mmfit's own hook is not part of the model, and needs packages that a worker may lack.
@@ -43,6 +44,7 @@ def activate(config: LoadedConfig, imports: Sequence[str] = ()) -> tuple[Any, li
     """Make every type buildable. Returns the generation's own Config, and the imports skipped."""
     from mmfit.runtime.steps import steps_for
 
+    config, renamed = with_present_names(config)
     import_package(config.package, config.generation)
     custom = [module for module in dialect_for(config).custom_imports() if module != _OWN_HOOK]
     watch(*imports, *map(str, custom))
@@ -66,7 +68,7 @@ def activate(config: LoadedConfig, imports: Sequence[str] = ()) -> tuple[Any, li
         for module, error in failed.items()
     ]
     steps_for(config.generation).enter_scope(config)
-    return to_native(config.tree, config.generation), warnings
+    return to_native(config.tree, config.generation), renamed + warnings
 
 
 @functools.lru_cache(maxsize=None)  # a second try would meet what the first one registered

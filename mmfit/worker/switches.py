@@ -104,7 +104,8 @@ def _configured_modules(
     """Each part of the model's config with a module that was built from it."""
     by_name = dict(model.named_modules())
     by_type: dict[str, nn.Module] = {}
-    for module in by_name.values():
+    # A student comes before its frozen teacher, which was built from the same config.
+    for module in sorted(by_name.values(), key=lambda each: not _trainable_elements(each)):
         by_type.setdefault(type(module).__name__, module)
     for path, node in walk(description):
         built = by_name.get('.'.join(map(str, path)))

@@ -112,6 +112,11 @@ def _without_initialising() -> Iterator[None]:
         if 'transformers' in sys.modules:
             pretrained = sys.modules['transformers'].PreTrainedModel
             patch(pretrained, 'from_pretrained', classmethod(_untrained))
+        if 'e2cnn.nn.init' in sys.modules:  # it works out each weight's variance in Python
+            patch(sys.modules['e2cnn.nn.init'], 'generalized_he_init', lambda *_, **__: None)
+            # Models share its bases, which an earlier trace has moved to the stand-in GPU.
+            bases = sys.modules['e2cnn.nn.modules.r2_conv.basisexpansion_singleblock']
+            patch(bases, '_stored_filters', {})
         for fill in ('uniform_', 'normal_', 'erfinv_'):
             patch(Tensor, fill, _skipping_large(getattr(Tensor, fill)))
         patch(nn.init, '_no_grad_trunc_normal_', _skipping_large(nn.init._no_grad_trunc_normal_))
