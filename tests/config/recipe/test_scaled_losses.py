@@ -23,7 +23,9 @@ def yolo(tmp_path):
         tree = engine(
             dict(batch_size=16),
             default_scope='mmyolo',
-            model=dict(type='YOLODetector', bbox_head={'type': head, 'loss_cls': ENTROPY, **losses}),
+            model=dict(
+                type='YOLODetector', bbox_head={'type': head, 'loss_cls': ENTROPY, **losses}
+            ),
             optim_wrapper=dict(type='OptimWrapper', optimizer=optimizer),
             default_hooks=dict(param_scheduler=dict(type='YOLOv5ParamSchedulerHook')),
         ).tree
