@@ -20,6 +20,8 @@ from mmfit.worker.recorder import Recorder
 sys.path[:1] = [sys.argv[1], sys.argv[1] + '/site-packages']
 recorder = Recorder([], [])
 recorder.start()
+from mmfit.worker.missing.imports import watch
+watch()
 import model
 print(json.dumps(recorder.report()['inputs']))
 """
@@ -72,6 +74,8 @@ def record(code):
         ("import glob; glob.glob('lib/*.py')", 'lib/more.py'),
         ("sys.path.append('lib'); import blocks", 'lib/blocks.py'),
         ("sys.path.append('lib'); import blocks", 'blocks.py'),
+        ('import unused', 'unused/__init__.py'),
+        (OPTIONAL.replace('fast_path', 'xformers'), 'xformers/__init__.py'),
         (OPTIONAL, 'fast_path.py'),
         (OPTIONAL, 'fast_path/__init__.py'),
     ],

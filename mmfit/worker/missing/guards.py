@@ -19,9 +19,20 @@ def syntax_of(file: str) -> ast.Module:
 
 
 def is_guarded(frame: FrameType) -> bool:
-    """Whether this frame catches an ImportError from the line that it is running."""
+    """A module that only rewords the error has no other plan. A function is about to use it."""
+    handler = _handler_in(frame)
+    return bool(handler) and (frame.f_code.co_name != '<module>' or swallows(frame))
+
+
+def swallows(frame: FrameType) -> bool:
+    handler = _handler_in(frame)
+    raises = isinstance(handler, ast.ExceptHandler) and isinstance(handler.body[-1], ast.Raise)
+    return bool(handler) and not raises
+
+
+def _handler_in(frame: FrameType) -> ast.AST | None:
+    """The outermost that would catch an ImportError from the line that this frame is running."""
     code, line = frame.f_code, frame.f_lineno
-    at_top = code.co_name == '<module>'
     for node in ast.walk(syntax_of(code.co_filename)):
         if not isinstance(node, (ast.Try, ast.With)) or node.lineno < code.co_firstlineno:
             continue
@@ -29,13 +40,12 @@ def is_guarded(frame: FrameType) -> bool:
             continue
         if isinstance(node, ast.With):
             if any('suppress' in names_in(item) and _catches(item) for item in node.items):
-                return True
+                return node
             continue
         handler = next((h for h in node.handlers if h.type is None or _catches(h.type)), None)
-        # A module that only rewords the error has no other plan. A function is about to use it.
-        if handler and not (at_top and isinstance(handler.body[-1], ast.Raise)):
-            return True
-    return False
+        if handler:
+            return handler
+    return None
 
 
 def _catches(node: ast.AST) -> bool:

@@ -83,6 +83,8 @@ def _import(
         if _passed_through_model_code(error) or '*' in (fromlist or ()):
             raise
         if level:
+            if not globals.get('__package__'):
+                raise
             name = importlib.util.resolve_name('.' * level + name, globals.get('__package__'))
         failed = _note(frame, name, str(error))
         if failed is None:
@@ -144,7 +146,9 @@ def _has_moved_on(module: str, guard: types.FrameType) -> bool:
 
 
 def _note_fallback(frame: types.FrameType, failed: FailedImport) -> None:
-    if is_users(frame.f_code.co_filename):
+    library = getattr(sys.modules.get(extensions.top(failed.module)), '__file__', None)
+    only_moved = library and not is_users(library)  # code that suits several releases of it
+    if is_users(frame.f_code.co_filename) and not only_moved:
         fallbacks[failed, frame.f_code.co_filename, frame.f_lineno] = frame.f_globals
 
 

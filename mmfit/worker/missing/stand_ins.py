@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Callable, NoReturn
 
 from mmfit.worker.missing.extensions import rule_for
+from mmfit.worker.missing.guards import swallows
 
 COMPILED = 'it is compiled code'
 _LISTS = (list, tuple)
@@ -28,7 +29,7 @@ class MissingImportUsed(ImportError):
     on_tensors = False
 
 
-# Model code may catch the error. Each is an expression, and whether an import was under way.
+# Those whose error was swallowed. Each is an expression, and whether an import was under way.
 uses: list[tuple[str, bool]] = []
 
 
@@ -44,6 +45,20 @@ def compiled_function(function: Any, expression: str) -> Callable[..., Any]:
         return (stand_in if is_hollow else function)(*arguments, **options)
 
     return call
+
+
+def _will_be_swallowed() -> bool:
+    """Before the error reaches the part of mmfit that called the model code."""
+    frame: Any = sys._getframe()
+    while frame:
+        module = str(frame.f_globals.get('__name__'))
+        if not module.startswith((__package__, 'importlib')):
+            if module.startswith('mmfit.'):
+                break
+            if swallows(frame):
+                return True
+        frame = frame.f_back
+    return False
 
 
 def is_importing() -> bool:
@@ -71,7 +86,8 @@ class StandIn:
         error.on_tensors = any(
             hasattr(type(each), 'data_ptr') for each in (*arguments, *options.values())
         )
-        uses.append((error.expression, is_importing()))
+        if _will_be_swallowed():
+            uses.append((error.expression, is_importing()))
         raise error
 
     def __derive(self, *arguments: Any, **options: Any) -> StandIn:

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from mmfit.worker.missing import imports
+from mmfit.worker.missing import imports, stand_ins
 from mmfit.worker.missing.stand_ins import MissingImportUsed
 
 
@@ -66,6 +66,11 @@ def test_whatever_depends_on_one_raises_and_names_it(own_code, source):
 def test_a_probe_fails_even_after_a_stand_in_was_given(own_code, probe):
     source = f'import absent, contextlib, importlib.util\n{probe}'
     assert own_code(source, fast='import absent').found is False
+
+
+def test_a_use_whose_error_is_swallowed_is_remembered(own_code):
+    own_code('import absent\ntry: wide = bool(absent.WIDE)\nexcept Exception: wide = False')
+    assert stand_ins.uses == [('absent.WIDE', True)]
 
 
 def test_libraries_get_no_stand_ins(own_code, tmp_path, monkeypatch):
