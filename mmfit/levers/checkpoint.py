@@ -33,7 +33,7 @@ def options(situation: Situation) -> list[Option]:
     distributed = dialect.is_distributed(situation.before.target.gpus)
     if distributed and dialect.settings().find_unused_parameters:
         raise Unavailable(
-            'DDP cannot combine checkpointing with find_unused_parameters, which the config sets.'
+            'DDP cannot combine checkpointing with find_unused_parameters, which this job uses.'
         )
 
     in_backbone = (

@@ -57,6 +57,7 @@ class Package:
     rescales_results: bool = False  # validation must ask for results at the file's size
     trains_top_level_fp16: bool = True
     auto_resumes: bool = True
+    finds_unused_parameters: bool = False  # under DDP, unless the config says otherwise
     auto_scales_lr: bool = False
     reverts_sync_bn: bool = False  # to plain BatchNorm, where there is no launcher
     expands_variables: bool = False  # ${key} in values, model_wrapper and MMDET_DATASETS

@@ -25,6 +25,8 @@ NEUTRAL = _names("""
     YOLOXHSVRandomAug RandomDepthMix YOLOv5HSVRandomAug PPYOLOERandomDistort RRandomFlip
     RandomChoiceRotate RegularizeRotatedBox
     BottomupGetHeatmapMask GenerateTarget HandRandomFlip KeypointConverter PackPoseInputs
+    NormalizeTensor TopDownGenerateTarget TopDownGenerateTargetRegression TopDownRandomFlip
+    TopDownGetRandomScaleRotation TopDownHalfBodyTransform TopDownRandomShiftBboxCenter
     PhotometricDistortion RandomBBoxTransform RandomHalfBody SingleHandConverter
     Collect DefaultFormatBundle ImageToTensor PackClsInputs PackDetInputs PackInputs
     PackMultiTaskInputs PackSegInputs ToDataContainer ToTensor WrapFieldsToLists
@@ -34,7 +36,7 @@ NEUTRAL = _names("""
 SIZE_SETTERS = _names("""
     CachedMosaic EfficientNetCenterCrop EfficientNetRandomCrop MAERandomResizedCrop Mosaic
     RandomMosaic RandomResizedCrop RandomResizedCropAndInterpolationWithTwoPic
-    BottomupRandomAffine Mosaic9 TopdownAffine
+    BottomupRandomAffine Mosaic9 TopdownAffine TopDownAffine
 """)
 
 # Their draws are at their worst for the object count in the middle, once the gate is open.
@@ -44,7 +46,7 @@ LOADERS = _names('LoadImage LoadImageFromFile LoadAnnotations')
 
 # The rest of those that read no file and whose result's size does not depend on the pixels.
 OTHERS = _names("""
-    BottomupResize GetBBoxCenterScale
+    BottomupResize GetBBoxCenterScale TopDownGetBboxCenterScale
     ApplyToList AutoAugment CenterCrop Compose FixScaleResize FixShapeResize LoadEmptyAnnotations
     LoadProposals LoadTextAnnotations MultiScaleFlipAug NumpyToPIL Pad PILToNumpy RandAugment
     RandomApply RandomChoice RandomChoiceResize RandomCrop RandomOrder RandomRotate RandomRotFlip
