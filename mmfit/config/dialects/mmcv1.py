@@ -54,7 +54,9 @@ class Mmcv1Dialect(Dialect):
             prefetch_factor=self._loader_option('train', 'prefetch_factor') or 2,
             pin_memory=bool(self._loader_option('train', 'pin_memory', self.package.pins_memory)),
             grad_clip=self._get(_HOOK, 'grad_clip') or None,
-            find_unused_parameters=bool(self._get('find_unused_parameters')),
+            find_unused_parameters=bool(
+                self._get('find_unused_parameters', default=self.package.finds_unused_parameters)
+            ),
             cudnn_benchmark=bool(self._get('cudnn_benchmark')),
         )
 
