@@ -22,7 +22,7 @@ from mmfit.data.locations import Location, find_root, find_sources
 from mmfit.data.reading import read_source
 from mmfit.data.recorded import as_record, at_least, densest_mean, matched
 from mmfit.data.survey import Progress, Size, Survey, worst_sizes
-from mmfit.packages import package_of
+from mmfit.packages import NAMES, package_of
 
 ASSUMED_SIZES = ((1920, 1080), (1080, 1920), (1600, 1200), (1200, 1600))
 _LIKE_RECORDED = ', so the worse of an assumption and what mmfit fit knew of other files'
@@ -147,7 +147,7 @@ def _find_all(
     config: LoadedConfig, phase: Phase, workload: Workload, progress: Progress
 ) -> list[_Found]:
     """Each dataset's files come first, then its record, then the table of standard datasets."""
-    is_recorded = package_of(config).pin  # another project's files are left to its own dataset
+    is_recorded = config.package in NAMES  # another project's files are left to its own dataset
     sources = (find_sources(config, phase) if is_recorded else []) or [Location('')]
     records = [record for record in workload.recorded if record.phase == phase]
     assumed = Survey(ASSUMED_SIZES, package_of(config).task.assumed_objects)

@@ -79,6 +79,21 @@ def test_a_fork_in_the_current_folder_serves_only_its_generation(fork, monkeypat
     assert 'mmdet 3.' in workers.for_config(job(generation='mmengine')).model_code
 
 
+def test_a_fork_that_reads_its_version_from_its_own_distribution(tmp_path, monkeypatch):
+    site = tmp_path / 'site-packages'
+    version = "from importlib.metadata import version\n__version__ = version('kept-up-det')\n"
+    metadata = 'Metadata-Version: 2.1\nName: kept-up-det\nVersion: 3.5.1\n'
+    files = {'__init__.py': 'from . import version', 'version.py': version, 'registry.py': ''}
+    checkout = tmp_path / 'mmdet'
+    write_files(checkout, {**files, 'models/__init__.py': ''})
+    write_files(site, {'kept_up_det-3.5.1.dist-info/METADATA': metadata})
+    monkeypatch.syspath_prepend(site)  # for mmfit alone: the worker's Python does not have it
+    monkeypatch.chdir(tmp_path)
+    worker = Workers().for_config(job(generation='mmengine'))
+    assert worker.model_code == f'mmdet 3.5.1 from {checkout}'
+    assert imported_files(worker, tmp_path, 'mmdet') == {'mmdet': str(checkout / '__init__.py')}
+
+
 def test_a_folder_that_only_shares_the_name_is_not_taken(fork):
     config = job(fork / 'projects/configs/job.py', imports=['projects.absent'])
     assert 'projects' not in [place.name for place in Workers().for_config(config).layout.modules]

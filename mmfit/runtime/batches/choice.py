@@ -23,6 +23,7 @@ from mmfit.runtime.batches.real.datasets import RealData, forget_surveys
 from mmfit.runtime.batches.real.places import places_of
 
 _LONGEST_MESSAGE = 400
+_RUNTIME = os.path.dirname(os.path.dirname(__file__))
 
 
 class _Unusable(ModelError):
@@ -199,6 +200,7 @@ class _Request:
 
 def _describe(error: BaseException) -> str:
     message = ' '.join(str(error).split())[:_LONGEST_MESSAGE].rstrip('.')
-    frame = traceback.extract_tb(error.__traceback__)[-1]
+    frames = traceback.extract_tb(error.__traceback__)
+    frame = next((it for it in frames[::-1] if not it.filename.startswith(_RUNTIME)), frames[-1])
     place = f'{os.path.basename(frame.filename)}, line {frame.lineno}'
     return f'{type(error).__name__}: {message} ({place}).'

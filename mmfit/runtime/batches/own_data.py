@@ -9,7 +9,7 @@ from mmfit.config.pipelines import routes
 from mmfit.core.job import DataFacts
 from mmfit.core.results import Unfollowed
 from mmfit.core.tree import Tree, lookup, type_name, walk
-from mmfit.packages import FRAMEWORK_MODULES
+from mmfit.packages import FRAMEWORK_MODULES, NAMES
 from mmfit.runtime.batches.frameworks import PhaseData
 
 _MAKING_SAMPLES = {
@@ -39,7 +39,7 @@ class Obstacle:
 
 
 def find_obstacle(dataset: Any, data: PhaseData, facts: DataFacts) -> Obstacle | None:
-    if not data.package.pin:
+    if data.package.name not in NAMES:
         return Obstacle(f'mmfit has no record of {data.package.name}', is_total=True)
     found = routes(dataset, (), every_part=True)
     if not any(route.pipelines for route in found):

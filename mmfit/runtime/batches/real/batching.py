@@ -13,6 +13,7 @@ from mmfit.config import Dialect
 from mmfit.core.job import DataFacts
 from mmfit.core.results import Unfollowed
 from mmfit.data.surveyed import Surveyed
+from mmfit.packages import NAMES
 from mmfit.runtime.batches.assembly import WorstBatch, draws_input_size
 from mmfit.runtime.batches.frameworks import PhaseData
 from mmfit.runtime.batches.real.extremes import leaves
@@ -130,7 +131,7 @@ def _common(
     survey: Survey, why: str, dialect: Dialect, data: PhaseData, facts: DataFacts
 ) -> WorstBatch:
     """What all batches of the phase have in common."""
-    training, is_recorded = data.phase == 'train', bool(data.package.pin)
+    training, is_recorded = data.phase == 'train', data.package.name in NAMES
     results_follow_files = not training and (data.enlarges_results or not is_recorded)
     files_differ = results_follow_files and len(survey.file_sizes) > 1
     varying = len(survey.shapes) > 1 or files_differ

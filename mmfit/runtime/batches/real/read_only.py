@@ -60,6 +60,7 @@ def read_only(folders: Sequence[str], scratch: str) -> Iterator[None]:
     """Inside, this thread reads its own writes to `folders`, which themselves stay as they are."""
     overlay = _Overlay(folders, scratch)
     real_open, real_descriptor, real_save = builtins.open, os.open, torch.save
+    real_remove_tree = shutil.rmtree
 
     def open_file(file: Any, mode: str = 'r', *args: Any, **kwargs: Any) -> Any:
         writes = set(mode) & set('wax+')
@@ -75,10 +76,17 @@ def read_only(folders: Sequence[str], scratch: str) -> Iterator[None]:
 
     def changing(real: Callable[..., Any], paths: int = 1) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
+            if kwargs.get('dir_fd') is not None:  # from inside `rmtree`, which was let through
+                return real(*args, **kwargs)
             places = [overlay.written(path, keeps=True) for path in args[:paths]]
             return real(*places, *args[paths:], **kwargs)
 
         return call
+
+    def remove_tree(path: Any, *args: Any, **kwargs: Any) -> None:
+        place = overlay.written(path)
+        if place is path or os.path.isdir(place):
+            real_remove_tree(place, *args, **kwargs)
 
     def reading(real: Callable[..., Any]) -> Callable[..., Any]:
         return lambda path, *args, **kwargs: real(overlay.read(path), *args, **kwargs)
@@ -90,6 +98,7 @@ def read_only(folders: Sequence[str], scratch: str) -> Iterator[None]:
         (os, {name: changing(getattr(os, name)) for name in ('mkdir', 'remove', 'unlink')}),
         (os, {name: changing(getattr(os, name), paths=2) for name in ('rename', 'replace')}),
         (cv2, {'imwrite': changing(cv2.imwrite), 'imread': reading(cv2.imread)}),
+        (shutil, {'rmtree': remove_tree}),
         (torch, {'save': save}),
     ]
     with ExitStack() as undo:

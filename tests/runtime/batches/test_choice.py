@@ -1,0 +1,210 @@
+"""Real samples where synthetic ones cannot stand for the dataset, and what is done without it."""
+
+import os
+import random
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+
+from mmfit.core.errors import ModelError
+from mmfit.core.job import DataFacts
+from mmfit.runtime.batches import forget_datasets
+from tests.support.pipelines import (
+    batches,
+    boxes_of,
+    dataset_of,
+    detector,
+    padded_shape,
+    refusal,
+    register,
+    worst,
+    write_coco,
+)
+
+pytestmark = pytest.mark.in_stack('mmengine', 'mmcv1')
+
+FACTS = DataFacts(((100, 100),), 5, '', may_build=True)
+SIZES = [(64, 48), (96, 40), (72, 64), (48, 40)]
+built = []
+
+
+@pytest.fixture(autouse=True)
+def empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    built.clear()
+    yield
+    forget_datasets()
+
+
+def register_dataset(generation, kind):
+    if generation == 'mmengine':
+        from mmdet.registry import DATASETS
+    else:
+        from mmdet.datasets import DATASETS
+    DATASETS.register_module(module=kind, force=True)
+    return kind.__name__
+
+
+def doubling_detector(generation, *steps, sizes=SIZES):
+    """Its dataset doubles each image after the pipeline, and writes an index beside its files."""
+    from mmdet.datasets import CocoDataset
+
+    class Doubling(CocoDataset):
+        def __init__(self, *args, **kwargs):
+            super().__init__(*args, **kwargs)
+            built.append(self)
+            shutil.rmtree('old_cache', ignore_errors=True)
+            os.makedirs('cache/inner', exist_ok=True)
+            Path('cache/inner/index.tmp').write_text('2')
+            os.replace('cache/inner/index.tmp', 'index.txt')
+            self.times = int(Path('index.txt').read_text())
+
+        def __getitem__(self, index):
+            sample = super().__getitem__(index)
+            if generation == 'mmengine':
+                sample['inputs'] = sample['inputs'].repeat(1, self.times, self.times)
+            else:
+                sample['img']._data = sample['img'].data.repeat(1, self.times, self.times)
+            return sample
+
+    files = {'ann_file': write_coco(sizes, 2) if sizes else 'absent.json'}
+    files.update({'data_prefix': {'img': ''}} if generation == 'mmengine' else {})
+    tree = detector(generation, *steps, **files)
+    dataset_of(tree)['type'] = register_dataset(generation, Doubling)
+    return tree
+
+
+def test_what_a_dataset_does_itself_is_seen_once_and_its_folder_is_left_alone(generation):
+    tree = doubling_detector(generation)
+    os.mkdir('old_cache')
+    before = sorted(os.listdir())
+    batch = worst(tree, 'mmdet', generation, facts=FACTS)
+    assert padded_shape(batch.data) == (2 * 64, 2 * 96)  # the tallest beside the widest
+    assert batch.surveyed.samples == len(SIZES)
+    assert batch.varying and not batch.surveyed.may_miss and not batch.unfollowed
+    assert len(boxes_of(worst(tree, 'mmdet', generation, facts=FACTS, size=5))) == 5
+    mild = worst(tree, 'mmdet', generation, facts=FACTS, lucky=True)
+    assert padded_shape(mild.data) == (2 * 40, 2 * 48)
+    assert len(built) == 1
+    assert sorted(os.listdir()) == before
+
+
+def test_the_one_large_file_among_many_is_found(generation):
+    sizes = [(40 + index % 20, 33 + index // 20) for index in range(150)]
+    sizes[77] = (120, 90)
+    batch = worst(doubling_detector(generation, sizes=sizes), 'mmdet', generation, facts=FACTS)
+    assert padded_shape(batch.data) == (180, 240)
+    assert batch.surveyed.samples < 50 and batch.surveyed.may_miss
+
+
+def test_a_rare_draw_is_steered_to(generation):
+    class RarelyLarge:
+        def __call__(self, results):
+            random.random()
+            if random.random() < 1e-6:
+                results['img'] = np.zeros((random.randint(200, 300), 100, 3), np.uint8)
+            return results
+
+    tree = doubling_detector(generation, register(generation, RarelyLarge))
+    state = random.getstate()
+    assert padded_shape(worst(tree, 'mmdet', generation, facts=FACTS).data) == (600, 200)
+    assert random.getstate() == state
+
+
+def test_options_are_applied_or_named(generation):
+    tree = doubling_detector(generation)
+    crowded = worst(tree, 'mmdet', generation, facts=replace(FACTS, objects_basis='bound'))
+    assert [len(boxes) for boxes in boxes_of(crowded)] == [5, 5]
+    larger = worst(tree, 'mmdet', generation, facts=replace(FACTS, size_is_given=True))
+    assert '--image-size is not applied' in larger.unfollowed[0].what
+
+
+@pytest.mark.parametrize('reason', ['absent', 'from a log'])
+def test_without_the_dataset_its_own_work_is_a_doubt(generation, reason):
+    tree = doubling_detector(generation, sizes=SIZES if reason == 'from a log' else None)
+    facts = replace(FACTS, may_build=reason == 'absent')
+    batch = worst(tree, 'mmdet', generation, facts=facts)
+    assert padded_shape(batch.data) == (100, 100)
+    assert 'Doubling makes its samples itself' in batch.unfollowed[0].what
+    assert not built
+
+
+def test_a_dataset_that_cannot_be_read_is_named(generation):
+    tree = doubling_detector(generation)
+    for image in Path().glob('*.png'):
+        image.unlink()
+    batch = worst(tree, 'mmdet', generation, facts=FACTS)
+    assert 'dataset could not be read: FileNotFoundError' in batch.warnings[0]
+    assert batch.unfollowed and not batch.surveyed
+
+
+def test_a_stock_dataset_on_disk_stays_synthetic(generation):
+    tree = detector(generation, ann_file=write_coco(SIZES, 2))
+    batch = worst(tree, 'mmdet', generation, facts=FACTS)
+    assert (padded_shape(batch.data), batch.surveyed) == ((100, 100), None)
+    with pytest.raises(ModelError, match='^The model is wrong.$'):
+        batches(
+            tree, 'mmdet', generation, facts=FACTS, model_error=ModelError('The model is wrong.')
+        )
+
+
+def test_a_loader_of_pairs_gets_real_files_or_the_models_channels(generation):
+    class ReadPair:
+        def __call__(self, results):
+            name = results.get('img_path') or results['img_info']['filename']
+            image = np.concatenate([cv2.imread(name), cv2.imread(f'{name}.later.png')], axis=2)
+            return {**results, 'img': image, 'img_shape': image.shape[:2]}
+
+    files = {'data_prefix': {'img': ''}} if generation == 'mmengine' else {}
+    tree = detector(generation, ann_file='absent.json', **files)
+    tree['model']['backbone'] = {'in_channels': 6}
+    dataset_of(tree)['pipeline'][0] = register(generation, ReadPair)
+
+    def image(batch):
+        return batch.data['inputs'][0] if 'inputs' in batch.data else batch.data['img'].data[0][0]
+
+    guessed = worst(tree, 'mmdet', generation, facts=FACTS)
+    assert image(guessed).shape == (6, 100, 100)
+    assert 'ReadPair needs the real files' in guessed.warnings[0]
+    dataset_of(tree)['ann_file'] = write_coco([(64, 48)], 1)
+    cv2.imwrite('64x48.png.later.png', np.zeros((48, 64, 3), np.uint8))
+    real = worst(tree, 'mmdet', generation, facts=FACTS)
+    assert (image(real).shape, real.warnings) == ((6, 48, 64), ())
+
+
+def test_an_unknown_wrapper_is_looked_through(generation):
+    tree = detector(generation)
+    domain = dict(dataset_of(tree), type='Street', ann_file='absent.json')
+    dataset_of(tree).clear()
+    dataset_of(tree).update(type='TwoDomains', source=domain, targets=[domain])
+    batch = worst(tree, 'mmdet', generation, facts=FACTS)
+    assert padded_shape(batch.data) == (100, 100)
+    assert 'TwoDomains was not built' in batch.unfollowed[0].what
+
+
+def test_a_step_that_needs_the_dataset_asks_for_it(generation):
+    class NeedsDepth:
+        def __call__(self, results):
+            return results['depth']
+
+    tree = detector(generation, register(generation, NeedsDepth), ann_file='absent.json')
+    said = refusal(tree, 'mmdet', generation, facts=FACTS)
+    assert 'NeedsDepth failed' in said and 'dataset is needed' in said
+    assert 'absent.json is not on disk' in said and 'without it' not in said
+
+
+@pytest.mark.in_stack('mmengine')
+def test_a_sampler_keeps_each_sources_share(generation):
+    tree = doubling_detector(generation)
+    doubled = dataset_of(tree)
+    plain = dict(doubled, type='CocoDataset')
+    sampler = dict(type='MultiSourceSampler', batch_size=4, source_ratio=[3, 1])
+    both = dict(type='ConcatDataset', datasets=[plain, doubled])
+    tree['train_dataloader'] = dict(dataset=both, sampler=sampler)
+    batch = worst(tree, 'mmdet', generation, facts=FACTS, size=4)
+    samples = zip(batch.data['inputs'], batch.data['data_samples'])
+    assert [image.shape[1] // labels.img_shape[0] for image, labels in samples] == [1, 1, 1, 2]
