@@ -79,7 +79,6 @@ def old_config(model, *steps, data=(), **dataset):
     [
         ('mmdet3d', old_config({'type': 'VoxelNet'}, 'LoadPointsFromFile')),
         ('mmocr', old_config({'type': 'DBNet'}, type='IcdarDataset')),
-        ('mmpose', old_config({'type': 'TopDown'})),
         ('mmaction', old_config({'type': 'FastRCNN'}, data={'videos_per_gpu': 2})),
         ('mmtrack', old_config({'type': 'SELSA'}, 'VideoCollect')),
         ('mmselfsup', old_config({'type': 'MoCo'}, data_source={'type': 'ImageNet'})),

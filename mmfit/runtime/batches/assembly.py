@@ -25,7 +25,7 @@ from mmfit.tasks.samples import copies, parts, sample_bytes
 
 # The keys of a dataset that change what its pipeline is given.
 FILE_KEYS = ('type', 'img_suffix', 'seg_map_suffix', 'proposal_file', 'batch_shapes_cfg')
-PROMPT_KEYS = ('return_classes', 'caption_prompt', 'metainfo')
+PROMPT_KEYS = ('return_classes', 'caption_prompt', 'metainfo', 'dataset_info', 'data_cfg')
 YOLOX_SKIPPED = ('Mosaic', 'RandomAffine', 'MixUp')
 CONVERTERS = ('KeypointConverter', 'SingleHandConverter')
 RESAMPLING_WRAPPERS = ('RepeatDataset', 'ClassBalancedDataset')

@@ -20,6 +20,7 @@ _MAKING_SAMPLES = {
 _STOCK_SAMPLE_MAKERS = frozenset(
     """BaseCocoStyleDataset BaseDataset BaseMocapDataset BatchShapePolicyDataset
     ClassBalancedDataset CombinedDataset ConcatDataset CustomDataset Dataset ImageNet21k
+    Kpt2dSviewRgbImgTopDownDataset
     KFoldDataset MultiImageMixDataset MultiTaskDataset OpenImagesChallengeDataset OpenImagesDataset
     PoseCocoDataset RepeatDataset SUN397""".split()  # noqa: SIM905
 )
