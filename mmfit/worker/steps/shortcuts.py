@@ -13,6 +13,7 @@ from mmfit.worker.hollow.mode import HollowMode
 from mmfit.worker.hollow.repeated_calls import calls_repeated
 from mmfit.worker.hollow.windows import backbone_passes
 from mmfit.worker.hollow.work import Work
+from mmfit.worker.steps.similarity_masks import similarity_masks_counted
 from mmfit.worker.steps.value_asserts import value_asserts_passing
 
 
@@ -25,4 +26,5 @@ def shortcuts(mode: HollowMode, model: nn.Module) -> Iterator[None]:
         stack.enter_context(long_loops_shortened(mode, work, owners, passes))
         stack.enter_context(calls_repeated(mode, work, owners))
         stack.enter_context(value_asserts_passing())
+        stack.enter_context(similarity_masks_counted(mode, model))
         yield
