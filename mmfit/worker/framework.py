@@ -18,6 +18,7 @@ from mmfit.core.job import Generation, LoadedConfig
 from mmfit.packages import NAMES
 from mmfit.worker.missing.extensions import REPLACED, has_rules, top
 from mmfit.worker.missing.imports import is_users, watch
+from mmfit.worker.newer_types import let_own_types_win
 from mmfit.worker.renamed_packages import with_present_names
 from mmfit.worker.steps import failures
 
@@ -48,6 +49,7 @@ def activate(config: LoadedConfig, imports: Sequence[str] = ()) -> tuple[Any, li
     import_package(config.package, config.generation)
     custom = [module for module in dialect_for(config).custom_imports() if module != _OWN_HOOK]
     watch(*imports, *map(str, custom))
+    let_own_types_win()
     errors = {module: _try_import(module) for module in (*imports, *map(str, custom))}
     # An extension is named only to say that training has it, and a later file may declare it.
     failed = {name: error for name, error in errors.items() if error and not has_rules(name)}

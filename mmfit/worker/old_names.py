@@ -8,6 +8,30 @@ import importlib.machinery
 import math
 import sys
 import types
+from typing import Any
+
+_MOVED = {
+    'timm.models.layers.': 'timm.layers.',
+    'torchvision.models.utils': 'torch.hub',
+    'torchvision.transforms.functional_tensor': 'torchvision.transforms._functional_tensor',
+}
+
+
+class _MovedModules:
+    """Behind the usual finders, so a release that still has the old name is left alone."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        for old, new in _MOVED.items():
+            if name.startswith(old):
+                present = new + name[len(old) :]
+                return importlib.machinery.ModuleSpec(name, self, loader_state=present)  # type: ignore[arg-type]
+        return None
+
+    def create_module(self, spec: Any) -> None:
+        return None
+
+    def exec_module(self, module: Any) -> None:
+        sys.modules[module.__name__] = importlib.import_module(module.__spec__.loader_state)
 
 
 def restore_old_names() -> None:
@@ -21,6 +45,8 @@ def restore_old_names() -> None:
         vars(numpy).setdefault(name, value)
     for name in ('Callable', 'Iterable', 'Mapping', 'MutableMapping', 'Sequence'):
         vars(collections).setdefault(name, getattr(collections.abc, name))
+
+    sys.meta_path.append(_MovedModules())
 
     six = types.ModuleType('torch._six')
     six.__spec__ = importlib.machinery.ModuleSpec(six.__name__, None)

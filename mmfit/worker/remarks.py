@@ -9,6 +9,7 @@ from typing import Any, Iterable, Iterator
 
 from mmfit.core.results import Unfollowed
 from mmfit.core.units import MIB, format_mib
+from mmfit.worker import newer_types
 from mmfit.worker.hollow import card_queries
 from mmfit.worker.missing import extensions, imports, stand_ins
 from mmfit.worker.missing.fallbacks import taken_by
@@ -58,6 +59,12 @@ def _on_imports(model: Any) -> Iterator[str]:
         )
     for expression in dict.fromkeys(name for name, _ in stand_ins.uses):
         yield f'{expression} is missing. The model code used it, caught the error and went on.'
+    if newer_types.replaced:
+        names = ', '.join(newer_types.replaced)
+        yield (
+            f"Your code and mmfit's pinned packages both register {names}. "
+            'Yours was used. Training needs a release without it, or force=True.'
+        )
     if _missing_imports():
         yield (
             f'Missing imports that the model did not use: {_listed(_missing_imports())}. Install '

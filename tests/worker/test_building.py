@@ -2,6 +2,7 @@
 
 import importlib
 import socket
+import sys
 from collections import defaultdict
 from contextlib import suppress
 
@@ -10,8 +11,9 @@ import torch
 
 from mmfit.core.errors import ModelError
 from mmfit.core.job import LoadedConfig
-from mmfit.worker import remarks
+from mmfit.worker import newer_types, remarks
 from mmfit.worker.framework import activate
+from mmfit.worker.old_names import restore_old_names
 from mmfit.worker.steps.building import build_model
 from mmfit.worker.steps.failures import explained
 from tests.worker.hollow_meter import device
@@ -31,12 +33,16 @@ class Net(nn.Module):
 
 
 @pytest.fixture
-def build(own_code, generation, tmp_path, monkeypatch):
+def registry(generation):
+    module = 'mmdet.registry' if generation == 'mmengine' else 'mmdet.models.builder'
+    return importlib.import_module(module).MODELS
+
+
+@pytest.fixture
+def build(own_code, registry, generation, tmp_path, monkeypatch):
     """The model and what its report would remark."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv('TORCH_HOME', str(tmp_path))
-    module = 'mmdet.registry' if generation == 'mmengine' else 'mmdet.models.builder'
-    registry = importlib.import_module(module).MODELS
 
     def run(body='pass', top='', **model):
         registry.register_module(module=own_code(NET.format(body=body, top=top)).Net, force=True)
@@ -119,6 +125,27 @@ def test_a_used_one_is_named(build):
     with pytest.raises(ModelError, match=r'uses absent\.Blur \(mine\.py, line 9') as refusal:
         build('self.blur = absent.Blur()', 'import absent')
     assert refusal.value.remedy.startswith('Install absent ')
+
+
+def test_own_types_win_over_those_that_a_pinned_release_added(
+    build, own_code, registry, monkeypatch
+):
+    monkeypatch.setattr(newer_types, 'replaced', {})
+    monkeypatch.setitem(registry.module_dict, 'SSDVGG', registry.get('SSDVGG'))
+    newer_types.let_own_types_win()
+    own = own_code(NET.replace('Net', 'SSDVGG').format(top='', body='pass')).SSDVGG
+    registry.register_module(module=own)
+    with pytest.raises(KeyError, match='already registered'):
+        registry.register_module(module=own)
+    del sys.modules['mine']
+    model, said = build(type='SSDVGG')
+    assert type(model) is own and 'both register SSDVGG' in said
+
+
+def test_modules_that_libraries_have_moved_are_found(own_code):
+    restore_old_names()
+    mine = own_code('from torchvision.models.utils import load_state_dict_from_url as load')
+    assert mine.load is torch.hub.load_state_dict_from_url
 
 
 @pytest.mark.parametrize('neck', ['DilatedEncoder', 'RenamedEncoder'])
