@@ -1,4 +1,6 @@
-"""MMPose 1."""
+"""MMPose 0 and 1."""
+
+from dataclasses import replace
 
 from mmfit.packages.record import Package
 from mmfit.tasks.pose import TopDownPose
@@ -13,4 +15,22 @@ MMPOSE_1 = Package(
     pipeline_signs=('PackPoseInputs',),
     model_signs=('TopdownPoseEstimator', 'BottomupPoseEstimator', 'DWPoseDistiller'),
     preprocessor_key='preprocess_cfg',
+)
+MMPOSE_0 = replace(
+    MMPOSE_1,
+    generation='mmcv1',
+    pin='mmpose==0.29.0',
+    pure_needs=(),
+    pipeline_signs=('TopDownAffine', 'BottomUpRandomAffine', 'BottomUpResizeAlign'),
+    model_signs=('keypoint_head', 'GestureRecognizer', 'ParametricMesh', 'DetectAndRegress'),
+    pipeline_rank=-3,
+    model_rank=-3,
+    preprocessor_key='',
+    pins_memory=True,
+    stacks_batches=True,
+    builder='build_posenet',
+    outer_model_cfgs=False,
+    image_folder_key='img_prefix',
+    auto_resumes=False,
+    finds_unused_parameters=True,
 )

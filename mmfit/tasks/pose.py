@@ -4,6 +4,7 @@ a whole image, and its cost grows with the instances in it."""
 from __future__ import annotations
 
 import copy
+import re
 import warnings
 from typing import TYPE_CHECKING, Any, Callable, Sequence
 
@@ -11,7 +12,7 @@ from mmfit.core.errors import ModelError
 from mmfit.core.job import Phase
 from mmfit.core.tree import Tree, lookup, type_name, walk
 from mmfit.tasks.base import Example, Labels, Size, Task, declared_counts
-from mmfit.tasks.samples import holds, image_shape, parts
+from mmfit.tasks.samples import holds, image_shape, parts, unwrap
 
 if TYPE_CHECKING:
     from numpy import ndarray
@@ -38,7 +39,7 @@ class TopDownPose(Task):
         return BOTTOM_UP if _is_bottom_up(tree) else self
 
     def labels(self, model: Tree, objects: int) -> Labels:
-        head = model.get('head')
+        head = model.get('head') or model.get('keypoint_head')
         keys = ('num_keypoints', 'num_joints', 'out_channels')
         counts = [count for key in keys for count in declared_counts(head, key)]
         return Labels(counts[0] if counts else COCO_KEYPOINTS)
@@ -54,6 +55,27 @@ class TopDownPose(Task):
         if 'InterHand' in type_name(example.dataset):
             record.update(_two_hands(record['keypoints'], '3D' in type_name(example.dataset)))
         return record
+
+    def mmcv1_record(self, example: Example) -> Tree:
+        import numpy as np
+
+        ann_info, (width, height) = _ann_info(example), example.size
+        joints = _instances(1, ann_info['num_joints'], example.size)['keypoints'][0]
+        return {
+            'image_file': example.image,
+            'ann_info': ann_info,
+            'bbox': np.array([0, 0, width, height], np.float32),
+            'joints_3d': np.pad(joints, [(0, 0), (0, 1)]),
+            'joints_3d_visible': np.pad(np.ones_like(joints), [(0, 0), (0, 1)]),
+            # Datasets such as MPII give these in place of a box. The unit of a scale is 200 pixels.
+            'center': np.array([width, height], np.float32) / 2,
+            'scale': np.array([width, height], np.float32) / 200,
+            **dict(rotation=0, dataset='', bbox_score=1, bbox_id=0),
+        }
+
+    def fill_maps(self, sample: Tree, labels: Labels) -> None:
+        """mmpose 0.x copies a box's optional score in a way that recent numpy refuses."""
+        (unwrap(sample.get('img_metas')) or {}).pop('bbox_score', None)
 
 
 class BottomUpPose(TopDownPose):
@@ -140,6 +162,30 @@ def _metainfo(example: Example) -> Tree:
             'Run mmfit from the folder that you train in. A metainfo names a `from_file`, or holds '
             'dataset_name, keypoint_info, skeleton_info, joint_weights and sigmas.',
         ) from error
+
+
+def _ann_info(example: Example) -> Tree:
+    """What a top-down dataset of mmpose 0.x tells its pipeline about sizes and keypoints."""
+    import numpy as np
+    from mmpose.datasets import DatasetInfo
+
+    settings, described = example.dataset.get('data_cfg'), example.dataset.get('dataset_info')
+    steps = {type_name(node) for _, node in walk(example.pipelines)}
+    is_plain = 'TopDownAffine' in steps and not re.search('Video|3D', type_name(example.dataset))
+    if not (is_plain and settings and described):
+        raise ModelError(
+            'For mmpose 0.x, mmfit has synthetic samples only of top-down 2D datasets of single '
+            'images, with a `data_cfg` and a `dataset_info`.',
+            'Put the dataset in place, or estimate the mmpose 1.x config of this model.',
+        )
+    info = DatasetInfo(copy.deepcopy(described))
+    names = ('flip_pairs', 'flip_index', 'upper_body_ids', 'lower_body_ids', 'joint_weights')
+    return {
+        'use_different_joint_weights': False,
+        **settings,
+        **{key: np.array(settings[key]) for key in ('image_size', 'heatmap_size')},
+        **{name: getattr(info, name) for name in names},
+    }
 
 
 def _instances(count: int, keypoints: int, size: Size) -> Tree:

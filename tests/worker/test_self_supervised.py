@@ -17,19 +17,33 @@ pytestmark = pytest.mark.in_stack('mmengine')
 MMPRETRAIN = ('mmpretrain', 'mmengine')
 
 
-def test_moco_gathers_the_images_of_every_gpu_to_shuffle_them():
-    tree = stock(*MMPRETRAIN, 'mocov2/mocov2_resnet50_8xb32-coslr-200e_in1k.py')
+def tiny(relative):
+    tree = stock(*MMPRETRAIN, relative)
     tree['model']['backbone'].update(depth=18, stem_channels=4, base_channels=4)
     tree['model']['neck'].update(in_channels=32, hid_channels=8)
-    tree['model']['queue_len'] = 256
-    config = LoadedConfig(tree, *MMPRETRAIN)
+    return LoadedConfig(tree, *MMPRETRAIN)
+
+
+def step(config, ranks):
     assert package_of(config).task.gathers_batches
+    facts = dict(image_sizes=((300, 300),), objects=1, source='')
+    settings = dict(train_batch=2, val_batch=None)
+    return trace(config, (), 'train', facts, settings, (2, 1), (8, 0), True, ranks=ranks)[0]
+
+
+def test_simclr_keeps_the_negatives_of_every_gpu():
+    views = 2 * 2 * 512
+    sizes = step(tiny('simclr/simclr_resnet50_8xb32-coslr-200e_in1k.py'), ranks=512)['sizes']
+    assert views * (views - 2) * 4 in sizes
+
+
+def test_moco_gathers_the_images_of_every_gpu_to_shuffle_them():
+    config = tiny('mocov2/mocov2_resnet50_8xb32-coslr-200e_in1k.py')
+    config.tree['model']['queue_len'] = 256
 
     def peak(ranks):
-        facts = dict(image_sizes=((300, 300),), objects=1, source='')
-        settings = dict(train_batch=2, val_batch=None)
-        (step,) = trace(config, (), 'train', facts, settings, (2, 1), (8, 0), True, ranks=ranks)
-        return peak_bytes(step['events'], step['sizes'])
+        traced = step(config, ranks)
+        return peak_bytes(traced['events'], traced['sizes'])
 
     # A list of every rank's images, and the tensor that joins them.
     images = 2 * 3 * 224 * 224 * 4

@@ -30,6 +30,7 @@ FAMILY = {
     'mmrotate1': ('mmrotate', 'mmengine'),
     'mmrotate0': ('mmrotate', 'mmcv1'),
     'mmpose': ('mmpose', 'mmengine'),
+    'mmpose0': ('mmpose', 'mmcv1'),
     'selfsup': ('mmpretrain', 'mmengine'),
 }
 _ZOO_GPUS = {'mmdet': 8, 'mmseg': 4}

@@ -32,6 +32,8 @@ def one_per_folder(label: str, only: str, workers: Workers) -> Iterator[cases.Ca
     """The first config that a folder's index lists. One that mmfit refuses is not passed over."""
     root = cases.stock_configs(label, workers)
     folders = [folder for folder in cases.folders(root) if folder.name not in _OUT_OF_SCOPE]
+    if label == 'mmpose0':  # whose tasks are divided once more, by their kind of input
+        folders = sorted(root.glob('*/2d_kpt_sview_rgb_img'))
     if label.startswith('mmpose'):  # a folder for each task, and in it one for each algorithm
         folders = [folder for task in folders for folder in cases.folders(task)]
     for folder in folders:

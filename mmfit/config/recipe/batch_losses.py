@@ -32,7 +32,7 @@ def altered_loss(config: LoadedConfig, batch: int) -> str:
         return "the student's loss is summed over the batch and the distillation's is averaged"
     if summed and len(_losses(config.tree)) > 1:
         return f'{summed} is summed over the batch and the other losses are averaged'
-    optimizer = type_name(lookup(config.tree, 'optim_wrapper', 'optimizer'))
+    optimizer = type_name(lookup(config.tree, 'optim_wrapper', 'optimizer')) or 'the optimizer'
     if summed and optimizer not in _SCALE_FREE:
         return f'{summed} is summed over the batch, and the steps of {optimizer} shrink with it'
     return ''
