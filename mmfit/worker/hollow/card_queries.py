@@ -92,7 +92,7 @@ ANSWERS: dict[str, Any] = {
     **dict.fromkeys(_COUNTERS.split(), _always(0)),
     **dict.fromkeys(_COMMANDS.split(), ignore),
 }
-PROFILING = {
+PROFILING: dict[str, Any] = {
     'range': _always(nullcontext()),
     **dict.fromkeys(('range_push', 'range_pop', 'mark'), ignore),
 }

@@ -35,7 +35,7 @@ def names_absent_weights(place: Any) -> bool:
 
 def drop_absent_weights(model: Any) -> list[str]:
     """Set the model config's names of such files to None, and return them."""
-    dropped = []
+    dropped: list[str] = []
     for _, node in list(walk(model)):
         for key, value in list(node.items()):
             is_init = isinstance(value, dict) and value.get('type') == 'Pretrained'

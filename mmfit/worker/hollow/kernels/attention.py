@@ -102,7 +102,7 @@ class _Unbind(torch.autograd.Function):
             return torch.stack(gradients, ctx.dim), None
         shape, strides = list(first.shape), list(first.stride())
         shape.insert(ctx.dim, len(gradients))
-        strides.insert(ctx.dim, step)
+        strides.insert(ctx.dim, int(step))
         return first.as_strided(shape, strides), None
 
 
