@@ -110,13 +110,13 @@ def _read_sizes(files: Sequence[str], watch: Watch, progress: Progress) -> list[
     try:
         with warnings.catch_warnings():
             warnings.simplefilter('ignore')
-            sizes = watch.read_each(files, _header_size, 'image headers', progress)
+            sizes = watch.read_each(files, header_size, 'image headers', progress)
     finally:
         Image.MAX_IMAGE_PIXELS = limit
     return [size and (size[0], size[1]) for size in sizes]
 
 
-def _header_size(file: str) -> list[int] | None:
+def header_size(file: str) -> list[int] | None:
     from PIL import Image
 
     try:

@@ -84,8 +84,8 @@ def count_calls(monkeypatch, owner, name):
     ('dataset', 'words', 'owner', 'reader', 'left'),
     [
         (FOLDER, '30 images', images, '_entries', 3),
-        (FOLDER, '50%', images, '_header_size', 30),
-        (LISTED, '50%', images, '_header_size', 30),
+        (FOLDER, '50%', images, 'header_size', 30),
+        (LISTED, '50%', images, 'header_size', 30),
         (VOC, '50%', voc, '_read_xml', 30),
         (LINES, '#' * 6, json_lines, '_read_json_lines', 3),
     ],

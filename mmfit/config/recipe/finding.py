@@ -20,7 +20,7 @@ from mmfit.config.recipe.scaled_losses import with_loss_shape
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import LoadedConfig
 from mmfit.core.tree import KeyPath, lookup
-from mmfit.packages import package_of
+from mmfit.packages import NAMES, package_of
 
 _AUTO_SCALE: KeyPath = ('auto_scale_lr', 'base_batch_size')
 _GPUS_AND_BATCH = re.compile(r'(?<![a-z0-9])(bs?|)(\d{1,4})x(b?)(\d{1,4})b?(?![a-z0-9])')
@@ -160,9 +160,10 @@ class _Search:
         usual = package_of(self.config).usual_gpus or _PUBLISHED_GPUS
         if usual == self.gpus or link.path is None:
             return ()
+        whose = self.config.package if self.config.package in NAMES else 'OpenMMLab'
         return (
             f'The GPU count is a guess: nothing names it, so mmfit took the lr to be for a total '
-            f"batch of {recipe.total_batch}. Most of {self.config.package}'s configs are written "
+            f"batch of {recipe.total_batch}. Most of {whose}'s configs are written "
             f'for {usual} GPUs; if {link.name} is, pass '
             f'--base-batch {usual * self.now.batch * self.now.accumulation}.',
         )

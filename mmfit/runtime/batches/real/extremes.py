@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Callable, Iterator, Mapping
 
-from mmfit.data.images import EXTENSIONS, _header_size
+from mmfit.data.images import EXTENSIONS, header_size
 from mmfit.runtime.batches.random_draws import Progress
 
 MOST_RECORDS = 200_000
@@ -140,6 +140,6 @@ def _with_headers(items: list[_Item], progress: Progress) -> list[_Item]:
         if time.monotonic() > deadline:
             break
         with suppress(Exception):  # Pillow refuses huge files, which their bytes then rank
-            width, height = _header_size(item.file) or (0, 0)
+            width, height = header_size(item.file) or (0, 0)
             sized[item.index] = replace(item, width=width, height=height)
     return [sized.get(item.index, item) for item in items]
