@@ -48,7 +48,8 @@ def real_batches(
         groups = sorted({sample.group for sample in survey.kept})
         pools = [[it for it in survey.kept if it.group == group] for group in groups]
         chosen = []
-        for mix in mixes or [(None,) * size]:
+        any_mix: list[Sequence[int | None]] = [(None,) * size]
+        for mix in mixes or any_mix:
             found = (_candidates(pool, survey.kept, mix, data, pads) for pool in pools)
             chosen += _undominated([members for some in found for members in some], data)
     common = _common(survey, why, dialect, data, facts)

@@ -110,8 +110,8 @@ def record_of(dataset: Any, index: int) -> Mapping[str, Any]:
 def _items(
     dataset: Any, files: Mapping[str, os.stat_result], progress: Progress
 ) -> Iterator[_Item]:
-    folders = [getattr(dataset, name, None) for name in _FOLDER_ATTRIBUTES]
-    folders = ['', *(each for each in folders if isinstance(each, (str, os.PathLike)))]
+    declared = [getattr(dataset, name, None) for name in _FOLDER_ATTRIBUTES]
+    folders = ['', *(str(each) for each in declared if isinstance(each, (str, os.PathLike)))]
     deadline = time.monotonic() + MOST_SECONDS
     for index in spread(len(dataset), MOST_RECORDS):
         progress('Looking for the largest items')
@@ -120,7 +120,7 @@ def _items(
             return
         lists = [value for value in record.values() if isinstance(value, (list, tuple))]
         values = (*record.values(), *(each[0] for each in lists if each))
-        names = (each for each in values if isinstance(each, (str, os.PathLike)))
+        names = (str(each) for each in values if isinstance(each, (str, os.PathLike)))
         paths = (os.path.normpath(os.path.join(at, name)) for name in names for at in folders)
         sized = [(files[path].st_size, path) for path in paths if path in files]
         file_bytes, file = max(sized, default=(0, ''))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import inspect
+import pickle
 import random
 import time
 from typing import Any, Callable, Sequence
@@ -163,8 +164,7 @@ class Survey:
 
 
 def _random_state() -> Any:
-    _, keys, position, *_ = np.random.get_state()
-    return random.getstate(), keys.tobytes(), position
+    return random.getstate(), pickle.dumps(np.random.get_state())
 
 
 def _modules(dataset: Any) -> list[Any]:
