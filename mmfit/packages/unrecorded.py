@@ -20,7 +20,7 @@ _SIGNS = {
     'mmpose': 'AssociativeEmbedding GestureRecognizer Interhand3D ParametricMesh PoseLifter '
     'PoseWarper TopDown TopDownAffine BottomUpRandomAffine dataset.data_cfg',
     'mmtrack': 'ConcatVideoReferences ConcatSameTypeFrames ReIDFormatBundle '
-    'SeqDefaultFormatBundle VideoCollect',
+    'SeqDefaultFormatBundle VideoCollect ByteTrack DeepSORT OCSORT Tracktor',
     'mmselfsup': 'PackSelfSupInputs dataset.data_source',
     'mmfewshot': 'FewShotCocoDataset FewShotCocoDefaultDataset FewShotVOCDataset '
     'FewShotVOCDefaultDataset EpisodicDataset MetaTestDataset NWayKShotDataset QueryAwareDataset',

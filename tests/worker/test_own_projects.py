@@ -85,6 +85,15 @@ def test_a_project_that_is_not_there_is_named(workers, project):
         Estimator(workers, Target()).estimate(workers.load('job.py'))
 
 
+def test_a_wrappers_variables_follow_the_options_and_leave_room_for_a_child(workers, project):
+    variables = "fold = 1\nwork_dir = 'runs/${fold}'\nlog_config = dict(name='${optimizer.lr}')\n"
+    Path('job.py').write_text(SELF_TAUGHT_CONFIG + variables)
+    tree = workers.load('job.py', ['fold=3']).tree
+    assert tree['work_dir'] == 'runs/3'
+    assert tree['semi_wrapper']['model'] == '${model}'
+    assert tree['log_config']['name'] == '${optimizer.lr}'
+
+
 @pytest.mark.slow
 def test_a_project_with_no_record_is_estimated_from_its_own_data(workers, project):
     import numpy as np

@@ -56,6 +56,8 @@ def expand_variables(tree: Tree) -> Tree:
         return _VARIABLE.sub(lambda match: str(value_of(match.group(1))), text)
 
     expanded = _map_strings(tree, expand)
+    if 'log_config' in tree:  # loggers quote keys that a child may change, and bear on no memory
+        expanded['log_config'] = tree['log_config']
     key = wrapper_key(tree)
     if key:  # its reference is followed when it is built, so that it sees every edit of `model`
         expanded[key].update({name: it for name, it in tree[key].items() if it == WHOLE_MODEL})

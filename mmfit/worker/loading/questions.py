@@ -12,6 +12,7 @@ from unittest import mock
 
 from mmfit.config import dialect_for
 from mmfit.config.detect import detect
+from mmfit.config.model_wrappers import wrapper_key
 from mmfit.config.native import to_tree
 from mmfit.core.config_file import STYLES, read_config_text
 from mmfit.core.errors import MMFitError
@@ -46,10 +47,14 @@ def load(
             if framework:
                 raise error from None
             return {'needs_framework': likely}
-        if _expands_variables(tree):
+        expands = _expands_variables(tree)
+        file_tree = expand_variables(tree) if expands else tree
+    # The train scripts that add a wrapper expand variables after the options, and mmdet's before.
+    expands_late = expands and bool(wrapper_key(tree))
+    tree, overrides, warnings = apply_options(tree if expands_late else file_tree, options)
+    if expands_late:
+        with _as_the_user(environ):
             tree = expand_variables(tree)
-    file_tree = tree
-    tree, overrides, warnings = apply_options(file_tree, options)
     package, generation = detect(tree, name)
     obstacle = next(iter(reader.obstacles[generation]), '')
     return {
