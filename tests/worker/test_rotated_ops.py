@@ -46,3 +46,11 @@ def test_the_differentiable_overlap_reaches_its_boxes():
         boxes = torch.tensor([BOXES]).cuda().requires_grad_()
         ops.diff_iou_rotated_2d(boxes, boxes.detach()).sum().backward()
         assert boxes.grad.shape == (1, 4, 5)
+
+
+def test_membership_is_known_where_the_table_of_pairs_is_too_large():
+    with device() as meter:
+        positives, kept = torch.arange(20_000).cuda(), torch.arange(0, 20_000, 4).cuda()
+        assert len(positives[(positives[:, None] != kept).all(1)]) == 15_000
+        assert positives[(positives[:, None] == kept).any(1)].tolist() == kept.tolist()
+        assert meter.peak > 20_000 * 5_000

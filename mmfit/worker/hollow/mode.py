@@ -11,7 +11,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from mmfit.core.results import Unfollowed
 from mmfit.core.units import MIB
-from mmfit.worker.hollow import custom_ops, in_place, op_effects, real_ops
+from mmfit.worker.hollow import (
+    custom_ops,
+    in_place,
+    membership,  # noqa: F401 (registers its rules)
+    op_effects,
+    real_ops,
+)
 from mmfit.worker.hollow.candidates import Candidates
 from mmfit.worker.hollow.ledger import Ledger
 from mmfit.worker.hollow.op_effects import MATRIX_PRODUCTS, OpEffects, Platform, effort_of
