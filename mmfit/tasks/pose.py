@@ -13,6 +13,7 @@ from mmfit.core.job import Phase
 from mmfit.core.tree import Tree, lookup, type_name, walk
 from mmfit.tasks.base import Example, Labels, Size, Task, declared_counts
 from mmfit.tasks.samples import holds, image_shape, parts, unwrap
+from mmfit.tasks.unknown import UnknownTask
 
 if TYPE_CHECKING:
     from numpy import ndarray
@@ -36,6 +37,8 @@ class TopDownPose(Task):
     samples_per_page = 2.0
 
     def for_config(self, tree: Tree) -> Task:
+        if type_name(tree.get('model')) == 'PoseLifter':
+            return LIFTING
         return BOTTOM_UP if _is_bottom_up(tree) else self
 
     def labels(self, model: Tree, objects: int) -> Labels:
@@ -129,7 +132,15 @@ class BottomUpPose(TopDownPose):
         return bool(holders)
 
 
-BOTTOM_UP = BottomUpPose()
+class KeypointLifting(UnknownTask):
+    def engine_record(self, example: Example, class_names: Callable[[], Sequence[str]]) -> Tree:
+        return self.mmcv1_record(example)
+
+    def mmcv1_record(self, example: Example) -> Tree:
+        raise ModelError('PoseLifter takes sequences of keypoints, and mmfit makes up only images.')
+
+
+BOTTOM_UP, LIFTING = BottomUpPose(), KeypointLifting()
 
 
 def _is_bottom_up(tree: Tree) -> bool:
