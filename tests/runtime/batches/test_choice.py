@@ -5,6 +5,7 @@ import random
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -208,3 +209,42 @@ def test_a_sampler_keeps_each_sources_share(generation):
     batch = worst(tree, 'mmdet', generation, facts=FACTS, size=4)
     samples = zip(batch.data['inputs'], batch.data['data_samples'])
     assert [image.shape[1] // labels.img_shape[0] for image, labels in samples] == [1, 1, 1, 2]
+
+
+@pytest.mark.in_stack('mmcv1')
+def test_a_projects_own_loader_mixes_and_collates(generation, monkeypatch):
+    from mmdet.datasets import ConcatDataset, build_dataset
+
+    class Halves(ConcatDataset):
+        def __init__(self, sup, unsup):
+            super().__init__([build_dataset(sup), build_dataset(unsup)])
+
+    def build_dataloader(dataset, samples_per_gpu, workers_per_gpu, sampler_cfg):
+        counts = sampler_cfg['labelled']
+        drawn = [[0] * count + [len(dataset) - 1] * (samples_per_gpu - count) for count in counts]
+        return SimpleNamespace(batch_sampler=drawn, collate_fn=list)
+
+    monkeypatch.setitem(globals(), 'build_dataloader', build_dataloader)
+    tree = doubling_detector(generation, sizes=[(64, 48)])
+    doubled = dataset_of(tree)
+    parts = dict(sup=dict(doubled, type='CocoDataset'), unsup=doubled)
+    train = dict(type=register_dataset(generation, Halves), **parts)
+    tree['data'] = dict(train=train, sampler=dict(train=dict(labelled=[2, 1, 3])))
+    found = batches(tree, 'mmdet', generation, facts=FACTS, size=4)
+    heights = [[sample['img'].data.shape[1] for sample in batch.data] for batch in found]
+    assert heights == [[48, 48, 48, 96], [48, 96, 96, 96]]
+
+
+def test_the_hooks_deadline_ends_a_survey_and_spoils_no_later_one(generation):
+    class OutOfTime(BaseException):
+        pass
+
+    def progress(work):
+        if work == 'Making real sample 2':
+            raise OutOfTime
+
+    tree, real_open = doubling_detector(generation), open
+    with pytest.raises(OutOfTime):
+        batches(tree, 'mmdet', generation, facts=FACTS, progress=progress)
+    assert open is real_open
+    assert worst(tree, 'mmdet', generation, facts=FACTS).surveyed.samples == len(SIZES)
