@@ -18,7 +18,7 @@ _MAKING_SAMPLES = {
 }
 # Names tell these from what a fork adds inside its copy of a package.
 _STOCK_SAMPLE_MAKERS = frozenset(
-    """BaseCocoStyleDataset BaseDataset BaseMocapDataset BatchShapePolicyDataset
+    """BaseCocoStyleDataset BaseDataset BatchShapePolicyDataset
     ClassBalancedDataset CombinedDataset ConcatDataset CustomDataset Dataset ImageNet21k
     Kpt2dSviewRgbImgTopDownDataset
     KFoldDataset MultiImageMixDataset MultiTaskDataset OpenImagesChallengeDataset OpenImagesDataset
