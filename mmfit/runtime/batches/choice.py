@@ -10,7 +10,7 @@ from typing import Any, Iterator
 
 from mmfit.config import Dialect, dialect_for
 from mmfit.config.pipelines import routes, switch_pipelines
-from mmfit.core.errors import ModelError
+from mmfit.core.errors import MMFitError, ModelError
 from mmfit.core.job import PHASE_NAMES, DataFacts, Generation, LoadedConfig, Phase
 from mmfit.core.tree import Edit, apply_edits, lookup
 from mmfit.runtime.batches.assembly import WorstBatch, synthetic_batches
@@ -122,8 +122,13 @@ class _Request:
         except _Unusable as unusable:
             if not self.obstacle:
                 raise error from None
-            needed = self._needed(self.obstacle.why, unusable)
-            raise ModelError(f'{error.cause} {needed.cause}', needed.remedy) from error
+            cause = (
+                f'{error.cause.rstrip(".")}. That was on synthetic samples, and if they are the '
+                f'cause the dataset is needed, as {self.obstacle.why}. {unusable.cause}'
+            )
+            is_explained = 'a bug' not in error.remedy
+            remedy = unusable.remedy + f'\n{error.remedy}' * is_explained
+            raise ModelError(cause, remedy) from error
 
     def _synthetic(self, data: PhaseData) -> list[WorstBatch]:
         try:
@@ -131,10 +136,9 @@ class _Request:
                 self.dialect, data, self.facts, self.size, self.progress, self.last_batch
             )
         except Exception as error:
-            if not self.obstacle or isinstance(error, NoSyntheticSamples):
+            if not self.obstacle or isinstance(error, MMFitError):
                 raise
-            cause = error.cause if isinstance(error, ModelError) else _describe(error)
-            raise NoSyntheticSamples(cause) from error
+            raise NoSyntheticSamples(f'Synthetic samples failed: {_describe(error)}') from error
 
     def _with_plain_loaders(self, failure: ModelError, unusable: _Unusable) -> list[WorstBatch]:
         """A loader of the user's own may want files that mmfit cannot make."""

@@ -132,6 +132,15 @@ def test_without_the_dataset_its_own_work_is_a_doubt(generation, reason):
     assert padded_shape(batch.data) == (100, 100)
     assert 'Doubling makes its samples itself' in batch.unfollowed[0].what
     assert not built
+    with pytest.raises(ModelError, match=r'No teacher\..*dataset is needed.*\n.*\nAdd one'):
+        failure = ModelError('No teacher.', 'Add one.')
+        batches(tree, 'mmdet', generation, facts=facts, model_error=failure)
+
+
+def test_a_step_that_cannot_be_built_keeps_its_own_advice(generation):
+    tree = doubling_detector(generation, {'type': 'UnheardOfCrop'}, sizes=None)
+    said = refusal(tree, 'mmdet', generation, facts=FACTS)
+    assert '--import' in said and 'dataset is needed' not in said
 
 
 def test_a_dataset_that_cannot_be_read_is_named(generation):
