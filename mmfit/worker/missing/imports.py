@@ -27,6 +27,7 @@ from mmfit.worker.missing.stand_ins import COMPILED, FailedImport, StandIn, comp
 MMFIT = os.path.join(os.path.dirname(os.path.dirname(os.path.dirname(__file__))), '')
 _INSTALLED = re.compile(r'[/\\](site|dist)-packages[/\\]')
 _OWN_KERNELS = ('torch', 'numpy')
+_NEVER_MODEL_CODE = {'mmfit', 'mmcv', 'mmengine', 'torch', 'torchvision', 'numpy'}
 _IMPORT_STATEMENT = dis.opmap['IMPORT_NAME']
 _real_import = builtins.__import__
 _LIBRARIES = (os.path.join(os.path.dirname(os.__file__), ''), MMFIT, '<')
@@ -46,7 +47,7 @@ def configure(stacks: Sequence[str], training_path: Sequence[str], named: Sequen
 
 def watch(*modules: str) -> None:
     """From now on. The packages of `modules` are model code even where they are installed."""
-    _model_packages.update(module.partition('.')[0] for module in modules)
+    _model_packages.update(set(map(extensions.top, modules)) - _NEVER_MODEL_CODE)
     builtins.__import__ = _import
     if _PROBES not in sys.meta_path:
         sys.meta_path.append(_PROBES)

@@ -73,6 +73,11 @@ def test_a_use_whose_error_is_swallowed_is_remembered(own_code):
     assert stand_ins.uses == [('absent.WIDE', True)]
 
 
+def test_naming_one_of_mmfits_hooks_does_not_make_mmfit_model_code(own_code):
+    imports.watch('mmfit.hooks.val_cap')
+    assert own_code('import absent\nanswer = 42').answer == 42
+
+
 def test_libraries_get_no_stand_ins(own_code, tmp_path, monkeypatch):
     installed = tmp_path / 'site-packages'
     installed.mkdir()
