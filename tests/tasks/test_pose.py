@@ -62,6 +62,7 @@ def test_mosaic_and_mixup_bring_the_instances_of_five_images_each_in_its_own_pla
     assert (labels.keypoints <= labels.bboxes[:, None, 2:]).all()
 
 
+@pytest.mark.exhaustive
 def test_each_instance_has_its_own_heatmaps():
     sample = worst(stock(*MMPOSE, CID), *MMPOSE, facts=FIVE).data['data_samples'][0]
     assert len(sample.gt_instance_labels.instance_coords) == 5

@@ -27,6 +27,7 @@ def test_a_top_down_batch_has_the_sizes_of_its_data_cfg():
     assert dialect_for(LoadedConfig(tree, *MMPOSE)).settings().find_unused_parameters
 
 
+@pytest.mark.exhaustive
 def test_validation_decodes_a_batch_and_follows_the_stock_dataset():
     tree = config('topdown_heatmap/coco/res50_coco_256x192.py')
     tree['model']['backbone'].update(depth=18, stem_channels=4, base_channels=4)

@@ -37,6 +37,7 @@ def test_simclr_keeps_the_negatives_of_every_gpu():
     assert views * (views - 2) * 4 in sizes
 
 
+@pytest.mark.exhaustive
 def test_moco_gathers_the_images_of_every_gpu_to_shuffle_them():
     config = tiny('mocov2/mocov2_resnet50_8xb32-coslr-200e_in1k.py')
     config.tree['model']['queue_len'] = 256
