@@ -257,3 +257,33 @@ def test_the_hooks_deadline_ends_a_survey_and_spoils_no_later_one(generation):
         batches(tree, 'mmdet', generation, facts=FACTS, progress=progress)
     assert open is real_open
     assert worst(tree, 'mmdet', generation, facts=FACTS).surveyed.samples == len(SIZES)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.in_stack('mmengine')
+def test_the_hooks_trial_steps_on_real_samples(generation):
+    import torch
+    from mmpretrain.registry import DATASETS
+    from mmpretrain.structures import DataSample
+
+    from mmfit.core.job import Workload
+    from mmfit.hooks.trial import measure
+    from tests.hooks.support import ScriptedGpu
+    from tests.hooks.trial_steps import stock_steps
+
+    @DATASETS.register_module(force=True)
+    class Drawn(torch.utils.data.Dataset):
+        def __len__(self):
+            return 3
+
+        def __getitem__(self, index):
+            image = torch.zeros(3, 40, 56, dtype=torch.uint8)
+            return {'inputs': image, 'data_samples': DataSample().set_gt_label(index)}
+
+    loader = {'batch_size': 2, 'dataset': {'_delete_': True, 'type': 'Drawn'}}
+    name = 'resnet/resnet18_8xb32_in1k.py'
+    steps = stock_steps(generation, 'mmpretrain', name, {'train_dataloader': loader}, 'cpu')
+    seen = set()
+    steps.model.backbone.register_forward_pre_hook(lambda _, inputs: seen.add(inputs[0].shape))
+    measure(steps, Workload(), ScriptedGpu(free=5000), validates=False)
+    assert seen == {(2, 3, 40, 56)}
