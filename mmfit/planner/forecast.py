@@ -17,7 +17,8 @@ from mmfit.planner.plan import Plan
 _LEVERS = relieving('train')
 _STATIC = ('parameters', 'buffers', 'gradients', 'optimizer', 'ema', 'ddp')  # whatever the batch
 _FIXED_OVERHEADS = ('context', 'nccl')
-_ASSIGNMENT = ('overlaps', 'assign')  # in the names of the functions that match boxes
+# In the names of the functions that match boxes. An assigner that is no module goes by its head's.
+_ASSIGNMENT = ('overlaps', 'assign', 'get_targets_single')
 _DOUBT = 0.95  # kernels choose other workspaces at other sizes
 _NEARLY_SQUARE = 0.75  # such a batch may be a portrait image padded beside a landscape one
 _UNPADDED = 0.55  # the share of it that either fills alone
