@@ -104,6 +104,9 @@ class Arithmetic:
     def data(self, config, phase):
         return DataFacts(((SIDE, SIDE),), 10, 'made up')
 
+    def traced_data(self, config, phase):
+        return self.data(config, phase)
+
     def worker(self, config):
         return self
 
