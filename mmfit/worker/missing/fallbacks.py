@@ -13,6 +13,7 @@ import types
 from typing import Any, Iterable, Iterator
 
 from mmfit.worker.missing import imports
+from mmfit.worker.missing.extensions import REPLACED, top
 from mmfit.worker.missing.guards import names_in, syntax_of
 from mmfit.worker.missing.stand_ins import FailedImport
 
@@ -30,6 +31,12 @@ def taken_by(parts: Iterable[object]) -> list[FailedImport]:
         if not _has_alternative(failed)
         and any(_depends(each, file, line, namespace) for each in reached)
     ]
+
+
+def missing_kernel() -> str | None:
+    """The first kernel with rules that the user's code has had to do without."""
+    lacking = (failed for failed, _, _ in imports.fallbacks if not _has_alternative(failed))
+    return next((top(each.module) for each in lacking if top(each.module) in REPLACED), None)
 
 
 def _has_alternative(failed: FailedImport) -> bool:

@@ -13,6 +13,7 @@ from typing import Iterator, Sequence
 from mmfit.core.errors import MMFitError, ModelError
 from mmfit.packages import FRAMEWORK_MODULES
 from mmfit.worker.missing import extensions, imports
+from mmfit.worker.missing.fallbacks import missing_kernel
 from mmfit.worker.missing.stand_ins import COMPILED, MissingImportUsed
 from mmfit.worker.stages import announce
 
@@ -35,7 +36,8 @@ package_in_use = ''  # set by whoever imports it
 @contextmanager
 def explained(doing: str, warnings: Sequence[str] = ()) -> Iterator[None]:
     """`warnings` are the imports that were skipped, a likely reason for an unknown type."""
-    announce(doing)
+    kernel = missing_kernel()  # a scan in plain torch takes many minutes, so say it meanwhile
+    announce(f'{doing} without --import {kernel}' if kernel else doing)
     try:
         yield
     except MMFitError:

@@ -3,7 +3,7 @@
 import pytest
 
 from mmfit.worker.missing import extensions
-from mmfit.worker.missing.fallbacks import taken_by
+from mmfit.worker.missing.fallbacks import missing_kernel, taken_by
 
 GUARD = """
 class Slow: pass
@@ -57,6 +57,7 @@ FAST_PATH = 'try:\n  import xformers.ops\n  fast = True\nexcept ImportError:\n  
 
 def test_a_kernel_package_is_absent_unless_training_has_it(own_code):
     assert own_code(FAST_PATH).fast is False
+    assert missing_kernel() == 'xformers'
 
 
 def test_training_has_one_that_a_later_file_cannot_do_without(own_code):
