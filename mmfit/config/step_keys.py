@@ -42,6 +42,12 @@ def unfollowed_keys(config: LoadedConfig) -> list[Unfollowed]:
     return [*features, *keys]
 
 
+def unfollowed_in_testing(tested: LoadedConfig) -> list[Unfollowed]:
+    """Of a config from `Dialect.tested`, which has its test keys under validation's names."""
+    found = unfollowed_keys(tested)
+    return [replace(each, what=each.what.replace('val_', 'test_')) for each in found]
+
+
 def unmodelled_features(config: LoadedConfig) -> list[str]:
     """Warnings for what changes the step so much that an estimated misfit is in doubt."""
     return list(map(_feature, dialect_for(config).step_rewriters().values()))

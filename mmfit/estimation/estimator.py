@@ -9,7 +9,7 @@ from typing import Callable
 from mmfit.config import dialect_for
 from mmfit.config.lint import lint
 from mmfit.config.run_length import mixed_last_batch, with_run_length
-from mmfit.config.step_keys import step_settings, unfollowed_keys
+from mmfit.config.step_keys import step_settings, unfollowed_in_testing, unfollowed_keys
 from mmfit.core.cache_folder import cache_dir
 from mmfit.core.errors import MMFitError, ModelError
 from mmfit.core.job import PHASE_NAMES, DataFacts, LoadedConfig, Phase, Target, Workload
@@ -86,13 +86,16 @@ class Estimator:
         self, config: LoadedConfig, break_even: bool, error: ModelError
     ) -> Estimate:
         """Where that helps, every later answer is for that torch too."""
-        older, given = older_torch_for(error, self._torch(config)), self.target
+        tried, given = self._torch(config), self.target
+        older = older_torch_for(error, tried)
         if older is None:
             raise error
         if given.torch is not None:
             raise older.refusal(error) from error
+        if given.card and (given.card.capability or (0, 0)) >= older.lacks_kernels_from:
+            raise older.refusal(error, given.card.name) from error
         self.target = replace(given, torch=older.newest)
-        self._torch_warnings = (older.warning,)
+        self._torch_warnings = (older.warning(tried),)
         try:
             return self._estimate(config, break_even)
         except ModelError:
@@ -184,8 +187,9 @@ class Estimator:
             self._phases[whole_key] = worst_of(usual, last)
         step = self._phases[whole_key]
         if phase == 'test':
-            return step
-        more = unfollowed_keys(config) if phase == 'train' else left_by(self.train(config))
+            more = unfollowed_in_testing(self._as_run(config, phase)[0])
+        else:
+            more = unfollowed_keys(config) if phase == 'train' else left_by(self.train(config))
         return replace(step, unfollowed=(*more, *step.unfollowed))
 
     def least(self, config: LoadedConfig, phase: Phase, lucky: bool = True) -> int:
@@ -287,11 +291,13 @@ class Estimator:
         worker = self.worker(config)
         run, stepped = self._as_run(config, phase)
         settings = step_settings(dialect_for(run).settings(), stepped)
+        tree = dialect_for(run).step_tree(stepped)
         if self.workload.test:
+            tree = dialect_for(run).test_tree()
             tta_model = dialect_for(config).tta_model() if self.workload.tta else None
             settings = replace(settings, tests=True, tta_model=tta_model)
         question = {
-            'config': replace(run, tree=dialect_for(run).step_tree(stepped)).for_worker,
+            'config': replace(run, tree=tree).for_worker,
             'imports': list(self.workload.imports),
             'phase': stepped,
             'facts': asdict(facts),

@@ -22,7 +22,7 @@ def with_testing(estimate: Estimate, estimator: Estimator, config: LoadedConfig)
     try:
         test = replace(estimator.phase(config, 'test'), least_mib=estimator.least(config, 'test'))
     except MMFitError as error:
-        warning = f'Testing is not estimated; --test gives the details. {error.cause}'
+        warning = f'Testing, which is traced as validation is, got no estimate. {error.cause}'
         return replace(estimate, warnings=(*estimate.warnings, warning))
     estimate, card = replace(estimate, test=test), estimate.target.card
     if card is None or test.required_mib <= card.memory_mib:

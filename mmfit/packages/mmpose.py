@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from mmfit.packages.record import Package
+from mmfit.packages.testing import Testing
 from mmfit.tasks.pose import TopDownPose
 
 MMPOSE_1 = Package(
@@ -15,6 +16,7 @@ MMPOSE_1 = Package(
     pipeline_signs=('PackPoseInputs',),
     model_signs=('TopdownPoseEstimator', 'BottomupPoseEstimator', 'DWPoseDistiller'),
     preprocessor_key='preprocess_cfg',
+    testing=Testing(tta_flag=''),
 )
 MMPOSE_0 = replace(
     MMPOSE_1,

@@ -18,7 +18,7 @@ MMROTATE_1 = replace(
     pipeline_rank=-2,
     model_rank=-2,
     usual_gpus=1,
-    testing=Testing(),
+    testing=Testing(tta_flag=''),
 )
 MMROTATE_0 = replace(
     MMDET_2,

@@ -10,7 +10,7 @@ from typing import Any, Mapping
 class Testing:
     script: str = 'tools/test.py'
     distributed_script: str = 'tools/dist_test.sh'
-    tta_flag: str = '--tta'
+    tta_flag: str = '--tta'  # empty where it has none
     # In mmengine, for a config that has no `tta_model`. The script then supplies a flip as well.
     default_tta_model: Mapping[str, Any] | None = None
     # In mmcv 1.x.

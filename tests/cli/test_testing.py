@@ -36,7 +36,7 @@ def test_a_test_loader_that_cannot_be_traced_only_warns(job):
     job("test_dataloader['dataset'] = dict(type='ImageNet', pipeline=[dict(type='NoSuchCrop')])")
     answer = document('estimate', 'job.py', '--gpu', 't4')
     assert (answer['verdict'], answer['test']) == ('fits', None)
-    assert 'Testing is not estimated' in answer['warnings'][0]
+    assert 'got no estimate' in answer['warnings'][0]
     assert run('estimate', 'job.py', '--test').exit_code == 2
 
 
@@ -75,3 +75,36 @@ def test_a_child_for_testing_leaves_the_recipe_to_its_base(job):
 def test_options_for_training_are_refused_with_test(job, option):
     result = run('fit', 'job.py', *SMALL, '--test', option)
     assert result.exit_code == 2 and 'is for training' in result.output
+
+
+KEEPER = """
+from mmengine.hooks import Hook
+from mmengine.registry import HOOKS
+
+@HOOKS.register_module()
+class Keeper(Hook):
+    kept = []
+    def after_test_iter(self, runner, batch_idx, data_batch=None, outputs=None):
+        self.kept.append(outputs)
+
+@HOOKS.register_module()
+class Trainer(Hook):
+    def before_train_iter(self, runner, batch_idx, data_batch=None):
+        runner.model.cuda()
+"""
+
+
+def test_what_a_test_runs_and_mmfit_cannot_follow_is_named(job, tmp_path):
+    job("test_cfg['type'] = 'MyLoop'", "compile, train_cfg['type'] = True, 'OtherLoop'")
+    answer = document('estimate', 'job.py', '--gpu', 'a100-80gb', '--test')
+    (doubt,) = answer['depends_on']
+    assert answer['verdict'] == 'tight' and 'MyLoop' in doubt and 'val_' not in doubt
+
+
+@pytest.mark.exhaustive
+def test_of_unknown_hooks_only_the_test_stages_count(job, tmp_path):
+    (tmp_path / 'mine.py').write_text(KEEPER)
+    job("custom_hooks = [dict(type='Keeper'), dict(type='Trainer')]")
+    answer = document('estimate', 'job.py', '--gpu', 'a100-80gb', '--test', '--import', 'mine')
+    (doubt,) = answer['depends_on']
+    assert 'Keeper' in doubt and 'outputs' in doubt

@@ -2,8 +2,8 @@
 
 import pytest
 
+from mmfit.arguments import make_target
 from mmfit.core.errors import ModelError
-from mmfit.core.job import Target
 from mmfit.estimation.estimator import Estimator
 from tests.config import tiny_jobs
 
@@ -31,16 +31,18 @@ def test_an_overwritten_relu_is_retried_under_the_last_torch_that_runs_it(
 ):
     (tmp_path / 'fork.py').write_text(FORK)
 
-    def estimate(activation, torch=None):
+    def estimate(activation, **target):
         backbone = {**tiny_jobs.RESNET, 'type': 'Overwriting', 'activation': activation}
         tree = tiny_jobs.tiny_config('mmseg', 'mmcv1', tmp_path, backbone=backbone)
         config = workers.adopt({**tree, 'custom_imports': dict(imports=['fork'])})
-        return Estimator(workers, Target(torch=torch)).estimate(config)
+        return Estimator(workers, make_target(local=False, **target)).estimate(config)
 
     retried = estimate('relu')
     assert retried.target.torch == (1, 9)
     assert any('fails after torch 1.9' in warning for warning in retried.warnings)
     with pytest.raises(ModelError, match=r'needs --torch 1\.9 or older'):
         estimate('relu', torch=(1, 13))
+    with pytest.raises(ModelError, match='cannot run on H100'):
+        estimate('relu', gpu='h100')
     with pytest.raises(ModelError, match='modified by an inplace operation'):
         estimate('sigmoid')  # no torch runs this

@@ -25,16 +25,25 @@ class Segmentor(nn.Module):
         self.passes += 1
         return self.backbone(image)
 
-    def slide(self, windows):
+    def slide(self, windows, prepare=lambda window: window):
         image = torch.zeros(1, 3, SIDE * windows, SIDE * windows, device='cuda')
         total = image.new_zeros(1, 8, *image.shape[2:])
         for row in range(windows):
             for column in range(windows):
                 top, left = row * SIDE, column * SIDE
-                part = self.logits(image[:, :, top : top + SIDE, left : left + SIDE])
+                part = self.logits(prepare(image[:, :, top : top + SIDE, left : left + SIDE]))
                 rest = SIDE * (windows - 1)
                 total += nn.functional.pad(part, (left, rest - left, top, rest - top))
         return total
+
+    def slide_copies(self, windows):
+        self.slide(windows, lambda window: window / 255)
+
+    def refine(self, scales):
+        image, total = torch.zeros(1, 3, SIDE, SIDE, device='cuda'), torch.zeros(1, device='cuda')
+        for index in range(len(scales)):
+            larger = nn.functional.interpolate(self.logits(image), scale_factor=scales[index])
+            total += larger.sum()
 
     def average(self, scales):
         views = [torch.zeros(1, 3, SIDE * n, SIDE * n, device='cuda') for n in scales]
@@ -66,6 +75,16 @@ def test_two_windows_each_way_give_the_peak_and_time_of_all():
 def test_the_trace_does_not_grow_with_the_windows():
     few, many = run('slide', 5), run('slide', 150)
     assert (few[0], few[3]) == (many[0], many[3])
+
+
+def test_windows_that_are_copied_first_stop_growing_too():
+    few, many = run('slide_copies', 20), run('slide_copies', 150)
+    assert few[0] == many[0] < 20 * 20
+    assert few[1] == run('slide_copies', 20, short=False)[1]
+
+
+def test_a_loop_that_reads_the_whole_image_again_is_no_window():
+    assert run('refine', [1, 1, 16])[:2] == run('refine', [1, 1, 16], short=False)[:2]
 
 
 def test_a_loop_over_flipped_scales_runs_to_its_largest(monkeypatch):

@@ -184,6 +184,10 @@ class Dialect(ABC):
         """The tree without what cannot change this phase's trace, so that traces are shared."""
         return {key: self.tree[key] for key in self.keys.traced[phase].split() if key in self.tree}
 
+    def test_tree(self) -> Tree:
+        """The `step_tree` of a `tested` config, with the unknown hooks that a test would run."""
+        return self.step_tree('val')
+
     def step_rewriters(self) -> dict[str, str]:
         """What replaces the model or the way it is stepped: its key or type, and a description."""
         wrapper = type_name(self._get('model_wrapper_cfg'))

@@ -26,6 +26,7 @@ from mmfit.core.tree import (
 _TRAIN = 'train_dataloader'
 _VAL = 'val_dataloader'
 _OF_A_LOOP = ('dataloader', 'cfg', 'evaluator')
+_ONLY_TRAINS = (_TRAIN, 'train_cfg', 'optim_wrapper', 'compile')
 _ADD_TTA = 'Add tta_model and tta_pipeline, as tools/test.py needs them, or drop --tta.'
 _BATCH_SAMPLER_SIZE = (_TRAIN, 'batch_sampler', 'batch_size')
 # Of the default hooks, these change a step. A trace is sent them as custom hooks.
@@ -120,6 +121,11 @@ class EngineDialect(Dialect):
         unseen.append(('optim_wrapper', 'accumulative_counts'))  # travels in `Settings`
         tree = {**super().step_tree(phase), 'custom_hooks': hooks}
         return apply_edits(tree, (Edit(path, REMOVE) for path in unseen))
+
+    def test_tree(self) -> Tree:
+        tree = self.step_tree('val')
+        unknown = (hook for _, hook in self.unknown_hooks())
+        return {**tree, 'custom_hooks': [*tree['custom_hooks'], *unknown]}
 
     def unmodelled(self) -> Iterator[tuple[KeyPath, str]]:
         yield from super().unmodelled()
@@ -225,7 +231,7 @@ class EngineDialect(Dialect):
     def tested(self, tta: bool) -> LoadedConfig:
         tree = apply_edits(self.tree, self._tta_edits() if tta else ())
         edits = [Edit((f'val_{key}',), tree.get(f'test_{key}')) for key in _OF_A_LOOP]
-        return self.config.edited([*edits, Edit((_TRAIN,), None)])
+        return self.config.edited([*edits, *(Edit((key,), None) for key in _ONLY_TRAINS)])
 
     def tta_model(self) -> Tree:
         found = self._get('tta_model') or self.package.testing.default_tta_model
@@ -276,6 +282,14 @@ class EngineDialect(Dialect):
         return (Edit(('activation_checkpointing',), list(wrapped)),)
 
     def _tta_edits(self) -> Iterator[Edit]:
+        if not self.package.testing.tta_flag:
+            reason = f"{self.config.package}'s test script has no such option"
+            raise self._without_tta(
+                reason, 'Pass --test, which runs what the config itself asks for.'
+            )
+        if self._get(*self.dataset_root('test'), 'datasets'):
+            reason = 'the test set joins several datasets, whose pipelines the script cannot set'
+            raise self._without_tta(reason, 'Test them one at a time.')
         for route in routes(self.tree, self.dataset_root('test')):
             path = (*route.dataset, 'pipeline')
             pipeline = self._get('tta_pipeline')

@@ -216,6 +216,9 @@ class Mmcv1Dialect(Dialect):
         return '' if self._is_half() else self._hook_refusal()
 
     def val_batch(self, size: int, phase: Phase = 'val') -> Edits:
+        if phase == 'test' and self._batches_of_test_parts():
+            parts = range(len(self._batches_of_test_parts()))
+            return self._changed(Edit(('data', 'test', n, 'samples_per_gpu'), size) for n in parts)
         source = self._val_batch_source(phase)
         if self.dataset_path(phase) is None or self._count(source, 1) == size:
             return ()
@@ -225,17 +228,15 @@ class Mmcv1Dialect(Dialect):
 
     def tested(self, tta: bool) -> LoadedConfig:
         data = apply_edits(self.tree, self._tta_edits() if tta else ())['data']
-        data = {
-            **data,
-            'train': None,
-            'val': data.get('test'),
-            'val_dataloader': self.loader('test'),
-        }
+        loader, batches = self.loader('test'), self._batches_of_test_parts()
+        loader = {**loader, 'samples_per_gpu': max(batches)} if batches else loader
+        data = {**data, 'train': None, 'val': data.get('test'), 'val_dataloader': loader}
+        data.pop('train_dataloader', None)
         edits = [
             Edit(('data',), data),
             # Every test script reads `fp16`, and none a hook.
             Edit((_HOOK,), {} if self._get('fp16') is None else {'type': _HALF}),
-            Edit(('custom_hooks',), []),
+            *(Edit((key,), None) for key in ('custom_hooks', 'log_config', 'runner', 'workflow')),
             Edit(('evaluation',), {'pre_eval': True}),
         ]
         return self.config.edited(edits)
@@ -287,6 +288,13 @@ class Mmcv1Dialect(Dialect):
         if self.package.overrules_loaders and self._has('data', 'imgs_per_gpu'):
             return ('data', 'imgs_per_gpu')
         return self._loader_path('train', 'samples_per_gpu')
+
+    def _batches_of_test_parts(self) -> list[int]:
+        """Where `data.test` is a list, the largest of these replaces the loader's own batch."""
+        parts = self._get('data', 'test')
+        if not (self.package.overrules_loaders and isinstance(parts, list)):
+            return []
+        return [self._count(('data', 'test', n, 'samples_per_gpu'), 1) for n in range(len(parts))]
 
     def _tta_edits(self) -> list[Edit]:
         ratios, step = self.package.testing.tta_ratios, ('data', 'test', 'pipeline', 1)

@@ -69,6 +69,12 @@ SCRIPTS: dict[str, tuple[Script, ...]] = {
     'YOLOv5RandomAffine': (MIDDLE,),
 }
 
+# Inside test-time augmentation, none of these draws a size.
+_OF_FIXED_VIEWS = NEUTRAL | _names("""
+    Compose FixScaleResize LetterResize LoadAnnotations Pad Resize ResizeToMultiple RResize
+    YOLOv5KeepRatioResize
+""")
+
 KNOWN = NEUTRAL | SIZE_SETTERS | MIXERS | LOADERS | OTHERS | frozenset(SCRIPTS)
 
 
@@ -137,6 +143,9 @@ def known_scripts(transform: Any) -> tuple[Script, ...] | None:
         return (Script((0.0,), 0.5), Script((0.0, 0.0), 0.5), HIGH) if prob < 1 else (MIDDLE,)
     if name in SIZE_SETTERS:
         return (FREE,)
+    if name in ('TestTimeAug', 'MultiScaleFlipAug'):
+        inside = map(stock_name, nested(children(transform)))
+        return (HIGH,) if all(each in _OF_FIXED_VIEWS for each in inside) else None
     if name == 'RandomCrop':
         if getattr(transform, 'crop_type', '').endswith('range'):
             return tuple(Script(sides, 0.5) for sides in product(ENDS, ENDS))

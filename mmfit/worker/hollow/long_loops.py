@@ -2,7 +2,8 @@
 
 Assigners fill a tensor that they made beforehand, one object at a time, and sliding windows do
 the same. Each turn frees what it allocates, so a few turns reach the peak of ten thousand. A loop
-that runs the backbone is left only if it reads windows of one image: any other may be over scales.
+that runs the backbone is left only if it reads windows of one image, or after more like turns than
+one scale has flips.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ import torch
 from mmfit.worker.hollow.ledger import Entry
 from mmfit.worker.hollow.mode import HollowMode
 from mmfit.worker.hollow.values import Noise
-from mmfit.worker.hollow.windows import BackbonePass, are_windows
+from mmfit.worker.hollow.windows import BackbonePass, are_alike, are_windows
 from mmfit.worker.hollow.work import HEAVY_FROM, Work
 
 WATCHED_TURNS = 16
@@ -127,12 +128,23 @@ class _Loop:
         mode, (last, now) = self._mode, self._marks[-2:]
         filled = self._filled_since(last)
         grows = now.live > last.live or now.held > last.held or now.passes == last.passes
-        if grows or not filled or not are_windows(self._passes[self._earlier_passes :]):
+        passes = self._passes[self._earlier_passes :]
+        if grows or not (filled and are_alike(passes)):
+            return False
+        if not (are_windows(passes) or self._has_long_been_alike()):
             return False
         for entry in filled:
             entry.value = mode.noise()
         mode.seconds += turns * (now.seconds - last.seconds)
         return True
+
+    def _has_long_been_alike(self) -> bool:
+        """Windows that are copied first can be told from flips only by their number."""
+        marks, sizes = self._marks, self._mode.ledger.sizes
+        if len(marks) != WATCHED_TURNS:
+            return False
+        turns = (sizes[a.allocations : b.allocations] for a, b in zip(marks, marks[1:]))
+        return len({max(turn, default=0) for turn in turns}) == 1
 
     def _is_steady(self) -> bool:
         marks, sizes = self._marks[-3:], self._mode.ledger.sizes

@@ -1,16 +1,21 @@
 """A config as each generation's test script reads it."""
 
+from dataclasses import replace
+
 import pytest
 
 from mmfit.config import dialect_for
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import LoadedConfig
+from mmfit.core.tree import Edit
 
 DATA = dict(type='CustomDataset', pipeline=[dict(type='LoadImageFromFile'), dict(type='Pack')])
 
 
 def legacy(package, data=(), **keys):
-    tree = dict(model={}, data=dict(samples_per_gpu=8, train=DATA, test=DATA, **dict(data)), **keys)
+    tree = dict(
+        model={}, data={**dict(samples_per_gpu=8, train=DATA, test=DATA), **dict(data)}, **keys
+    )
     return dialect_for(LoadedConfig(tree, package, 'mmcv1'))
 
 
@@ -25,6 +30,8 @@ def settings_in_test(dialect):
         ('mmseg', {}, 1),
         ('mmdet', {'val_dataloader': dict(samples_per_gpu=4)}, 1),
         ('mmdet', {'test_dataloader': dict(samples_per_gpu=4)}, 4),
+        ('mmdet', {'test': [DATA, {**DATA, 'samples_per_gpu': 6}]}, 6),
+        ('mmdet', {'test': [DATA], 'test_dataloader': dict(samples_per_gpu=4)}, 1),
     ],
 )
 def test_the_test_batch_is_read_and_set_where_the_script_takes_it(package, data, batch):
@@ -43,8 +50,11 @@ def test_only_the_top_level_fp16_reaches_a_legacy_test():
 
 def test_tta_is_refused_where_the_script_would_refuse_it():
     engine = LoadedConfig(dict(model={}, test_dataloader=dict(dataset=DATA)), 'mmseg', 'mmengine')
+    joined = dict(type='ConcatDataset', datasets=[DATA, DATA])
     for dialect, cause in [
         (dialect_for(engine), 'no tta_pipeline'),
+        (dialect_for(replace(engine, package='mmpose')), 'no such option'),
+        (dialect_for(engine.edited([Edit(('test_dataloader', 'dataset'), joined)])), 'joins'),
         (legacy('mmdet'), 'no such option'),
         (legacy('mmseg'), 'not a MultiScaleFlipAug'),
     ]:
