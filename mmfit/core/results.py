@@ -100,7 +100,7 @@ class Estimate:
     package: str
     generation: Generation
     target: Target  # with `torch` filled in
-    train: PhaseEstimate  # None where testing alone was asked about
+    train: PhaseEstimate | None  # None where testing alone was asked about
     val: PhaseEstimate | None
     host: HostEstimate
     assumptions: tuple[str, ...] = ()
@@ -110,6 +110,12 @@ class Estimate:
     unsupported: str = ''  # a clause: why the card cannot run the job, whatever its memory
     least_capability: tuple[int, int] = (0, 0)  # of a card that runs its types natively
     test: PhaseEstimate | None = None  # a process of its own, so it only warns beside training
+
+    @property
+    def training(self) -> PhaseEstimate:
+        """`train`, for code that only ever sees a training job."""
+        assert self.train is not None
+        return self.train
 
     @property
     def phases(self) -> dict[Phase, PhaseEstimate]:

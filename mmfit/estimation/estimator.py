@@ -118,7 +118,7 @@ class Estimator:
             package=config.package,
             generation=config.generation,
             target=target,
-            train=phases.get('train'),  # type: ignore[arg-type]
+            train=phases.get('train'),
             val=phases.get('val'),
             test=phases.get('test'),
             host=host,

@@ -56,7 +56,7 @@ def options(situation: Situation) -> list[Option]:
         raise AlreadyApplied('The config already trains in mixed precision.')
     if dialect.amp_refusal():
         raise Unavailable(as_sentence(dialect.amp_refusal()))
-    problem = known_problem(situation.config, situation.before.train.input_shape)
+    problem = known_problem(situation.config, situation.before.training.input_shape)
     if problem and not situation.forced:
         raise Unavailable(f'{problem} --with amp overrides this.')
 

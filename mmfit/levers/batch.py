@@ -43,7 +43,7 @@ class Batches:
     def __init__(self, situation: Situation, wishes: FitOptions) -> None:
         self._situation = situation
         self._wishes = wishes
-        self._facts = situation.before.train.facts
+        self._facts = situation.before.training.facts
         self._gpus = situation.before.target.gpus
         self._dialect = dialect_for(situation.config)
         self._rebatched: dict[int, Rebatch] = {}

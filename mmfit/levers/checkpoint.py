@@ -18,7 +18,7 @@ def options(situation: Situation) -> list[Option]:
     can_wrap = bool(dialect.checkpoint_modules(['backbone']))
     found = situation.ask(
         'switches',
-        probe_shape=situation.before.train.input_shape if can_wrap else None,
+        probe_shape=situation.before.training.input_shape if can_wrap else None,
         wrapped=dialect.checkpointed_modules(),
     )
     switches = [switch for switch in found['switches'] if not switch['on']]

@@ -19,7 +19,7 @@ def options(situation: Situation) -> list[Option]:
     fixed = sizes.fixed_size_backbone(tree)
     if fixed:
         raise Unavailable(f'{fixed} is built for one input size.')
-    if max(situation.before.train.input_shape[-2:], default=0) <= SMALLEST_INPUT:
+    if max(situation.before.training.input_shape[-2:], default=0) <= SMALLEST_INPUT:
         raise Unavailable('The training images are already tiny.')
     paths = dialect.pipeline_paths('train')
     old = [lookup(tree, *path) for path in paths]

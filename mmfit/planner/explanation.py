@@ -48,7 +48,7 @@ def _priced(trials: Trials, plan: Plan, after: Estimate, option: Option) -> Chan
     change, costs = option.change, [option.change.cost]
     if change.lever == BATCH.name and plan.batch < trials.batches.original:
         without = plan.at(trials.batches.original)
-        costs.append(trials.batches.cost(plan.batch, after.train.facts))
+        costs.append(trials.batches.cost(plan.batch, after.training.facts))
     elif change.lever in GRADED:
         without = plan.without(change.lever)
     else:
@@ -67,9 +67,9 @@ def _priced(trials: Trials, plan: Plan, after: Estimate, option: Option) -> Chan
         return change
     # An option with a slowdown adds work that no trace times, so it gets no figure.
     if step.facts.seconds and option.slowdown == 1:
-        ratio = (after.train.facts.seconds / plan.batch) / (step.facts.seconds / without.batch)
+        ratio = (after.training.facts.seconds / plan.batch) / (step.facts.seconds / without.batch)
         costs.append((lever.time_cost or _time_cost)(ratio))
-    saves = step.required_mib - after.train.required_mib
+    saves = step.required_mib - after.training.required_mib
     return replace(change, saves_mib=saves, cost='; '.join(filter(None, costs)))
 
 
@@ -104,7 +104,7 @@ def _rejections(trials: Trials, plan: Plan, after: Estimate) -> tuple[Rejection,
     parts = {*_short_parts(trials.original.before), *_short_parts(after), *used}
     rejections = []
     if 'train' in parts and plan.batch == trials.batches.original:
-        why = trials.batches.why_not_smaller(after.train.facts)
+        why = trials.batches.why_not_smaller(after.training.facts)
         rejections.append(Rejection(BATCH.name, why))
     for name, lever in GRADED.items():
         if lever.relieves in parts and name not in plan.levers | trials.wishes.forced:

@@ -32,7 +32,7 @@ def find_hazard(
     plan: Plan, config: LoadedConfig, original: Estimate, after: StepFacts
 ) -> Hazard | None:
     """What `plan` broke. A fault that the user's own config has is not held against it."""
-    before, levers = original.train.facts, sorted(plan.levers)
+    before, levers = original.training.facts, sorted(plan.levers)
 
     def having(*effects: Effect) -> tuple[str, ...]:
         return tuple(name for each in effects for name in levers if GRADED[name].effect == each)
@@ -74,7 +74,7 @@ def find_hazard(
 
 def ddp_warnings(config: LoadedConfig, original: Estimate, after: StepFacts) -> tuple[str, ...]:
     """Faults that only a distributed launch meets, and that the plan was not refused for."""
-    before = original.train.facts
+    before = original.training.facts
     finds_unused = dialect_for(config).settings().find_unused_parameters
     unreached = set() if finds_unused else after.without_gradient | after.frozen_late
     if dialect_for(config).is_distributed(original.target.gpus):

@@ -163,5 +163,5 @@ class TrainingSearch:
         return [Plan(plan.batch, plan.grades | others) for plan in self.trials.traces]
 
     def _evidence(self) -> dict[Plan, PhaseEstimate]:
-        original = {Plan(self.trials.batches.original): self.trials.original.before.train}
+        original = {Plan(self.trials.batches.original): self.trials.original.before.training}
         return {**original, **self.trials.traces}

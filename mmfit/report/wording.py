@@ -196,7 +196,7 @@ def _overflow_details(estimate: Estimate) -> tuple[str, ...]:
     details = []
     if estimate.val and 'val' in estimate.overflows:
         if 'train' not in estimate.overflows:
-            training = format_mib(estimate.train.required_mib)
+            training = format_mib(estimate.training.required_mib)
             details.append(
                 f'It is validation, not training, that overflows: training needs {training}.'
             )

@@ -17,6 +17,7 @@ from mmfit.packages import FRAMEWORK_MODULES
 MODEL = 'runner.model'
 _STAGE = re.compile(r'_?(before|after)_')
 _TEST_STAGE = re.compile(r'(before|after)_test')
+_RUNS_IN_A_TEST = re.compile(r'__init__|_(before|after)_\w+|(before|after)_(test|run|load)\w*')
 _HARMLESS_USE = re.compile(
     r'runner\.(_?(epoch|iter|inner_iter|max_epochs|max_iters|rank|world_size|work_dir|log_dir)'
     r'|logger|log_buffer|log_processor|message_hub|visualizer|meta|cfg|mode|timestamp|seed'
@@ -48,7 +49,7 @@ _FREEZING_ATTRIBUTES = ('requires_grad', 'frozen_stages', 'norm_eval')
 class HookSource:
     """`known` names the frameworks' classes that need no reading. Raises OSError without source."""
 
-    def __init__(self, hook: type, known: Collection[str]) -> None:
+    def __init__(self, hook: type, known: Collection[str], testing: bool = False) -> None:
         self.reaches: dict[str, None] = {}
         self.freezes = False  # it may switch gradients off
         self._does_more = False  # than freeze and thaw
@@ -63,12 +64,13 @@ class HookSource:
             names = {each: 'runner' for each in parameters[:is_stage] + ['runner']}
             if is_stage and 'before' in name:
                 names.update(dict.fromkeys(['data_batch', *parameters[2:3]], 'data_batch'))
-            if not _TEST_STAGE.match(name):
+            if _RUNS_IN_A_TEST.fullmatch(name) if testing else not _TEST_STAGE.match(name):
                 self._read_function(function, names)
-            if name in ('after_val_iter', '_after_iter') and self._keeps(
-                function, ['outputs', *parameters[3:4]]
-            ):
-                self.reaches["validation's outputs"] = None
+            if name in (
+                f'after_{"test" if testing else "val"}_iter',
+                '_after_iter',
+            ) and self._keeps(function, ['outputs', *parameters[3:4]]):
+                self.reaches["testing's outputs" if testing else "validation's outputs"] = None
 
     @property
     def only_freezes_or_thaws(self) -> bool:

@@ -112,7 +112,11 @@ def record_validation(job: Job, model: nn.Module, data: Any) -> dict[str, Any]:
         shortfall = mode.candidates.shortfall()
         if shortfall and shortfall[1] >= _WORTH_NAMING_BYTES:
             mode.note_unfollowed(*shortfall)
-        return _result(mode, start, shapes, {'seconds': mode.seconds})
+        recorded = _result(mode, start, shapes, {'seconds': mode.seconds})
+    if job.settings.tests:
+        hooks = unfollowed_hooks(job.config, job.cfg, thawing_mib=lambda: 0, testing=True)
+        recorded['unfollowed'] += map(asdict, dict.fromkeys(hooks))
+    return recorded
 
 
 def _set_up(job: Job, model: nn.Module, mode: HollowMode) -> tuple[Any, list[list[int]]]:

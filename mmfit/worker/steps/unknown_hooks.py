@@ -17,7 +17,7 @@ _OF_TRAINED_WEIGHTS = ('activations', 'backward', 'gradients', 'optimizer')
 
 
 def unfollowed_hooks(
-    config: LoadedConfig, cfg: Any, thawing_mib: Callable[[], int | None]
+    config: LoadedConfig, cfg: Any, thawing_mib: Callable[[], int | None], testing: bool = False
 ) -> Iterator[Unfollowed]:
     """`thawing_mib` is what training every weight would add. It costs another trace."""
     dialect = dialect_for(config)
@@ -33,7 +33,7 @@ def unfollowed_hooks(
         # A modelled hook's effect goes by its type's name, which only an EMA's subclass keeps.
         averages = [each for each in dialect.keys.known_hooks if 'EMA' in each and 'EMA' in name]
         try:
-            source = HookSource(found, [*dialect.keys.harmless_hooks.split(), *averages])
+            source = HookSource(found, [*dialect.keys.harmless_hooks.split(), *averages], testing)
         except (OSError, SyntaxError):
             yield Unfollowed(f'The hook {name} has no source to read, and was not followed.')
             continue
