@@ -27,11 +27,13 @@ class _Known:
     class_names: frozenset[str] = frozenset()  # lets a config pick a few of them
     mean_pixels: tuple[int, int] = (0, 0)  # where the files differ in size
     likely_objects: int | None = None  # to assume, where `objects` is not known
+    held_out_sizes: tuple[Size, ...] = ()  # where they differ from `sizes`
 
     def survey(self, held_out: bool) -> Survey:
-        (width, height), *others = self.sizes
+        sizes = self.held_out_sizes if held_out and self.held_out_sizes else self.sizes
+        (width, height), *others = sizes
         return Survey(
-            self.sizes,
+            sizes,
             self.objects,
             self.images[held_out] or None,
             self.annotations[held_out] or None,
@@ -76,15 +78,17 @@ KNOWN = (
            _CITYSCAPES, 130, (2_975, 500), (54_060, 10_415), (45, 9)),
     _Known('Cityscapes', 'CityscapesDataset', r'leftimg8bit', (19,), _CITYSCAPES, 19, (2_975, 500)),
     # The most objects on a tile depend on how it was cut. From v1.5 on, the tiniest are labelled.
+    # Neither was counted: 700 is fitted to mmrotate's zoo, and 2600 to one report of a failure.
     _Known('DOTA', '(YOLOv5)?DOTADataset', _TILED, (15,), _TILE, None, (0, 0), likely_objects=700),
     _Known('DOTA', '(YOLOv5)?DOTA(v15|v2)?Dataset', _TILED, (16, 18),
            _TILE, None, (0, 0), likely_objects=2600),
     _Known('WIDER FACE', 'WIDERFaceDataset', r'wider', (1,),
            ((1024, 5500), (1024, 170)), 1968,
            (12_880, 3_226), (159_424, 39_708)),
-    # Its means are those of the size lists in CSAILVision/semantic-segmentation-pytorch.
+    # Its means and validation sizes are from the lists in CSAILVision/semantic-segmentation-pytorch.
     _Known('ADE20K', 'ADE20K(Seg)?Dataset', r'adechallengedata2016', (150,),
-           _ADE, 31, (20_210, 2_000), mean_pixels=(235_836, 243_833)),
+           _ADE, 31, (20_210, 2_000), mean_pixels=(235_836, 243_833),
+           held_out_sizes=_both_ways((1600, 1600), (1243, 512))),
     _Known('Pascal VOC', 'PascalVOCDataset', r'voc2012', (21,), _VOC, 7, (10_582, 1_449)),
     _Known('Pascal Context', 'PascalContextDataset(59)?', r'voc2010', (59, 60),
            _VOC, 24, (4_998, 5_105)),

@@ -24,6 +24,7 @@ _OTHER_ARGUMENTS = re.compile(
     r'unexpected keyword argument|missing \d+ required|multiple values for|arguments? but \d'
 )
 _UNDEFINED = re.compile(r"name '(\w+)' is not defined")
+_USED_NONE = re.compile(r'NoneType|must be callable')  # the second is functools.partial's
 _COMPILED_NAME = re.compile(r'(^|[._])(_?C|_?ext|cuda|kernels?)([._]|$)', re.IGNORECASE)
 _SIGNS_OF_MMFIT = re.compile(r'\bmeta\b|cuda|nvidia', re.IGNORECASE)
 _NOT_THE_MODEL = {'torch', 'mmfit', 'contextlib.py', 'registry', 'registry.py'}
@@ -147,7 +148,7 @@ def _failed_imports_of(name: str) -> list[str]:
 
 def _fallback_in(error: BaseException) -> str | None:
     """A guarded import that left a name undefined, or None, in the file that failed."""
-    if not (isinstance(error, (NameError, AssertionError)) or 'NoneType' in str(error)):
+    if not (isinstance(error, (NameError, AssertionError)) or _USED_NONE.search(str(error))):
         return None
     undefined = _UNDEFINED.search(str(error))
     file = _innermost_file(error)
