@@ -1,18 +1,21 @@
 #!/usr/bin/env bash
 # Create the two environments that people really train in, with compiled mmcv, for the tests
 # marked real_stacks. They go in $MMFIT_REAL_STACKS (default: .stacks) and are kept.
+# With --without-mmfit, leave out the one step that writes into the checkout.
 set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 stacks=${MMFIT_REAL_STACKS:-$root/.stacks}
 stamp=$(cat "$root/tools/real_stacks.sh" "$root/setup.cfg" | cksum)
+without_mmfit=${1:-}
 
-provision() {
+is_done() {
+    [[ -f $1 && $(<"$1") == "$stamp" ]]
+}
+
+install_packages() {
     local prefix=$stacks/$1 conda_packages pip_packages
     read -ra conda_packages <<<"$2"
     read -ra pip_packages <<<"$3"
-    if [[ -f $prefix/.mmfit-stamp && $(<"$prefix/.mmfit-stamp") == "$stamp" ]]; then
-        return
-    fi
     if ! command -v micromamba >/dev/null; then
         echo 'The real stacks come from conda-forge: install micromamba and run this again.' >&2
         exit 2
@@ -24,8 +27,18 @@ provision() {
     micromamba "$action" --quiet --yes --prefix "$prefix" --override-channels -c conda-forge \
         python=3.10 pip 'numpy<2' 'setuptools<70' "${conda_packages[@]}" >&2
     "$prefix/bin/python" -m pip install --quiet 'numpy<2' pytest "${pip_packages[@]}" >&2
-    "$prefix/bin/python" -m pip install --quiet --editable "$root" >&2
-    echo "$stamp" >"$prefix/.mmfit-stamp"
+}
+
+provision() {
+    local prefix=$stacks/$1
+    if ! is_done "$prefix/.packages-stamp"; then
+        install_packages "$@"
+        echo "$stamp" >"$prefix/.packages-stamp"
+    fi
+    if [[ -z $without_mmfit ]] && ! is_done "$prefix/.mmfit-stamp"; then
+        "$prefix/bin/python" -m pip install --quiet --editable "$root" >&2
+        echo "$stamp" >"$prefix/.mmfit-stamp"
+    fi
 }
 
 mkdir -p "$stacks"

@@ -3,7 +3,15 @@
 # the training environments with compiled mmcv (this needs micromamba) and run their tests. With
 # --slow, also run the slower tests, and with --exhaustive as well every job on the simulated card.
 set -euo pipefail
-source "$(dirname "${BASH_SOURCE[0]}")/environment.sh"
+tools=$(dirname "${BASH_SOURCE[0]}")
+
+# Each install keeps about one core busy, so they run side by side.
+real_stacks_job=
+if [[ " $* " == *' --real-stacks '* ]]; then
+    "$tools/real_stacks.sh" --without-mmfit &
+    real_stacks_job=$!
+fi
+source "$tools/environment.sh"
 
 install_test_tools() {
     "$venv/bin/python" -m pip install --quiet --editable "$root[dev]"
@@ -13,11 +21,10 @@ install_test_tools() {
 
 once dev install_test_tools
 "$venv/bin/mmfit" setup >/dev/null
-for argument in "$@"; do
-    if [[ $argument == --real-stacks ]]; then
-        "$root/tools/real_stacks.sh"
-    fi
-done
+if [[ -n $real_stacks_job ]]; then
+    wait "$real_stacks_job"
+    "$root/tools/real_stacks.sh"
+fi
 cd "$root"
 "$venv/bin/python" -m compileall -q mmfit # every worker and stack imports it afresh
 "$venv/bin/python" -m tests.support.card

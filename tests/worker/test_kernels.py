@@ -45,6 +45,21 @@ def test_a_function_that_asks_for_floats_gets_them_under_autocast(own_code):
         assert meter.mode.amp_hazards
 
 
+@pytest.mark.parametrize(('before', 'after', 'results'), [(0, 1, 3), (1, 1, 3), (3, 2, 4)])
+def test_a_causal_convolution_writes_into_the_gradient_it_is_given(
+    own_code, before, after, results
+):
+    ext = own_code('import causal_conv1d_cuda as ext').ext
+    with device() as meter:
+        x, weight = on_card(1, 256, 1024), on_card(256, 4)
+        start = meter.now
+        output = ext.causal_conv1d_fwd(x, weight, None, True)
+        options = [*[None] * before, output, *[True] * after]
+        gradients = ext.causal_conv1d_bwd(x, weight, None, output, *options)
+        assert len(gradients) == results and gradients[0] is output
+        assert meter.peak - start == MIB + 256 * 4 * 4
+
+
 def test_dcn_sums_the_gradients_of_halves_as_floats(own_code):
     mine = own_code('import DCNv3\nfrom DCNv4.functions import DCNv4Function')
     with device() as meter:

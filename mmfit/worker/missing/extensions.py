@@ -15,6 +15,7 @@ REPLACED = frozenset(
     {
         *('MultiScaleDeformableAttention', 'DCNv3', 'xformers', 'flash_attn', 'triton'),
         *('selective_scan_cuda', 'selective_scan_cuda_core', 'selective_scan_cuda_oflex'),
+        'causal_conv1d_cuda',
     }
 )
 WRAPPERS = frozenset({'DCNv4', 'mamba_ssm'})  # their Python runs, where it can be found

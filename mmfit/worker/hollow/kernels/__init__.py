@@ -2,6 +2,7 @@
 
 from mmfit.worker.hollow.kernels import (  # noqa: F401 (they add to KERNELS)
     attention,
+    causal_conv,
     deformable,
     selective_scan,
     swiglu,
