@@ -95,6 +95,7 @@ class RecordedDataset:
     tall: tuple[int, ...] = ()
     exact: bool = False
     filter: str = ''
+    surveyed: bool = False  # the figures are those of real samples
 
 
 @dataclass(frozen=True)
