@@ -15,13 +15,18 @@ FORMS = {'hbox': UPRIGHT, 'rbox': ROTATED, 'qbox': CORNERS}  # by a pipeline's `
 SMALLEST_SIDE, LARGEST_SIDE = 0.02, 0.6
 
 
+def spread_points(count: int, dimensions: int) -> ndarray:
+    """Multiples of irrational numbers cover the unit cube evenly at any count."""
+    import numpy as np
+
+    return (0.7 + np.arange(count)[:, None] * np.sqrt([2.0, 3.0, 5.0, 7.0][:dimensions])) % 1
+
+
 def spread_boxes(count: int, width: int, height: int) -> ndarray:
     """Boxes of varied size and shape all over the image, as rows of x1, y1, x2, y2."""
     import numpy as np
 
-    # Multiples of irrational numbers cover the unit cube evenly at any count.
-    steps = np.sqrt([2.0, 3.0, 5.0, 7.0])
-    scale, stretch, x, y = ((0.7 + np.arange(count)[:, None] * steps) % 1).T
+    scale, stretch, x, y = spread_points(count, 4).T
     side = SMALLEST_SIDE * (LARGEST_SIDE / SMALLEST_SIDE) ** scale * math.sqrt(width * height)
     stretch = 2 ** (stretch - 0.5)
     box_width = np.minimum(np.maximum(side * stretch, 4), width - 1)

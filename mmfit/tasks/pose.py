@@ -12,6 +12,7 @@ from mmfit.core.errors import ModelError
 from mmfit.core.job import Phase
 from mmfit.core.tree import Tree, lookup, type_name, walk
 from mmfit.tasks.base import Example, Labels, Size, Task, declared_counts
+from mmfit.tasks.boxes import spread_points
 from mmfit.tasks.samples import holds, image_shape, parts, unwrap
 from mmfit.tasks.unknown import UnknownTask
 
@@ -238,7 +239,7 @@ def _scatter(labels: Any, size: Size) -> None:
 
     if 'bboxes' not in labels or 'keypoints' not in labels or labels.bboxes.shape[1:] != (4,):
         return
-    scale, x, y = _spread(len(labels), 3).T
+    scale, x, y = spread_points(len(labels), 3).T
     sides = SMALLEST_SIDE * (LARGEST_SIDE / SMALLEST_SIDE) ** scale[:, None] * size
     corners = np.stack([x, y], 1) * (size - sides)
     boxes = np.concatenate([corners, corners + sides], 1).astype(np.float32)
@@ -251,15 +252,8 @@ def _scatter(labels: Any, size: Size) -> None:
 def _keypoints_in(boxes: ndarray, count: int) -> ndarray:
     """All over the middle half of each box."""
     corners, sides = boxes[:, None, :2], boxes[:, None, 2:] - boxes[:, None, :2]
-    return (corners + sides * (0.25 + _spread(count, 2) / 2)).astype(boxes.dtype)
+    return (corners + sides * (0.25 + spread_points(count, 2) / 2)).astype(boxes.dtype)
 
 
 def _areas(boxes: ndarray) -> ndarray:
     return (boxes[:, 2:] - boxes[:, :2]).prod(1) * AREA_OF_BOX
-
-
-def _spread(count: int, dimensions: int) -> ndarray:
-    """Multiples of irrational numbers cover the unit cube evenly at any count."""
-    import numpy as np
-
-    return (0.7 + np.arange(count)[:, None] * np.sqrt([2.0, 3.0, 5.0][:dimensions])) % 1
