@@ -66,7 +66,7 @@ class Batches:
         """Lower is better. Batches that tie differ only in training time."""
         if self._settled and batch == self.original:
             return (-1,)
-        if altered_loss(self._situation.config, batch):
+        if self._altered_loss(batch):
             return 2, -batch
         total = self.recipe.total_batch
         remixed = not self._dialect.keeps_source_mix(batch)
@@ -155,8 +155,14 @@ class Batches:
         refusal = self._dialect.batch_refusal(batch)
         if not refusal and self._wishes.keep_recipe and not self._dialect.keeps_source_mix(batch):
             return 'it mixes the data sources in another proportion, which --keep-recipe forbids'
-        altered = self._wishes.keep_recipe and altered_loss(self._situation.config, batch)
+        altered = self._wishes.keep_recipe and self._altered_loss(batch)
         return refusal or (f'{altered}, and --keep-recipe forbids a change' if altered else '')
+
+    def _altered_loss(self, batch: int) -> str:
+        """The config's own batch is the user's choice, so it only gets a warning."""
+        if batch == self.original:
+            return ''
+        return altered_loss(self._situation.config, self.recipe, self._gpus, batch)
 
     def _rebatch(self, batch: int) -> Rebatch:
         if self._settled and batch == self.original:
@@ -182,7 +188,7 @@ BATCH = Lever(
     None,
     changes_results=False,
     order=10,
-    rebuilds_model=False,
+    rebuilds_model=False,  # some configs' loss weights aside, which the hook sees in the plan
     spares_host=True,
 )
 ACCUMULATE = replace(BATCH, name='accumulate', order=20)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from mmfit.packages.batch_losses import BatchLosses
 from mmfit.packages.record import Package
 from mmfit.packages.testing import Testing
 from mmfit.tasks.detection import Detection
@@ -17,6 +18,10 @@ MMDET_3 = Package(
     model_signs=('bbox_head', 'roi_head', 'rpn_head', 'mask_head', 'panoptic_head', 'detector'),
     pipeline_rank=0,
     model_rank=1,
+    batch_losses=BatchLosses(
+        weighted_sums={'AssociativeEmbeddingLoss': {'pull_weight': 0.25, 'push_weight': 0.25}},
+        head_defaults={'CornerHead': {'loss_embedding': {'type': 'AssociativeEmbeddingLoss'}}},
+    ),
     testing=Testing(
         default_tta_model={
             'type': 'DetTTAModel',

@@ -2,9 +2,12 @@
 
 from dataclasses import replace
 
+from mmfit.packages.batch_losses import BatchLosses
 from mmfit.packages.record import Package
 from mmfit.packages.testing import Testing
 from mmfit.tasks.pose import TopDownPose
+
+_SIMCC = {'loss': {'type': 'KLDiscretLoss'}}
 
 MMPOSE_1 = Package(
     'mmpose',
@@ -15,6 +18,16 @@ MMPOSE_1 = Package(
     pure_needs=('mmdet', 'rich', 'six'),
     pipeline_signs=('PackPoseInputs',),
     model_signs=('TopdownPoseEstimator', 'BottomupPoseEstimator', 'DWPoseDistiller'),
+    batch_losses=BatchLosses(
+        sums=('KLDiscretLoss',),
+        sums_on_request=('JSDiscretLoss', 'RLELoss'),
+        weighted_sums={'AssociativeEmbeddingLoss': {'loss_weight': 1.0}},
+        head_defaults={
+            'AssociativeEmbeddingHead': {'tag_loss': {'type': 'AssociativeEmbeddingLoss'}},
+            **dict.fromkeys(('RTMCCHead', 'RTMWHead', 'SimCCHead'), _SIMCC),
+        },
+        distillers={'DWPoseDistiller': 'two_dis'},
+    ),
     preprocessor_key='preprocess_cfg',
     testing=Testing(tta_flag=''),
 )
@@ -27,6 +40,7 @@ MMPOSE_0 = replace(
     model_signs=('keypoint_head', 'GestureRecognizer', 'ParametricMesh', 'DetectAndRegress'),
     pipeline_rank=-3,
     model_rank=-3,
+    batch_losses=BatchLosses(sums_on_request=('RLELoss',)),
     preprocessor_key='',
     pins_memory=True,
     stacks_batches=True,

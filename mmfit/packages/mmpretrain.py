@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from mmfit.packages.batch_losses import BatchLosses
 from mmfit.packages.record import Package
 from mmfit.packages.testing import Testing
 from mmfit.tasks.classification import Classification
@@ -15,6 +16,8 @@ MMPRETRAIN = Package(
     pure_needs=('einops', 'importlib_metadata', 'mat4py', 'modelindex'),
     pipeline_signs=('PackInputs', 'PackClsInputs', 'PackMultiTaskInputs', 'gt_label'),
     model_signs=('ImageClassifier', 'TimmClassifier', 'HuggingFaceClassifier'),
+    # MoCo and DenseCL take their negatives from a queue, whose length the batch does not change.
+    batch_losses=BatchLosses(contrastive_models=('BarlowTwins', 'MoCoV3', 'SimCLR', 'SwAV')),
     pins_memory=True,
     persistent_workers=True,
     stacks_batches=True,

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal, Mapping
 
 from mmfit.core.job import Generation
+from mmfit.packages.batch_losses import BatchLosses
 from mmfit.packages.scaled_loss import ScaledLoss
 from mmfit.packages.testing import Testing
 from mmfit.tasks.base import Task
@@ -35,6 +36,7 @@ class Package:
     usual_gpus: int | None = None  # of the stock configs whose names give no count
     # Where some heads' losses are not means: every head of the package, by its type.
     head_losses: Mapping[str, ScaledLoss] = field(default_factory=dict)
+    batch_losses: BatchLosses = BatchLosses()
     decay_batch_key: str = ''  # of the optimizer; times the GPU count, it scales the weight decay
 
     # What the train script assumes where the config is silent.

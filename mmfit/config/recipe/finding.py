@@ -6,7 +6,6 @@ the batch or the accumulation on top of that one inherit its recipe along with i
 
 from __future__ import annotations
 
-import math
 import re
 from dataclasses import dataclass, replace
 from typing import Any, Iterator, Sequence
@@ -16,7 +15,7 @@ from mmfit.config.chain import Link, read_chain, restates
 from mmfit.config.dialects.keys import OPTIMIZER_KEYS, recipe_role
 from mmfit.config.dialects.rates import is_number
 from mmfit.config.header import OWN_SOURCE, Recipe, Written, read_header
-from mmfit.config.recipe.scaled_losses import with_loss_shape
+from mmfit.config.recipe.scaled_losses import depends_on_shape, with_loss_shape
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import LoadedConfig
 from mmfit.core.tree import KeyPath, lookup
@@ -62,7 +61,7 @@ def _corrected_shape(
         return recipe.loss_shape
     if base_batch == gpus * now.batch * now.accumulation:
         return gpus, now.batch
-    return math.prod(recipe.loss_shape) * base_batch / recipe.total_batch / now.batch, now.batch
+    return recipe.loss_shape[0] * base_batch / recipe.total_batch, recipe.loss_shape[1]
 
 
 def written_values(config: LoadedConfig) -> Written:
@@ -86,7 +85,7 @@ class _Search:
         header = read_header(link.path) if link.path else None
         if header and header.written:
             if shape.lr in (None, header.written.lr):
-                return header.recipe
+                return self._stored(header.recipe, links, header.written)
             return self._own(f'{link.name} no longer has the lr that it was fitted with')
         departures = _departures(link, bases)
         before = _shape_before(link, bases, shape)
@@ -121,6 +120,15 @@ class _Search:
             )
             return replace(inherited, warnings=(doubt,))
         return inherited
+
+    def _stored(self, recipe: Recipe, links: Sequence[Link], shape: Written) -> Recipe:
+        """A header without a loss shape comes from a fit that left the losses as its base's."""
+        if recipe.loss_shape or not depends_on_shape(self.config):
+            return recipe
+        while links and links[0].path and read_header(links[0].path):
+            shape, links = _shape_before(links[0], links[1:], shape), links[1:]
+        gpus = recipe.gpus or recipe.total_batch / shape.batch / shape.accumulation
+        return replace(recipe, loss_shape=(gpus, shape.batch))
 
     def _with_own_lr(self, link: Link, bases: Sequence[Link], before: Written) -> Recipe:
         """The user's lr for their own GPUs looks just like a paper's lr for its authors' GPUs."""

@@ -13,8 +13,7 @@ from mmfit.config.dialects.iterations import unknown_counts
 from mmfit.config.dialects.rates import is_number, tidy
 from mmfit.config.header import Recipe
 from mmfit.config.lint import resume_warning
-from mmfit.config.recipe import scaled_losses
-from mmfit.config.recipe.batch_losses import altered_loss, loss_warnings, same_gradient_effect
+from mmfit.config.recipe import batch_losses, scaled_losses
 from mmfit.config.recipe.small_data import few_updates
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import LoadedConfig
@@ -71,7 +70,7 @@ def rebatch(
         )
     per_iteration = gpus * batch
     warnings = list(recipe.warnings)
-    warnings += loss_warnings(config, batch, per_iteration, recipe.iteration_batch)
+    warnings += batch_losses.loss_warnings(config, recipe, gpus, batch)
     steps = steps_as_given(dialect, gpus)
     refusal = dialect.accumulation_refusal(gpus)
     if accumulate and not refusal:
@@ -92,9 +91,8 @@ def rebatch(
         if whole:
             why += " An epoch's short last batch is dropped: one sample would crash BatchNorm."
         edits = (*dialect.batch(batch), *whole)
-        alters = remixed or bool(altered_loss(config, batch))
-        change, kept = Change('batch', edits, why, alters), same_gradient_effect(config, batch)
-        changes.append(_joined(change, kept) if kept.edits else change)
+        alters = remixed or bool(batch_losses.altered_loss(config, recipe, gpus, batch))
+        changes.append(Change('batch', edits, why, alters))
     if steps != before.accumulation:
         why = _accumulation_reason(recipe, gpus, batch, steps, lr_factor)
         changes.append(Change('accumulate', dialect.accumulation(steps), why))
@@ -102,17 +100,25 @@ def rebatch(
         scaled = float(lr * lr_factor)
         why = f'{lr:g} -> {scaled:g}, for a total batch of {total}, not {recipe.lr_batch}.'
         changes.append(Change('lr', _after(config, changes).lr_factor(lr_factor), why))
-    if total != recipe.lr_batch * lr_factor:
+    lr_holds = total == recipe.lr_batch * lr_factor
+    if not lr_holds:
         warnings.append(
             f'The total batch is {total}, but the lr is still the one for {recipe.lr_batch}.'
         )
-    # With neither accumulation nor a new lr, a loss that shrinks with the batch is best left to.
-    keeps_scale = changes and (total == recipe.lr_batch * lr_factor or steps != before.accumulation)
-    scales = scaled_losses.kept_scale(config, recipe, gpus, batch) if keeps_scale else []
-    if not keeps_scale:
+    scales = scaled_losses.kept_scale(config, recipe, gpus, batch)
+    unkept_sum = batch_losses.unkept_sum(config, recipe, gpus, batch)
+    if not changes and accumulate and steps > 1 and lr_holds and (scales or unkept_sum):
+        why = (
+            f"The config's own {steps} steps restore the recipe's batch, but not its loss. If you "
+            'have made up for that yourself, pass --without accumulate.'
+        )
+        changes.append(Change('accumulate', (), why))
+    # With neither accumulation nor a new lr, a loss that shrinks with the batch does the lr's work.
+    if not changes or not (lr_holds or steps != before.accumulation):
+        scales = []
         warnings += scaled_losses.unkept_scale(config, recipe, gpus, batch)
     if not changes:
-        return Rebatch((), tuple(warnings))
+        return Rebatch((), (*warnings, *unkept_sum))
 
     # The schedule follows from all three levers, so it goes with the last one used.
     stretch = Fraction(recipe.iteration_batch, per_iteration)
@@ -124,6 +130,7 @@ def rebatch(
         Change('schedule', counts, stretched if stretch != 1 else 'Counts now fall on updates.'),
         Change('lr', guard, 'auto_scale_lr follows, so that it never scales a second time.'),
         *scales,
+        *batch_losses.same_gradient_effect(config, recipe, gpus, batch),
     )
     after = _after(config, changes)
     warnings += _higher_rates(dialect, after, gpus)

@@ -13,12 +13,14 @@ from typing import Any, Iterator, NamedTuple
 
 from mmfit.config import dialect_for
 from mmfit.config.dialects.rates import is_number, tidy
-from mmfit.config.header import Recipe
+from mmfit.config.header import Recipe, read_header
+from mmfit.config.recipe.batch_losses import depends_on_batch
+from mmfit.config.recipe.owners import owned_parts
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import LoadedConfig
 from mmfit.core.results import Change
-from mmfit.core.tree import Edit, KeyPath, Reference, Tree, lookup, type_name, walk
-from mmfit.packages import PACKAGES, Package, find_package, package_of
+from mmfit.core.tree import Edit, KeyPath, Tree, lookup, type_name, walk
+from mmfit.packages import PACKAGES, package_of
 from mmfit.packages.scaled_loss import ScaledLoss
 
 PARTS = ('loss', 'decay')  # the names of its changes
@@ -32,7 +34,14 @@ class _Head(NamedTuple):
 
 
 def depends_on_shape(config: LoadedConfig) -> bool:
-    return bool(_heads(config) or _decay_batches(config))
+    return bool(_heads(config) or _decay_batches(config) or depends_on_batch(config))
+
+
+def lr_suits_any_shape(config: LoadedConfig) -> bool:
+    """Whether the loss is a sum over all GPUs' samples, so that each sample's step is fixed."""
+    sums = [head.loss.by_gpus and head.loss.by_batch for head in _heads(config)]
+    optimizer = type_name(lookup(config.tree, 'optim_wrapper', 'optimizer'))
+    return bool(sums) and all(sums) and optimizer == 'SGD'
 
 
 def with_loss_shape(recipe: Recipe, config: LoadedConfig) -> Recipe:
@@ -40,7 +49,7 @@ def with_loss_shape(recipe: Recipe, config: LoadedConfig) -> Recipe:
     if recipe.loss_shape or not depends_on_shape(config):
         return recipe
     batch = dialect_for(config).settings().train_batch
-    batch = recipe.iteration_batch // recipe.gpus if recipe.gpus else batch
+    batch = max(1, recipe.iteration_batch // recipe.gpus) if recipe.gpus else batch
     return replace(recipe, loss_shape=(recipe.iteration_batch / batch, batch))
 
 
@@ -59,10 +68,11 @@ def kept_scale(config: LoadedConfig, recipe: Recipe, gpus: int, batch: int) -> l
             changes.append(Change('loss', tuple(_weighted(head, was / now)), why))
     old_gpus, old_batch = recipe.loss_shape
     for path, told in _decay_batches(config).items():
-        # One that a user kept in step with a batch of their own is no part of the recipe.
-        total = old_gpus * (
-            old_batch if told == dialect_for(config).settings().train_batch else told
-        )
+        # One that a user kept in step with a batch of their own is no part of the recipe. After a
+        # fit it stands for the recipe's total, and equals the batch only by chance.
+        in_step = told == dialect_for(config).settings().train_batch
+        in_step = in_step and not any(map(read_header, config.files))
+        total = old_gpus * (old_batch if in_step else told)
         if not isclose(total, gpus * told):
             share = tidy(total / gpus)
             why = f'{path[-1]} only scales the weight decay, which stays the one for {total:g}.'
@@ -102,8 +112,8 @@ def unkept_scale(config: LoadedConfig, recipe: Recipe, gpus: int, batch: int) ->
 def unknown_heads(config: LoadedConfig) -> Iterator[str]:
     """Warnings for heads that may scale their loss, by their name or the package they are in."""
     scaling = {name for each in PACKAGES for name, loss in each.head_losses.items() if loss.weights}
-    for path, node in walk(config.tree.get('model')):
-        name, known = type_name(node), _owner(node, config).head_losses
+    for path, node, owner in owned_parts(config):
+        name, known = type_name(node), owner.head_losses
         is_foreign = known and path[-1:] == ('bbox_head',)
         if name and name not in known and (is_foreign or name in scaling):
             yield (
@@ -113,19 +123,9 @@ def unknown_heads(config: LoadedConfig) -> Iterator[str]:
             )
 
 
-def _owner(node: Tree, config: LoadedConfig) -> Package:
-    """The package whose class a part of the model is."""
-    declared = node.get('type')
-    dotted = f'{declared.module}.' if isinstance(declared, Reference) else str(declared)
-    scope = dotted.partition('.')[0] if '.' in dotted else str(node.get('_scope_'))
-    return find_package(scope, config.generation) or package_of(config)
-
-
 def _heads(config: LoadedConfig) -> list[_Head]:
-    parts = walk(config.tree.get('model'), ('model',))
-    found = (
-        (path, node, _owner(node, config).head_losses.get(type_name(node))) for path, node in parts
-    )
+    parts = owned_parts(config)
+    found = ((path, node, owner.head_losses.get(type_name(node))) for path, node, owner in parts)
     return [_Head(path, node, loss) for path, node, loss in found if loss and loss.weights]
 
 

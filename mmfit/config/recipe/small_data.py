@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from math import prod
+
 from mmfit.config import dialect_for
 from mmfit.config.header import Recipe
+from mmfit.config.recipe.scaled_losses import lr_suits_any_shape
 from mmfit.config.run_length import epoch_samples
 from mmfit.core.job import LoadedConfig
 
@@ -36,10 +39,15 @@ def for_dataset(recipe: Recipe, config: LoadedConfig, gpus: int, images: int | N
     few = few_updates(config, images, recipe.total_batch)
     if own >= recipe.total_batch or not few or not dialect.lr():
         return recipe
+    source = f"the config's batch, as its dataset is too small for {recipe.total_batch}"
+    if recipe.loss_shape and lr_suits_any_shape(config):
+        # A loss that shrinks with the total takes the place of a lower lr.
+        summed = prod(recipe.loss_shape) * own / recipe.lr_batch
+        shape = summed / settings.train_batch, settings.train_batch
+        return Recipe(own, source, per_iteration, own, gpus, loss_shape=shape)
     said = (
         f'{few}, so the total stays {own} and the lr is scaled to it instead. '
         f'--base-batch {recipe.total_batch} accumulates all the same.'
     )
-    source = f"the config's batch, as its dataset is too small for {recipe.total_batch}"
     warnings = (*recipe.warnings, said)
     return Recipe(own, source, per_iteration, recipe.lr_batch, gpus, warnings, recipe.loss_shape)

@@ -5,13 +5,19 @@ from dataclasses import replace
 import pytest
 
 from mmfit.config import dialect_for
+from mmfit.config.header import Header
 from mmfit.config.recipe.finding import find_recipe
 from mmfit.config.recipe.rebatch import rebatch, recipe_after
+from mmfit.config.recipe.small_data import for_dataset
+from mmfit.config.writer.child import render_child
 from mmfit.core.errors import MMFitError
-from mmfit.core.job import LoadedConfig
+from mmfit.core.job import LoadedConfig, Target, Workload
+from mmfit.core.tree import Edit
 from tests.config.config_samples import changed, engine, write
 
 ENTROPY = dict(type='mmdet.CrossEntropyLoss', loss_weight=0.5)
+BATCH, STEPS = ('train_dataloader', 'batch_size'), ('optim_wrapper', 'accumulative_counts')
+OPTIMIZER = ('optim_wrapper', 'optimizer')
 
 
 @pytest.fixture
@@ -33,6 +39,19 @@ def yolo(tmp_path):
         return LoadedConfig(tree, 'mmyolo', 'mmengine', path=path, files=(path,))
 
     return yolo
+
+
+def by_hand(config, *edits):
+    """As --cfg-options do."""
+    return replace(config.edited(edits), overrides=edits, file_tree=config.tree)
+
+
+def child_of(config, gpus, batch):
+    recipe, path = find_recipe(config, gpus), config.path.with_name('child.py')
+    changes = rebatch(config, recipe, gpus, batch).changes
+    header = Header(Target(gpus=gpus), Workload(), recipe)
+    write(path, render_child(config, changes, path, header).text)
+    return replace(changed(config, changes), path=path, files=(path, *config.files), overrides=())
 
 
 def fitted(config, gpus, batch, base_batch=None, **options):
@@ -111,3 +130,43 @@ def test_what_is_not_known_is_said(yolo):
     assert head['loss_cls'] == ENTROPY and 'does not know MyHead' in warnings
     with pytest.raises(MMFitError, match='loss_obj states no loss_weight'):
         fitted(yolo(loss_obj=dict(type='MyLoss')), 8, 8)
+
+
+def test_a_child_that_goes_back_to_the_recipes_batch_keeps_the_decay(yolo):
+    head, optimizer, _, _ = fitted(by_hand(child_of(yolo(), 8, 8), Edit(BATCH, 16)), 8, 16)
+    assert (head['loss_cls'], optimizer['batch_size_per_gpu']) == (ENTROPY, 16)
+
+
+def test_a_users_own_accumulation_is_corrected_once(yolo):
+    config = by_hand(yolo(), Edit(BATCH, 4), Edit(STEPS, 4))
+    head, optimizer, tree, _ = fitted(config, 8, 4)
+    assert (head['loss_cls']['loss_weight'], optimizer['batch_size_per_gpu']) == (2, 16)
+    assert (optimizer['lr'], tree['optim_wrapper']['accumulative_counts']) == (0.01, 4)
+    child = child_of(config, 8, 4)
+    assert rebatch(child, find_recipe(child, 8), 8, 4) == ((), ())
+    head, _, _, warnings = fitted(config, 8, 4, accumulate=False)
+    assert head['loss_cls'] == ENTROPY and "0.25 times the recipe's" in warnings
+
+
+def test_accumulation_beside_a_users_own_lr_is_their_recipe(yolo):
+    config = by_hand(yolo(), Edit(BATCH, 4), Edit(STEPS, 4), Edit((*OPTIMIZER, 'lr'), 0.04))
+    assert not rebatch(config, find_recipe(config, 8), 8, 4).changes
+
+
+@pytest.mark.parametrize(
+    'edits, batch, lr, weight',
+    [
+        ((), 12, 0.01, 0.5),
+        ((), 6, 0.01, 1),
+        ((Edit(STEPS, 2),), 12, 0.01, 1),
+        ((Edit((*OPTIMIZER, 'type'), 'AdamW'),), 12, 0.01 * 12 / 128, 0.5 * 128 / 12),
+    ],
+)
+def test_a_small_dataset_keeps_sgds_step_for_each_sample(yolo, edits, batch, lr, weight):
+    config = by_hand(yolo(), Edit(BATCH, 12), Edit((*OPTIMIZER, 'batch_size_per_gpu'), 12), *edits)
+    recipe = for_dataset(find_recipe(config, 1), config, 1, images=300)
+    result = rebatch(config, recipe, 1, batch)
+    child = changed(config, result.changes)
+    assert dialect_for(child).lr() == pytest.approx(lr)
+    assert child.tree['model']['bbox_head']['loss_cls']['loss_weight'] == pytest.approx(weight)
+    assert (result == ((), ())) == (weight == 0.5)
