@@ -26,6 +26,7 @@ from mmfit.estimation.estimator import Estimator
 from mmfit.hooks import ranks
 from mmfit.hooks.deadline import Deadline, OutOfTime
 from mmfit.hooks.faults import StateLostError, attempt
+from mmfit.hooks.live_batch import refusal_of_batch
 from mmfit.hooks.memory import Budget, CudaMemory
 from mmfit.hooks.options import RESULT_CHANGING, HookOptions
 from mmfit.hooks.sandbox import kept_rng
@@ -33,6 +34,7 @@ from mmfit.hooks.stored_plan import StoredPlan
 from mmfit.hooks.trial import Measurement, measure
 from mmfit.hooks.verdict import Run, Verdict
 from mmfit.hooks.watcher import NEARLY_FULL
+from mmfit.levers.batch import BATCH
 from mmfit.levers.catalogue import named
 from mmfit.packages import FRAMEWORK_MODULES
 from mmfit.planner.fit import fit_config
@@ -291,13 +293,21 @@ class Check:
         per_iteration = settings.train_batch * gpus
         total = per_iteration * settings.accumulation
         recipe = find_recipe(config, gpus, total)
-        if (recipe.iteration_batch, recipe.lr_batch) != (per_iteration, total):
+        as_launched = recipe.loss_shape in (None, (gpus, settings.train_batch))
+        if (recipe.iteration_batch, recipe.lr_batch) != (per_iteration, total) or not as_launched:
             config = self._workers.adopt(config.tree)  # rid of an earlier fit's header
         changing = RESULT_CHANGING - self.options.allowed | named(lambda each: each.alters_updates)
         forbidden = not_live | changing | self.options.forbidden
         # Against a card that the user named, `required` is the gate, and `allow` their consent.
         gated = frozenset(() if self.budget.capacity_mib else PHASE_NAMES)
         options = FitOptions(base_batch=total, forbidden=forbidden, ran_short=gated)
+        result = self._fit(config, verdict, short, options)
+        refusal = refusal_of_batch(result.changes, self.options.allowed, not_live) if result else ''
+        if not (result and result.output and refusal):
+            return result
+        self._warn(f'the live run keeps its batch, as a smaller one {refusal}')
+        result.output.unlink()
+        options = replace(options, forbidden=forbidden | {BATCH.name})
         return self._fit(config, verdict, short, options)
 
     def _fit(

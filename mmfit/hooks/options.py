@@ -11,11 +11,13 @@ from typing import Any, Mapping
 from mmfit.arguments import make_fit_options, make_target, make_workload
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import Card, Workload
+from mmfit.levers.batch import BATCH
 from mmfit.levers.catalogue import GRADED, named
 
 TIME_LIMIT = 300  # seconds: half of what NCCL lets the other ranks wait
 ON_MISFIT = ('raise', 'warn', 'fit')
 RESULT_CHANGING = named(lambda lever: lever.changes_results)
+_ALLOWABLE = RESULT_CHANGING | {BATCH.name}  # which changes the results of some configs
 _TEXT, _NAMES = (str,), (str, list, tuple, set, frozenset)
 _ARGUMENTS: dict[str, tuple[tuple[type, ...], str]] = {
     'on_misfit': (_TEXT, "'warn'"),
@@ -70,10 +72,10 @@ def _parse(given: Mapping[str, Any]) -> HookOptions:
     levers = make_fit_options(
         with_levers=given.get('allow', ()), without_levers=given.get('without', ())
     )
-    if levers.forced - RESULT_CHANGING:
+    if levers.forced - _ALLOWABLE:
         raise MMFitError(
-            f'{", ".join(sorted(levers.forced - RESULT_CHANGING))} need not be allowed.',
-            f'`allow` takes the levers that change results: {", ".join(sorted(RESULT_CHANGING))}.',
+            f'{", ".join(sorted(levers.forced - _ALLOWABLE))} need not be allowed.',
+            f'`allow` takes the levers that change results: {", ".join(sorted(_ALLOWABLE))}.',
         )
     config = given.get('config')
     if isinstance(config, (str, os.PathLike)) and not os.path.isfile(config):
