@@ -88,8 +88,9 @@ def _package(tree: Tree, generation: Generation, name: str) -> str:
     by_pipeline = [each for each in served if packed.intersection(each.pipeline_signs)]
     if by_pipeline:
         return min(by_pipeline, key=lambda each: each.pipeline_rank).name
-    if scope not in ('', dialect.library):  # a project that packs samples of its own
-        return scope
+    if scope not in ('', dialect.library):  # it packs samples of its own
+        of_model = filter(None, (find_package(each, generation) for each in scopes))
+        return next((package.name for package in of_model), scope)
     by_model = [each for each in served if {type_name(model), *model} & {*each.model_signs}]
     for package in (
         *sorted(by_model, key=lambda each: each.model_rank),

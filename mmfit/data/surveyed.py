@@ -17,7 +17,8 @@ class Surveyed:
     samples: int  # that were made
     images: int  # in the dataset
     why: str  # a clause: what keeps synthetic samples from standing for it
-    largest_file: tuple[int, int] | None  # width and height, where the samples say
+    sizes: tuple[tuple[int, int], ...]  # the extreme files, where samples or records say
+    objects: int  # most in one file
     may_miss: bool  # sizes vary, and a larger one may not have been seen
 
 
@@ -25,7 +26,7 @@ def as_surveyed(facts: DataFacts, surveyed: Surveyed | None) -> DataFacts:
     """`facts`, with what the real samples showed in the place of what was assumed."""
     if surveyed is None:
         return facts
-    sizes = (surveyed.largest_file,) if surveyed.largest_file else facts.image_sizes
+    sizes = tuple((width, height) for width, height in surveyed.sizes) or facts.image_sizes
     return replace(
         facts,
         source=f'{facts.source.partition(":")[0]}: sizes come from {surveyed.samples} real '

@@ -76,16 +76,29 @@ def trace(
         recorded['warnings'] += skipped
         return _with_batch(recorded, batch, config)
 
+    def all_traced(batches: list[WorstBatch]) -> list[dict[str, Any]]:
+        traces: list[dict[str, Any]] = []
+        for batch in batches:
+            try:
+                traces.append(traced(batch))
+            except ModelError:
+                if batch.if_refused is None:
+                    raise
+                for real in traces:
+                    real['unfollowed'] += map(asdict, batch.if_refused)
+                    real['surveyed']['may_miss'] = True
+        return traces
+
     with quiet_logs(), warnings.catch_warnings(), gathering_from(ranks):
         warnings.simplefilter('ignore')
         built = [build()]  # first, because a fault in the model matters more than one in the data
         batches = find()
         try:
-            return list(map(traced, batches))
+            return all_traced(batches)
         except ModelError as error:
             if batches[0].surveyed:
                 raise
-            return list(map(traced, find(error)))
+            return all_traced(find(error))
 
 
 def _with_batch(

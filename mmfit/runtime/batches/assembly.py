@@ -49,6 +49,8 @@ class WorstBatch:
     is_last: bool = False  # of an epoch, where wide and tall images meet
     unfollowed: tuple[Unfollowed, ...] = ()
     surveyed: Surveyed | None = None  # where it is made of real samples
+    # For a synthetic batch beside real ones: the doubts that are left if the model refuses it.
+    if_refused: tuple[Unfollowed, ...] | None = None
     files: tuple[tuple[str, ...], str] | None = None  # a dataset's that were tried, and their stamp
 
 

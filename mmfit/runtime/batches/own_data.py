@@ -6,16 +6,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from mmfit.config.pipelines import routes
-from mmfit.core.job import DataFacts
+from mmfit.core.errors import ModelError
+from mmfit.core.job import PHASE_NAMES, DataFacts
 from mmfit.core.results import Unfollowed
 from mmfit.core.tree import Tree, lookup, type_name, walk
 from mmfit.packages import FRAMEWORK_MODULES, NAMES
+from mmfit.runtime.batches.forwarding import only_forwards
 from mmfit.runtime.batches.frameworks import PhaseData
 
 _MAKING_SAMPLES = {
     'train': ('__getitem__', 'prepare_data', 'prepare_train_img'),
     'val': ('__getitem__', 'prepare_data', 'prepare_test_img'),
 }
+_FORWARDED_TO = frozenset(name for names in _MAKING_SAMPLES.values() for name in names)
 # Names tell these from what a fork adds inside its copy of a package.
 _STOCK_SAMPLE_MAKERS = frozenset(
     """BaseCocoStyleDataset BaseDataset BatchShapePolicyDataset
@@ -44,6 +47,7 @@ def find_obstacle(dataset: Any, data: PhaseData, facts: DataFacts) -> Obstacle |
         return Obstacle(f'mmfit has no record of {data.package.name}', is_total=True)
     found = routes(dataset, (), every_part=True)
     if not any(route.pipelines for route in found):
+        _refuse_if_stock(dataset, [lookup(dataset, *route.dataset) for route in found], data)
         return Obstacle('the dataset has no pipeline', is_total=True)
     settle = 'Run mmfit where the dataset is, so that real samples are used.'
     paths = (route.dataset[:length] for route in found for length in range(len(route.dataset) + 1))
@@ -80,6 +84,18 @@ def find_obstacle(dataset: Any, data: PhaseData, facts: DataFacts) -> Obstacle |
     return None
 
 
+def _refuse_if_stock(dataset: Any, leaves: list[Any], data: PhaseData) -> None:
+    """A stock dataset leaves all loading to its pipeline, so having its files would not help."""
+    kinds = [data.dataset_class(node) for node in leaves]
+    is_stock = all(kind and not _makes_own_samples(kind, data) for kind in kinds)
+    if leaves and is_stock and not has_own_code(dataset, data):
+        raise ModelError(
+            f'The {PHASE_NAMES[data.phase]} pipeline is empty, so {type_name(leaves[0])} gives the '
+            'model no image.',
+            'Write a pipeline for it. If the config is only for testing, pass --test.',
+        )
+
+
 def own_loaders(steps: Any, data: PhaseData) -> list[int]:
     """The positions of the steps that may read files in a way that mmfit does not know."""
     if not isinstance(steps, (list, tuple)):
@@ -105,7 +121,9 @@ def _is_own(kind: Any) -> bool:
 
 def _makes_own_samples(kind: Any, data: PhaseData) -> bool:
     for method in _MAKING_SAMPLES[data.phase]:
-        owner = next((base for base in getattr(kind, '__mro__', ()) if method in vars(base)), None)
+        owners = (base for base in getattr(kind, '__mro__', ()) if method in vars(base))
+        makers = (it for it in owners if not only_forwards(vars(it)[method], _FORWARDED_TO))
+        owner = next(makers, None)
         if owner is None or owner.__module__.startswith('torch.'):
             continue
         if _is_own(owner) or owner.__name__ not in _STOCK_SAMPLE_MAKERS:

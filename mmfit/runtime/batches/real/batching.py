@@ -17,8 +17,10 @@ from mmfit.packages import NAMES
 from mmfit.runtime.batches.assembly import WorstBatch, draws_input_size
 from mmfit.runtime.batches.frameworks import PhaseData
 from mmfit.runtime.batches.real.extremes import leaves
+from mmfit.runtime.batches.real.gaps import known_facts, unranked_size
 from mmfit.runtime.batches.real.loaders import loader_of
 from mmfit.runtime.batches.real.measures import Sample
+from mmfit.runtime.batches.real.mixing import files_by_part
 from mmfit.runtime.batches.real.survey import Survey
 from mmfit.runtime.capped_results import capped_batch
 from mmfit.tasks.samples import copies
@@ -53,11 +55,13 @@ def real_batches(
             found = (_candidates(pool, survey.kept, mix, data, pads) for pool in pools)
             chosen += _undominated([members for some in found for members in some], data)
     common = _common(survey, why, dialect, data, facts)
-    batches = [_make(each, loader.collate, dialect, data, facts, common) for each in chosen]
+    is_given = data.phase == 'train' and facts.objects_basis == 'bound' and not data.lucky
+    given = [facts.objects * files for files in files_by_part(survey.dataset)] if is_given else []
+    batches = [_make(each, loader.collate, dialect, data, given, common) for each in chosen]
     if survey.grouped and last_batch and not mixes:
         mixed = _candidates(survey.kept, survey.kept, (None,) * last_batch, data, pads=True)[0]
         if _padded_values(mixed) > max(map(_padded_values, chosen)):
-            last = _make(mixed, loader.collate, dialect, data, facts, common)
+            last = _make(mixed, loader.collate, dialect, data, given, common)
             batches.append(replace(last, is_last=True))
     return batches
 
@@ -154,7 +158,17 @@ def _common(
         else:
             warnings.append(said)
     images = sum(map(len, leaves(survey.dataset)))
-    may_miss = (varying or objects_differ) and not survey.is_complete
+    is_blind = not (survey.ranking.is_whole or survey.saw_every_item)
+    may_miss = is_blind or ((varying or objects_differ) and not survey.is_complete)
+    unranked = unranked_size(survey)
+    if unranked:
+        said = (
+            'The dataset does not list its files, so its largest items were not found, and a '
+            '{}x{} image on disk is larger than any real sample showed.'
+        )
+        unfollowed.append(Unfollowed(said.format(*unranked)))
+    known = known_facts(survey, facts)
+    sizes = known.image_sizes if known.size_basis == 'known' else ()
     resizes = training and draws_input_size(dialect)
     counts = data.task.counts_objects or data.labels.mask_per_class or objects_differ
     return WorstBatch(
@@ -165,7 +179,7 @@ def _common(
         warnings=tuple(warnings),
         has_objects=training and counts,
         unfollowed=tuple(unfollowed),
-        surveyed=Surveyed(survey.made, images, why, largest if all(largest) else None, may_miss),
+        surveyed=Surveyed(survey.made, images, why, sizes, known.objects, may_miss),
     )
 
 
@@ -174,11 +188,11 @@ def _make(
     collate: Any,
     dialect: Dialect,
     data: PhaseData,
-    facts: DataFacts,
+    given: Sequence[int],
     common: WorstBatch,
 ) -> WorstBatch:
+    """`given` holds the objects that --objects puts into a sample of each part, or nothing."""
     training = data.phase == 'train'
-    is_given = training and facts.objects_basis == 'bound' and not data.lucky
     spare, objects = {}, {}
     for member in dict.fromkeys(members):
         (packed,) = copies(member.packed, 1)
@@ -186,9 +200,9 @@ def _make(
         if training and data.labels.mask_per_class and isinstance(packed, dict):
             packed = copy.deepcopy(packed)  # the maps are drawn in place
             data.task.fill_maps(packed, data.labels)
-        elif is_given and member.objects and isinstance(packed, dict):
-            filled = data.task.fill_objects(packed, facts.objects, data.labels, data.phase)
-            objects[member] = facts.objects if filled else member.objects
+        elif given and 0 < member.objects < given[member.part] and isinstance(packed, dict):
+            filled = data.task.fill_objects(packed, given[member.part], data.labels, data.phase)
+            objects[member] = given[member.part] if filled else member.objects
         spare[member] = copies(packed, members.count(member))
     batch = collate([spare[member].pop() for member in members])
     cap = dialect.result_cap()
@@ -200,9 +214,9 @@ def _make(
         sample_bytes=max(member.bytes for member in members),
         objects=tuple(objects[member] for member in members),
     )
-    if not is_given or data.labels.mask_per_class or facts.objects in made.objects:
+    if not given or data.labels.mask_per_class or set(given) & set(made.objects):
         return made
     said = '--objects is not applied: the real samples keep the objects that they have.'
-    if 0 < max(made.objects) < facts.objects:
+    if 0 < max(made.objects) < min(given):
         return replace(made, unfollowed=(*made.unfollowed, Unfollowed(said)))
     return replace(made, warnings=(*made.warnings, said))

@@ -9,7 +9,7 @@ from typing import Any, Iterator
 from mmfit.data.surveyed import file_states, stamp_of
 from mmfit.runtime.batches.frameworks import PhaseData
 from mmfit.runtime.batches.random_draws import Progress, steered_random
-from mmfit.runtime.batches.real.extremes import promising
+from mmfit.runtime.batches.real.extremes import image_sizes, ranking
 from mmfit.runtime.batches.real.loaders import build_dataset
 from mmfit.runtime.batches.real.places import Places
 from mmfit.runtime.batches.real.read_only import read_only
@@ -59,9 +59,10 @@ class RealData:
         dataset = build_dataset(description, self.data)
         if not len(dataset):
             raise ValueError('it has no items')
-        survey = Survey(dataset, grouped)
-        likely = promising(dataset, self._files, self._progress)
-        survey.run(likely, self.data.phase == 'train', self._progress)
+        survey = Survey(dataset, grouped, ranking(dataset, self._files, self._progress))
+        survey.run(self.data.phase == 'train', self._progress)
+        if not (survey.ranking.is_whole or survey.saw_every_item):
+            survey.on_disk = image_sizes(self._files, self._progress)
         return survey
 
 

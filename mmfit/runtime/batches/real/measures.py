@@ -61,6 +61,13 @@ def measured(packed: Any, part: int, group: int) -> Sample:
     return Sample(packed, part, group, shapes, max(counts, default=0), size, sample_bytes(packed))
 
 
+def padded_values(batch: Any) -> int:
+    """Of a collated batch's inputs, once they have one height and width."""
+    shapes = [(1, *each.shape) for each in _inputs(batch) if each.ndim]
+    sides = (max((shape[axis] for shape in shapes), default=0) for axis in (-2, -1))
+    return sum(math.prod(shape[:-2]) for shape in shapes) * math.prod(sides)
+
+
 def _is_list(fields: dict[str, Any], key: str) -> bool:
     return getattr(unwrap(fields.get(key)), 'ndim', 0) > 0
 

@@ -20,7 +20,14 @@ from mmfit.runtime.batches.random_draws import (
     Script,
     steered_random,
 )
-from mmfit.runtime.batches.real.extremes import leaves, part_ranges, record_of, spread
+from mmfit.runtime.batches.real.extremes import (
+    Item,
+    Ranking,
+    leaves,
+    part_ranges,
+    record_of,
+    spread,
+)
 from mmfit.runtime.batches.real.measures import Sample, measured
 
 MOST_ITEMS = 40  # that are made as training would make them
@@ -42,8 +49,9 @@ _EXTREMES: tuple[Callable[[Sample], Any], ...] = (
 class Survey:
     """`kept` holds the costliest samples of each part and group, `mildest` one of each part."""
 
-    def __init__(self, dataset: Any, grouped: bool) -> None:
-        self.dataset, self.grouped = dataset, grouped
+    def __init__(self, dataset: Any, grouped: bool, ranking: Ranking) -> None:
+        self.dataset, self.grouped, self.ranking = dataset, grouped, ranking
+        self.on_disk: list[tuple[int, int]] = []  # sizes of the images, where nothing was ranked
         self.parts = part_ranges(dataset)
         self.kept: list[Sample] = []
         self.mildest: dict[int, Sample] = {}
@@ -58,9 +66,19 @@ class Survey:
     @property
     def is_complete(self) -> bool:
         """Whether every sample that the dataset can give was seen."""
-        return len(self._indices) == len(self.dataset) and not self._draws
+        return self.saw_every_item and not self._draws
 
-    def run(self, promising: Sequence[int], steers: bool, progress: Progress) -> None:
+    @property
+    def saw_every_item(self) -> bool:
+        return len(self._indices) == len(self.dataset)
+
+    @property
+    def seen(self) -> list[Item]:
+        """The ranked items of which a sample was made."""
+        return [it for it in self.ranking.items if it.is_sure and it.index in self._indices]
+
+    def run(self, steers: bool, progress: Progress) -> None:
+        promising = list(dict.fromkeys(item.index for item in self.ranking.items))
         with steered_random(_modules(self.dataset), progress) as self._steered:
             costliest = self._as_training_would(promising)
             deadline = time.monotonic() + MOST_SECONDS
