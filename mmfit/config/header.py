@@ -304,8 +304,8 @@ def _datasets(fields: dict[str, Any]) -> tuple[RecordedDataset, ...]:
         for group in ('wide', 'tall'):
             bins = stored.get(group, ())
             figures[group] = tuple(_whole({group: images}, group, least=0) for images in bins)
-        words = {key: str(stored.get(key, '')) for key in ('name', 'folder', 'filter')}
-        flags = {key: stored.get(key) is True for key in ('sampled', 'exact')}
+        words = {key: str(stored.get(key, '')) for key in ('name', 'folder', 'filter', 'settings')}
+        flags = {key: stored.get(key) is True for key in ('sampled', 'exact', 'surveyed')}
         figures.update(words, sizes=sizes, **flags)
         return RecordedDataset(phase, **figures)
 

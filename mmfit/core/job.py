@@ -95,7 +95,8 @@ class RecordedDataset:
     tall: tuple[int, ...] = ()
     exact: bool = False
     filter: str = ''
-    surveyed: bool = False  # the figures are those of real samples
+    surveyed: bool = False  # the fit was made from real samples
+    settings: str = ''  # where they gave the figures: a digest of the words that say what is read
 
 
 @dataclass(frozen=True)
@@ -159,6 +160,7 @@ class DataFacts:
     size_is_given: bool = False  # by --image-size
     may_build: bool = False  # the real dataset, where synthetic samples cannot stand for it
     is_surveyed: bool = False  # these are what its real samples showed
+    is_recalled: bool = False  # these are what a fit from real samples recorded
 
     @property
     def mean_objects(self) -> float | None:

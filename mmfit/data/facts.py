@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 from dataclasses import replace
-from typing import Iterable, NamedTuple, Sequence
+from typing import Iterable, Mapping, NamedTuple, Sequence
 
 from mmfit.core.job import (
     Basis,
@@ -20,8 +20,16 @@ from mmfit.data.histograms import as_histogram
 from mmfit.data.known import fetches_itself, recognise
 from mmfit.data.locations import Location, find_root, find_sources
 from mmfit.data.reading import read_source
-from mmfit.data.recorded import as_record, at_least, densest_mean, matched
+from mmfit.data.recorded import (
+    as_record,
+    as_survey,
+    at_least,
+    densest_mean,
+    matched,
+    with_surveyed,
+)
 from mmfit.data.survey import Progress, Size, Survey, worst_sizes
+from mmfit.data.surveyed import Surveyed
 from mmfit.packages import NAMES, package_of
 
 ASSUMED_SIZES = ((1920, 1080), (1080, 1920), (1600, 1200), (1200, 1600))
@@ -33,6 +41,7 @@ class _Found(NamedTuple):
     survey: Survey
     place: str  # where the figures came from
     was_read: bool = False  # from the dataset's own files, here or by an earlier fit
+    recalled: RecordedDataset | None = None  # the record, if that fit was made from real samples
 
 
 def data_facts(
@@ -83,6 +92,7 @@ def data_facts(
         recorded_mean=densest_mean(records) if is_guess else 0,
         size_is_given=workload.image_size is not None,
         may_build=workload.builds_datasets,
+        is_recalled=any(each.recalled for each in found),
     )
 
 
@@ -122,14 +132,27 @@ def _mean_pixels(surveys: Sequence[Survey], workload: Workload) -> int | None:
     return min(mean, given or mean)
 
 
-def datasets_to_record(config: LoadedConfig, workload: Workload) -> tuple[RecordedDataset, ...]:
-    """What `data_facts` knows only because a dataset is, or once was, on disk."""
+def datasets_to_record(
+    config: LoadedConfig,
+    workload: Workload,
+    surveyed: Mapping[Phase, Surveyed | None] | None = None,
+) -> tuple[RecordedDataset, ...]:
+    """What is known only because a dataset is, or once was, on disk."""
     phases: tuple[Phase, ...] = ('train', 'val')
     records: list[RecordedDataset] = []
     for phase in phases:
+        samples = (surveyed or {}).get(phase)
+        if samples:  # the dataset is here, so no older record counts
+            found = _find_all(config, phase, replace(workload, recorded=()), lambda line: None)
+            for source, survey, _, was_read, _ in found:
+                record = as_record(config, phase, source, survey if was_read else Survey())
+                records.append(with_surveyed(config, record, samples, len(found)))
+            continue
         found = _find_all(config, phase, workload, lambda line: None)
         records += [
-            as_record(config, phase, each.source, each.survey) for each in found if each.was_read
+            each.recalled or as_record(config, phase, each.source, each.survey)
+            for each in found
+            if each.was_read
         ]
         if any(each.place.endswith(_LIKE_RECORDED) for each in found):
             records += [
@@ -155,7 +178,9 @@ def _find_all(
     for source, recorded in zip(sources, matched(config, sources, records)):
         each = _find(source, config, _is_all_given(config, workload), progress)
         if recorded and not each.was_read:
-            each = _Found(source, recorded, f'as mmfit fit read from {source.name}', True)
+            place = f'as mmfit fit read from {source.name}'
+            recalled = recorded if recorded.surveyed else None
+            each = _Found(source, as_survey(recorded, source), place, True, recalled)
         elif records and not each.was_read and not each.survey.sizes:
             each = _Found(source, at_least(assumed, records), each.place + _LIKE_RECORDED)
         found.append(each)

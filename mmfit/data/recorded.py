@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import os
 from dataclasses import astuple, replace
 from pathlib import PurePosixPath
-from typing import Iterable, Sequence
+from typing import Any, Iterable, Sequence
 
+from mmfit.config import dialect_for
 from mmfit.config.chain import read_chain
 from mmfit.config.dialects.keys import names_files
 from mmfit.config.header import phases_with_other_data
 from mmfit.config.origins import origins
 from mmfit.core.job import LoadedConfig, Phase, RecordedDataset
+from mmfit.core.tree import lookup, walk
 from mmfit.data.images import is_sampled
 from mmfit.data.locations import Location
 from mmfit.data.survey import Survey, worst_sizes
+from mmfit.data.surveyed import Surveyed
+from mmfit.packages import package_of
 
 _FIGURES = ('objects', 'images', 'annotations', 'annotation_bytes', 'mean_pixels')
 
@@ -33,12 +38,30 @@ def as_record(
     return replace(record, wide=wide, tall=tall, exact=survey.exact, filter=_filter(source))
 
 
+def with_surveyed(
+    config: LoadedConfig, record: RecordedDataset, surveyed: Surveyed, sources: int
+) -> RecordedDataset:
+    """Real samples give what the files did not. They are of all `sources` of a phase together."""
+    figures: dict[str, Any] = {}
+    images = record.images or math.ceil(surveyed.images / sources)
+    if not record.sizes:
+        figures.update(sizes=worst_sizes(surveyed.sizes), sampled=False)
+    if record.objects is None and package_of(config).task.counts_objects:
+        annotations = math.ceil(images * surveyed.mean_objects)
+        figures.update(objects=surveyed.objects, annotations=annotations)
+    if figures:
+        # Without a name it only raises what is assumed.
+        name = '' if surveyed.is_blind else record.name
+        figures.update(name=name, images=images, settings=_settings(config, record.phase))
+    return replace(record, surveyed=True, **figures)
+
+
 def matched(
     config: LoadedConfig, sources: Sequence[Location], records: Iterable[RecordedDataset]
-) -> list[Survey | None]:
+) -> list[RecordedDataset | None]:
     """The record of each source. Those of one name are paired in order."""
-    left = list(records)
-    surveys: list[Survey | None] = []
+    left = [it for it in records if not it.settings or it.settings == _settings(config, it.phase)]
+    found: list[RecordedDataset | None] = []
     for source in sources:
         namesakes = [each for each in left if each.name == _path(source).name]
         # A sample says too little once the files' sizes reach the batch.
@@ -47,8 +70,8 @@ def matched(
         record = next((each for each in namesakes if folder in ('', each.folder)), None)
         if record:
             left.remove(record)
-        surveys.append(_as_survey(record, source) if record else None)
-    return surveys
+        found.append(record)
+    return found
 
 
 def at_least(assumed: Survey, records: Iterable[RecordedDataset]) -> Survey:
@@ -68,11 +91,24 @@ def densest_mean(records: Iterable[RecordedDataset]) -> float:
     return max(means, default=0)
 
 
-def _as_survey(record: RecordedDataset, source: Location) -> Survey:
+def as_survey(record: RecordedDataset, source: Location) -> Survey:
     survey = Survey(record.sizes, **{name: getattr(record, name) for name in _FIGURES})
     if record.filter != _filter(source):
         return survey
     return replace(survey, wide=record.wide, tall=record.tall, exact=record.exact)
+
+
+def _settings(config: LoadedConfig, phase: Phase) -> str:
+    """A dataset of the user's own may name its files under any key."""
+    dataset = lookup(config.tree, *dialect_for(config).dataset_root(phase))
+    words = (
+        (key, os.path.basename(value.rstrip('/')))
+        for path, node in walk(dataset)
+        for key, value in node.items()
+        if isinstance(value, str) and key not in ('data_root', '_scope_')
+        if not any('pipeline' in str(part) for part in path)
+    )
+    return _digest(sorted(words, key=repr))
 
 
 def _filter(source: Location) -> str:

@@ -19,6 +19,8 @@ class Surveyed:
     why: str  # a clause: what keeps synthetic samples from standing for it
     sizes: tuple[tuple[int, int], ...]  # the extreme files, where samples or records say
     objects: int  # most in one file
+    mean_objects: float
+    is_blind: bool  # items were left out that nothing ranks, so these are only lower bounds
     may_miss: bool  # sizes vary, and a larger one may not have been seen
 
 

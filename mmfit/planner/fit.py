@@ -12,9 +12,10 @@ from mmfit.config.writer.child import render_child
 from mmfit.config.writer.work_dir import own_work_dir
 from mmfit.core.atomic import drafted, publish
 from mmfit.core.errors import MMFitError
-from mmfit.core.job import LoadedConfig
+from mmfit.core.job import LoadedConfig, Phase
 from mmfit.core.results import FitOptions, FitResult
 from mmfit.data import datasets_to_record
+from mmfit.data.surveyed import Surveyed
 from mmfit.estimation.estimator import Estimator
 from mmfit.levers.base import Situation
 from mmfit.levers.batch import recipe_to_keep
@@ -71,7 +72,8 @@ def fit_config(
     # A measured context holds for one torch, and `check` needs both where there is no record.
     target = result.after.target if result.after.target.context_mib else estimator.target
     run = dialect_for(config).tested(estimator.workload.tta) if testing else config
-    workload = replace(estimator.workload, recorded=datasets_to_record(run, estimator.workload))
+    recorded = datasets_to_record(run, estimator.workload, _surveyed(config, estimator, result))
+    workload = replace(estimator.workload, recorded=recorded)
     header = Header(target, workload, recipe, *needs, _repeatable(options, result))
     child = render_child(config, changes, output or Path('fitted.py'), header)
     result = replace(
@@ -86,6 +88,16 @@ def fit_config(
         result = verified(result, config, draft, estimator)
         publish(draft, output, force=force)
     return replace(result, output=output, after=replace(result.after, config=str(output)))
+
+
+def _surveyed(
+    config: LoadedConfig, estimator: Estimator, result: FitResult
+) -> dict[Phase, Surveyed | None]:
+    """What real samples showed. A record for testing is kept as one for validation."""
+    return {
+        'train' if phase == 'train' else 'val': estimator.traces(config, phase)[0].surveyed
+        for phase in result.before.phases
+    }
 
 
 def _repeatable(options: FitOptions, result: FitResult) -> FitOptions:

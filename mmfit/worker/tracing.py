@@ -86,7 +86,6 @@ def trace(
                     raise
                 for real in traces:
                     real['unfollowed'] += map(asdict, batch.if_refused)
-                    real['surveyed']['may_miss'] = True
         return traces
 
     with quiet_logs(), warnings.catch_warnings(), gathering_from(ranks):

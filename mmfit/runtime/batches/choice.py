@@ -12,21 +12,19 @@ from mmfit.config import Dialect, dialect_for
 from mmfit.config.pipelines import routes, switch_pipelines
 from mmfit.core.errors import MMFitError, ModelError
 from mmfit.core.job import PHASE_NAMES, DataFacts, Generation, LoadedConfig, Phase
-from mmfit.core.results import Unfollowed
 from mmfit.core.tree import Edit, apply_edits, lookup
 from mmfit.runtime.batches.assembly import WorstBatch, synthetic_batches
 from mmfit.runtime.batches.datasets import NoSyntheticSamples, forget_synthetic
 from mmfit.runtime.batches.frameworks import PhaseData, phase_data
-from mmfit.runtime.batches.own_data import find_obstacle, has_own_code
+from mmfit.runtime.batches.own_data import doubts_of_synthetic, find_obstacle, has_own_code
 from mmfit.runtime.batches.random_draws import Progress
 from mmfit.runtime.batches.real.batching import real_batches
 from mmfit.runtime.batches.real.datasets import RealData, forget_surveys
-from mmfit.runtime.batches.real.gaps import RANDOM_PARTNERS, find_gap, known_facts
-from mmfit.runtime.batches.real.measures import measured, padded_values
+from mmfit.runtime.batches.real.gaps import find_gap, known_facts, without_recalled
 from mmfit.runtime.batches.real.places import places_of
+from mmfit.runtime.batches.real.supplement import supplemented
 
 _LONGEST_MESSAGE = 400
-_BOTH = 'The worst batch is synthetic, as the real samples may have missed its size or objects.'
 _RUNTIME = os.path.dirname(os.path.dirname(__file__))
 
 
@@ -110,7 +108,7 @@ class _Request:
             except _Unusable as error:
                 unusable = error
             found = self._with_plain_loaders(failure, unusable)
-        guesses = (obstacle.guess,) if obstacle and obstacle.guess else ()
+        guesses = doubts_of_synthetic(obstacle, self.facts)
         warnings = (unusable.cause,) if unusable and self._files else ()
         return [
             replace(it, unfollowed=guesses, warnings=(*warnings, *it.warnings), files=self._files)
@@ -173,7 +171,8 @@ class _Request:
         self._files = (places.found, real.stamp) if places.found else None
         grouped = data.phase == 'train' and data.task.groups_by_aspect
         grouped = grouped and self.dialect.groups_by_aspect()
-        batches, known, gap = [], self.facts, ''
+        facts = without_recalled(self.facts)
+        batches, known, gap, is_complete = [], facts, '', True
         with real.sandbox():
             for description in self._stages():
                 try:
@@ -185,54 +184,15 @@ class _Request:
                         'and with its module in custom_imports or --import.',
                     ) from error
                 if not batches:  # later stages read the same files
-                    known, is_complete = known_facts(survey, self.facts), survey.is_complete
+                    known = known_facts(survey, facts, data)
+                is_complete = is_complete and survey.is_complete
                 gap = gap or find_gap(survey, known, data)
                 batches += real_batches(
-                    survey, why, self.dialect, data, self.facts, self.size, self.last_batch
+                    survey, why, self.dialect, data, facts, self.size, self.last_batch
                 )
         if not data.lucky and (gap or not is_complete):
-            batches = self._with_synthetic(batches, known, gap)
+            batches = supplemented(batches, gap, known, self.obstacle, data, self._synthetic)
         return [replace(batch, files=self._files) for batch in batches]
-
-    def _with_synthetic(
-        self, real: list[WorstBatch], known: DataFacts, gap: str
-    ) -> list[WorstBatch]:
-        """A few real samples can miss what synthetic ones are made to show, so both are traced."""
-        obstacle = self.obstacle
-        said = f'The real samples may not be the worst: {gap}.'
-        doubts = (Unfollowed(said),) * bool(gap)
-        can_stand = obstacle is not None and not (obstacle.guess or obstacle.is_total)
-        is_sized = known.size_basis == 'known' and not (obstacle and obstacle.is_total)
-        attempts = [self.data] * (can_stand or bool(gap))
-        attempts += [replace(self.data, plain_loaders=True)] * bool(gap and obstacle)
-        for data in attempts if is_sized else ():
-            try:
-                found = self._synthetic(data, known)
-            except ModelError:
-                continue
-            # They leave out what the dataset does itself, so a larger file is not settled by them.
-            left = doubts if obstacle and obstacle.guess and gap != RANDOM_PARTNERS else ()
-            surveyed = real[0].surveyed
-            if surveyed and can_stand and data is self.data and _rests_on_files(self.facts, data):
-                surveyed = replace(surveyed, may_miss=False)
-            extra = [
-                replace(batch, if_refused=doubts, assumptions=(*batch.assumptions, _BOTH))
-                for batch in found
-                if not any(self._covers(each, batch) for each in real)
-            ]
-            warnings, unfollowed = real[0].warnings, (*real[0].unfollowed, *left)
-            extra = [replace(it, warnings=warnings, unfollowed=unfollowed) for it in extra]
-            return [replace(batch, surveyed=surveyed) for batch in (*real, *extra)]
-        return [replace(batch, unfollowed=(*batch.unfollowed, *doubts)) for batch in real]
-
-    def _covers(self, real: WorstBatch, synthetic: WorstBatch) -> bool:
-        def costs(batch: WorstBatch) -> tuple[int, ...]:
-            objects = batch.objects if self.data.phase == 'train' else ()
-            file = measured(batch.data, 0, 0).file_area if self.data.enlarges_results else 0
-            return padded_values(batch.data), max(objects, default=0), sum(objects), file
-
-        is_as_usual = synthetic.is_last or not real.is_last
-        return is_as_usual and all(a >= b for a, b in zip(costs(real), costs(synthetic)))
 
     def _stages(self) -> Iterator[Any]:
         """The dataset's config, and again with each pipeline that a hook switches to."""
@@ -249,11 +209,6 @@ class _Request:
         return ModelError(
             f'The {name} dataset is needed, as {why}. {unusable.cause}', unusable.remedy
         )
-
-
-def _rests_on_files(facts: DataFacts, data: PhaseData) -> bool:
-    is_counted = facts.objects_basis != 'assumed' or not data.task.counts_objects
-    return facts.size_basis == 'known' and is_counted
 
 
 def _describe(error: BaseException) -> str:

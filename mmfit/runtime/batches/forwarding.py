@@ -41,7 +41,9 @@ def only_forwards(method: Any, makers: AbstractSet[str]) -> bool:
         return all(map(is_harmless, uses))
 
     returned = [node.value for node in nodes if isinstance(node, ast.Return)]
-    return any(map(is_sample, nodes)) and all(map(is_handed_on, returned))
+    # One that reaches into its pipeline may be setting the size there.
+    retunes = any(isinstance(it, ast.Attribute) and it.attr == 'pipeline' for it in nodes)
+    return not retunes and any(map(is_sample, nodes)) and all(map(is_handed_on, returned))
 
 
 def _is_self(node: ast.AST) -> bool:

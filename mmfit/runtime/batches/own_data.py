@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from mmfit.config.pipelines import routes
@@ -32,7 +32,7 @@ _STOCK_LOADERS = frozenset(
     LoadImageFromNDArray LoadPanopticAnnotations LoadProposals
     LoadTextAnnotations""".split()  # noqa: SIM905
 )
-_PER_BATCH = ('inputs', 'activations', 'backward', 'workspace')
+PER_BATCH = ('inputs', 'activations', 'backward', 'workspace')
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class Obstacle:
     why: str  # a clause
     guess: Unfollowed | None = None  # what synthetic samples would leave out
     is_total: bool = False  # there can be no synthetic samples at all
+    is_of_records: bool = False  # only the figures are missing, which size synthetic samples
 
 
 def find_obstacle(dataset: Any, data: PhaseData, facts: DataFacts) -> Obstacle | None:
@@ -68,20 +69,33 @@ def find_obstacle(dataset: Any, data: PhaseData, facts: DataFacts) -> Obstacle |
                 f'{name} makes its samples itself, and the estimate follows only its pipeline. '
                 + settle
             )
-            unfollowed = Unfollowed(guess, may_spare=_PER_BATCH)
+            unfollowed = Unfollowed(guess, may_spare=PER_BATCH)
             return Obstacle(f'{name} makes its samples itself', unfollowed)
     pipelines = [lookup(dataset, *route.pipelines[0]) for route in found if route.pipelines]
     for steps in pipelines:
         loaders = own_loaders(steps, data)
         if loaders:
             return Obstacle(f'{type_name(steps[loaders[0]])} reads the files in its own way')
-    unread = facts.size_basis == 'assumed' or (
-        data.task.counts_objects and facts.objects_basis == 'assumed'
-    )
+    uncounted = data.task.counts_objects and facts.objects_basis == 'assumed'
+    unread = facts.size_basis == 'assumed' or uncounted or facts.is_recalled
     for node in leaves if unread else ():
         if _is_own(data.dataset_class(node)):
-            return Obstacle(f'only {type_name(node)} can read its annotations')
+            return Obstacle(f'only {type_name(node)} can read its annotations', is_of_records=True)
     return None
+
+
+def doubts_of_synthetic(obstacle: Obstacle | None, facts: DataFacts) -> tuple[Unfollowed, ...]:
+    """What is left open where they stand in for real samples that are not at hand."""
+    if obstacle is None or obstacle.is_of_records:
+        return ()
+    if not facts.is_recalled:
+        return (obstacle.guess,) if obstacle.guess else ()
+    # The dataset may shrink what it reads, so they cannot disprove a fit from real ones.
+    said = (
+        f'The config was fitted from real samples, as {obstacle.why}. Synthetic ones of the '
+        'recorded sizes stand in for them.'
+    )
+    return (replace(obstacle.guess or Unfollowed(said, most_mib=0), may_spare=PER_BATCH),)
 
 
 def _refuse_if_stock(dataset: Any, leaves: list[Any], data: PhaseData) -> None:

@@ -17,7 +17,7 @@ from mmfit.packages import NAMES
 from mmfit.runtime.batches.assembly import WorstBatch, draws_input_size
 from mmfit.runtime.batches.frameworks import PhaseData
 from mmfit.runtime.batches.real.extremes import leaves
-from mmfit.runtime.batches.real.gaps import known_facts, unranked_size
+from mmfit.runtime.batches.real.gaps import known_facts, mean_objects, unranked_size
 from mmfit.runtime.batches.real.loaders import loader_of
 from mmfit.runtime.batches.real.measures import Sample
 from mmfit.runtime.batches.real.mixing import files_by_part
@@ -167,8 +167,11 @@ def _common(
             '{}x{} image on disk is larger than any real sample showed.'
         )
         unfollowed.append(Unfollowed(said.format(*unranked)))
-    known = known_facts(survey, facts)
+    known = known_facts(survey, facts, data)
     sizes = known.image_sizes if known.size_basis == 'known' else ()
+    surveyed = Surveyed(
+        survey.made, images, why, sizes, known.objects, mean_objects(survey), is_blind, may_miss
+    )
     resizes = training and draws_input_size(dialect)
     counts = data.task.counts_objects or data.labels.mask_per_class or objects_differ
     return WorstBatch(
@@ -179,7 +182,7 @@ def _common(
         warnings=tuple(warnings),
         has_objects=training and counts,
         unfollowed=tuple(unfollowed),
-        surveyed=Surveyed(survey.made, images, why, sizes, known.objects, may_miss),
+        surveyed=surveyed,
     )
 
 

@@ -14,7 +14,21 @@ from mmfit.runtime.batches.real.survey import Survey
 RANDOM_PARTNERS = 'the pipeline mixes files, and the samples had random partners'
 
 
-def known_facts(survey: Survey, facts: DataFacts) -> DataFacts:
+def without_recalled(facts: DataFacts) -> DataFacts:
+    """What an earlier survey showed may be out of date where the dataset is at hand."""
+    if not facts.is_recalled:
+        return facts
+    return replace(
+        facts,
+        size_basis=facts.size_basis if facts.size_is_given else 'assumed',
+        objects_basis='bound' if facts.objects_basis == 'bound' else 'assumed',
+        images=None,
+        annotations=None,
+        object_counts=(),
+    )
+
+
+def known_facts(survey: Survey, facts: DataFacts, data: PhaseData) -> DataFacts:
     """`facts`, with no assumption left where the built dataset knows better."""
     sizes = [*_seen_sizes(survey)]
     if not survey.saw_every_item:
@@ -23,13 +37,21 @@ def known_facts(survey: Survey, facts: DataFacts) -> DataFacts:
             sizes += [(width, height) for width, height in facts.image_sizes]
     if sizes:
         facts = replace(facts, image_sizes=worst_sizes(sizes), size_basis='known')
-    if facts.objects_basis != 'assumed':
+    if facts.objects_basis != 'assumed' or not data.task.counts_objects:
         return facts
     counts = survey.ranking.counts
     if counts and counts[-1][0]:
         return replace(facts, objects=counts[-1][0], object_counts=(counts,), objects_basis='known')
     # No record counts them, and one file may have brought all of a sample's objects.
     return replace(facts, objects=max(1, *survey.objects))
+
+
+def mean_objects(survey: Survey) -> float:
+    """In one file, by the records or else by the samples."""
+    counts = survey.ranking.counts
+    if not (counts and counts[-1][0]):
+        counts = tuple((objects, 1) for objects in survey.objects)
+    return sum(objects * files for objects, files in counts) / sum(files for _, files in counts)
 
 
 def find_gap(survey: Survey, known: DataFacts, data: PhaseData) -> str:
@@ -56,7 +78,7 @@ def unranked_size(survey: Survey) -> Size | None:
     )
     seen = _seen_sizes(survey) or [(it.width, it.height) for it in survey.kept]
     if not _seen_sizes(survey) and len(survey.shapes) == 1:
-        # Samples of one shape that name no file's size were resized, unless a file is just as large.
+        # Samples of one shape that name no file's size were resized, unless a file has it.
         follows_files = any(size in survey.on_disk for size in seen)
     largest = max(survey.on_disk, key=math.prod, default=None)
     is_larger = largest and not any(_holds(size, largest) for size in seen)
