@@ -21,7 +21,7 @@ from mmfit.hooks.leftovers import Leftovers
 from mmfit.hooks.memory import CudaMemory
 from mmfit.hooks.sandbox import kept_rng, sandbox
 from mmfit.runtime import safe_values
-from mmfit.runtime.batches import largest_augments, worst_batches
+from mmfit.runtime.batches import WorstBatch, largest_augments, worst_batches
 from mmfit.runtime.steps import Steps
 from mmfit.runtime.trained_model import confident_scores, saturate_sampling
 
@@ -66,7 +66,7 @@ class _Trial:
     withhold_mib: int
     progress: Callable[[str], None]
 
-    def _batches(self, phase: Phase, size: int) -> list[Any]:
+    def _batches(self, phase: Phase, size: int) -> list[WorstBatch]:
         config = self.steps.config
         with kept_rng(), ranks.alone():
             cfg = to_native(config.tree, config.generation)
@@ -74,10 +74,9 @@ class _Trial:
             facts = with_run_length(facts, config, self.gpus) if phase == 'train' else facts
             check_data(facts, phase)
             self.progress(f'Finding the worst {PHASE_NAMES[phase]} batch')
-            worst = worst_batches(
+            return worst_batches(
                 cfg, config.package, config.generation, phase, facts, size, self.progress
             )
-        return [batch.data for batch in worst]
 
     def run(self, validates: bool, cut_short: Callable[[str], None]) -> dict[Phase, Measurement]:
         settings = self.steps.settings
@@ -103,10 +102,14 @@ class _Trial:
                     cut_short(str(work))
             return peaks
 
-    def _highest(self, phase: Phase, batches: list[Any], ballast: list[Any]) -> Measurement:
+    def _highest(self, phase: Phase, batches: list[WorstBatch], ballast: list[Any]) -> Measurement:
         peaks = []
-        for data in batches:
-            peaks.append(self._peak(phase, data, ballast))
+        for batch in batches:
+            try:
+                peaks.append(self._peak(phase, batch.data, ballast))
+            except Exception:
+                if batch.if_refused is None:  # otherwise real samples have been measured
+                    raise
             if peaks[-1].out_of_memory:
                 # The optimizer's state may be half made, and a broken-off step's gradients would
                 # count against validation.

@@ -47,6 +47,12 @@ def test_a_config_needs_no_training_keys(split):
     assert detect(old) == ('mmdet', 'mmcv1')
 
 
+def test_a_scope_of_its_own_keeps_the_package_of_the_model():
+    model = {'type': 'RetinaNet', '_scope_': 'mmdet'}
+    assert detect(engine_tree(default_scope='mine', model=model)) == ('mmdet', 'mmengine')
+    assert detect(engine_tree(default_scope='mine')) == ('mine', 'mmengine')
+
+
 def test_a_dumped_lazy_config_is_known_by_its_dotted_types():
     tree = engine_tree(model={'type': 'mmdet.models.detectors.Custom'})
     assert detect(tree) == ('mmdet', 'mmengine')

@@ -2,15 +2,24 @@
 
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from mmfit.api import load_job
-from mmfit.config.header import Header, Recipe, read_header, with_recorded_workload
+from mmfit.config.header import (
+    COMMENT_PREFIX,
+    Header,
+    Recipe,
+    header_fields,
+    read_header,
+    with_recorded_workload,
+)
 from mmfit.config.writer.child import render_child
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import Target, Workload
 from mmfit.data import data_facts, datasets_to_record, images
+from mmfit.data.surveyed import Surveyed
 from tests.config.config_samples import engine, mmcv1, write
 from tests.data.annotated import coco_file, photo
 from tests.support.commands import SMALL, document
@@ -51,6 +60,39 @@ def test_the_record_stands_in_and_is_handed_on(recorded):
     assert figures(config, recorded) == ((9000, 300), 700, 2, 702)
     assert figures(job('/mnt/a/t.json', '/mnt/b/t.json'), recorded) == figures(config, recorded)
     assert datasets_to_record(config, recorded) == recorded.recorded
+
+
+SAMPLES = Surveyed(40, 200, 'why', ((96, 64),), 9, 4.5, is_blind=False, may_miss=True)
+
+
+def own_job(**more):
+    return engine(dict(dataset=dict(type='Own', ann_file='labels.pkl', **more)))
+
+
+def through_a_header(config, samples, workload=Workload()):  # noqa: B008
+    recorded = datasets_to_record(config, workload, {'train': samples})
+    header = Header(Target(), Workload(recorded=recorded), Recipe(1, 'here', 1, 1))
+    fields = {**header_fields(header), 'batch': 1, 'accumulation': 1}
+    Path('fit.py').write_text(COMMENT_PREFIX + json.dumps(fields))
+    return read_header('fit.py').workload
+
+
+def test_what_real_samples_showed_stands_in_until_they_are_seen_again():
+    workload = through_a_header(own_job(), SAMPLES)
+    facts = data_facts(own_job(), 'train', workload)
+    assert figures(own_job(), workload) == ((96, 64), 9, 200, 900)
+    assert facts.is_recalled and facts.size_basis == facts.objects_basis == 'known'
+    assert datasets_to_record(own_job(), workload) == workload.recorded
+    later = through_a_header(own_job(), replace(SAMPLES, sizes=((32, 32),), objects=5), workload)
+    assert figures(own_job(), later)[:2] == ((32, 32), 5)
+
+
+@pytest.mark.parametrize(('is_blind', 'scenes'), [(True, 'day'), (False, 'night')])
+def test_a_blind_survey_or_one_of_other_data_only_raises_the_assumption(is_blind, scenes):
+    samples = replace(SAMPLES, objects=700, is_blind=is_blind)
+    workload = through_a_header(own_job(scenes='day'), samples)
+    facts = data_facts(own_job(scenes=scenes), 'train', workload)
+    assert (facts.image_sizes[0], facts.objects, facts.size_basis) == ((1920, 1080), 700, 'assumed')
 
 
 def test_files_on_disk_and_options_beat_the_record(recorded, tmp_path):

@@ -1,5 +1,6 @@
 """Real samples where synthetic ones cannot stand for the dataset, and what is done without it."""
 
+import json
 import os
 import random
 import shutil
@@ -29,7 +30,10 @@ from tests.support.pipelines import (
 pytestmark = pytest.mark.in_stack('mmengine', 'mmcv1')
 
 FACTS = DataFacts(((100, 100),), 5, '', may_build=True)
+UNREAD = replace(FACTS, size_basis='assumed', objects_basis='assumed')
 SIZES = [(64, 48), (96, 40), (72, 64), (48, 40)]
+MANY = [(40 + index % 20, 33 + index // 20) for index in range(150)]
+ONE_LARGE = [*MANY[:77], (120, 90), *MANY[78:]]
 built = []
 
 
@@ -95,11 +99,139 @@ def test_what_a_dataset_does_itself_is_seen_once_and_its_folder_is_left_alone(ge
 
 
 def test_the_one_large_file_among_many_is_found(generation):
-    sizes = [(40 + index % 20, 33 + index // 20) for index in range(150)]
-    sizes[77] = (120, 90)
-    batch = worst(doubling_detector(generation, sizes=sizes), 'mmdet', generation, facts=FACTS)
-    assert padded_shape(batch.data) == (180, 240)
+    # The annotations' largest image, 100x100, is one that this dataset leaves out.
+    batch = worst(doubling_detector(generation, sizes=ONE_LARGE), 'mmdet', generation, facts=FACTS)
+    assert padded_shape(batch.data) == (180, 240) and not batch.unfollowed
     assert batch.surveyed.samples < 50 and batch.surveyed.may_miss
+
+
+def edit_annotations(change):
+    coco = json.loads(Path('coco.json').read_text())
+    change(coco['annotations'])
+    Path('coco.json').write_text(json.dumps(coco))
+
+
+def test_the_large_file_is_found_under_a_wrapper_that_shifts_the_indices(generation):
+    tree = doubling_detector(generation, sizes=ONE_LARGE)
+    edit_annotations(lambda boxes: [box.update(category_id=2) for box in boxes[:6]])
+    inner = dict(dataset_of(tree))
+    dataset_of(tree).clear()
+    dataset_of(tree).update(type='ClassBalancedDataset', oversample_thr=0.9, dataset=inner)
+    batch = worst(tree, 'mmdet', generation, facts=UNREAD)
+    assert padded_shape(batch.data) == (180, 240) and not batch.unfollowed
+
+
+def own_records(generation, *steps, sizes=SIZES):
+    """Its class leaves the samples to the pipeline, and only it can read the annotations."""
+    from mmdet.datasets import CocoDataset
+
+    tree = doubling_detector(generation, *steps, sizes=sizes)
+    dataset_of(tree)['type'] = register_dataset(generation, type('Listed', (CocoDataset,), {}))
+    return tree
+
+
+@pytest.mark.parametrize('make', [own_records, doubling_detector])
+def test_a_large_file_that_no_sample_showed_is_traced_or_doubted(generation, make):
+    tree = make(generation, sizes=ONE_LARGE)
+    os.remove('120x90.png')
+    found = batches(tree, 'mmdet', generation, facts=UNREAD)
+    assert padded_shape(found[-1].data) == (90, 120) and found[-1].if_refused
+    open_ended = [it.what for it in found[0].unfollowed if it.most_mib is None]
+    assert ['120x90 image' in it for it in open_ended] == [True] * (make is doubling_detector)
+
+
+def under_mosaic(generation, tree):
+    inner = dict(dataset_of(tree))
+    mosaic = dict(type='Mosaic', img_scale=(64, 64))
+    outer = dict(type='MultiImageMixDataset', pipeline=[mosaic, *inner['pipeline'][2:]])
+    dataset_of(tree).clear()
+    dataset_of(tree).update(outer, dataset=dict(inner, pipeline=inner['pipeline'][:2]))
+    return tree
+
+
+def test_a_mosaic_has_crowded_partners(generation):
+    def crowd(boxes):  # three files get 30 more objects
+        more = [box for box in boxes[:6:2] for _ in range(30)]
+        boxes += [dict(box, id=1000 + number) for number, box in enumerate(more)]
+
+    tree = under_mosaic(generation, own_records(generation, sizes=MANY))
+    edit_annotations(crowd)
+    found = batches(tree, 'mmdet', generation, facts=UNREAD)
+    assert max(len(boxes) for batch in found for boxes in boxes_of(batch)) > 2 * 32
+    assert not any(batch.unfollowed for batch in found)
+
+
+def test_given_objects_are_those_of_each_file_in_a_mosaic(generation):
+    tree = under_mosaic(generation, own_records(generation))
+    found = batches(tree, 'mmdet', generation, facts=replace(UNREAD, objects_basis='bound'))
+    assert [len(boxes) for boxes in boxes_of(found[0])] == [4 * 5] * 2
+
+
+@pytest.mark.parametrize('ranked', [True, False])
+def test_a_plain_dataset_is_ranked_by_its_list_or_doubted(generation, ranked):
+    import torch
+
+    class Plain(torch.utils.data.Dataset):
+        def __init__(self, folder, **unused):
+            self.names = ['{}x{}.png'.format(*size) for size in sizes] if ranked else None
+
+        def __len__(self):
+            return len(sizes)
+
+        def __getitem__(self, index):
+            image = cv2.imread('{}x{}.png'.format(*sizes[index]))
+            return {'inputs': torch.from_numpy(image).permute(2, 0, 1)}
+
+    sizes = [(120, 90) if index == 77 else (40, 32) for index in range(150)]
+    write_coco(set(sizes), 0)
+    tree = detector(generation)
+    dataset_of(tree).clear()
+    dataset_of(tree).update(type=register_dataset(generation, Plain), folder='.')
+    batch = worst(tree, 'mmdet', generation, facts=UNREAD, size=1)
+    assert batch.data['inputs'][0].shape == ((3, 90, 120) if ranked else (3, 32, 40))
+    assert batch.surveyed.may_miss and batch.surveyed.is_blind != ranked
+    assert ['120x90 image on disk' in it.what for it in batch.unfollowed] == [True] * (not ranked)
+
+
+def test_a_dataset_that_only_retries_needs_no_real_samples(generation):
+    from mmdet.datasets import CocoDataset
+
+    class Retrying(CocoDataset):
+        def __getitem__(self, index):
+            try:
+                return super().__getitem__(index)
+            except OSError:
+                return self[index + 1]
+
+    tree = detector(generation, ann_file='absent.json')
+    dataset_of(tree)['type'] = register_dataset(generation, Retrying)
+    assert not worst(tree, 'mmdet', generation, facts=FACTS).unfollowed
+
+
+def test_recorded_figures_serve_only_without_the_dataset(generation):
+    recalled = replace(FACTS, is_recalled=True)
+    absent = worst(own_records(generation, sizes=None), 'mmdet', generation, facts=recalled)
+    assert (padded_shape(absent.data), absent.unfollowed) == ((100, 100), ())
+    here = worst(own_records(generation), 'mmdet', generation, facts=recalled)
+    assert padded_shape(here.data) == (64, 96)
+
+
+def test_a_stand_in_for_a_loader_cannot_disprove_a_fit_from_real_samples(generation):
+    class ReadTile:
+        def __call__(self, results):
+            raise OSError('no such tile')
+
+    tree = detector(generation, ann_file='absent.json')
+    dataset_of(tree)['pipeline'][0] = register(generation, ReadTile)
+    (doubt,) = worst(tree, 'mmdet', generation, facts=replace(FACTS, is_recalled=True)).unfollowed
+    assert 'activations' in doubt.may_spare and not doubt.could_fill(0)
+
+
+def test_an_empty_pipeline_is_named_and_no_dataset_is_asked_for(generation):
+    tree = detector(generation, ann_file='absent.json')
+    dataset_of(tree)['pipeline'] = []
+    said = refusal(tree, 'mmdet', generation, facts=FACTS)
+    assert 'pipeline is empty' in said and '--test' in said and 'on disk' not in said
 
 
 def test_a_rare_draw_is_steered_to(generation):

@@ -43,6 +43,7 @@ class Ranking:
     items: tuple[Item, ...] = ()  # the largest, most elongated and most crowded, likeliest first
     counts: Histogram = ()  # of the objects in the records that were read
     is_whole: bool = False  # the records of every part name a size or a file
+    is_exact: bool = False  # every item has been sized
 
 
 _KINDS: tuple[Callable[[Item], Any], ...] = (
@@ -52,6 +53,7 @@ _KINDS: tuple[Callable[[Item], Any], ...] = (
     lambda it: (it.height / max(it.width, 1), it.height),
     lambda it: (it.width, it.height),
     lambda it: (it.height, it.width),
+    lambda it: (min(it.size), it.size),
     lambda it: (it.file_bytes, it.objects),
 )
 
@@ -117,7 +119,12 @@ def ranking(dataset: Any, files: Mapping[str, os.stat_result], progress: Progres
         if own.items:
             return own
     counts = sum((Counter(dict(each.counts)) for each in found), Counter())
-    return Ranking(tuple(items), tuple(sorted(counts.items())), all(it.is_whole for it in found))
+    return Ranking(
+        tuple(items),
+        tuple(sorted(counts.items())),
+        is_whole=all(it.is_whole for it in found),
+        is_exact=all(it.is_exact for it in found),
+    )
 
 
 def _index_table(wrapper: Any) -> list[int]:
@@ -148,6 +155,7 @@ def _own_ranking(
         tuple(dict.fromkeys(item for row in zip(*ranked) for item in row)),
         tuple(sorted(Counter(it.objects for it in items).items())),
         is_whole=any(it.width or it.file for it in items),
+        is_exact=sum(bool(it.width) for it in items) == len(dataset),
     )
 
 

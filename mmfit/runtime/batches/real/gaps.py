@@ -33,15 +33,20 @@ def known_facts(survey: Survey, facts: DataFacts, data: PhaseData) -> DataFacts:
     sizes = [*_seen_sizes(survey)]
     if not survey.saw_every_item:
         sizes += [it.size for it in survey.ranking.items if it.width]
-        if facts.size_basis == 'known' and not facts.size_is_given:
+        # The files may hold images that the dataset filters out.
+        if facts.size_basis == 'known' and not (facts.size_is_given or survey.ranking.is_exact):
             sizes += [(width, height) for width, height in facts.image_sizes]
     if sizes:
         facts = replace(facts, image_sizes=worst_sizes(sizes), size_basis='known')
-    if facts.objects_basis != 'assumed' or not data.task.counts_objects:
+    if facts.objects_basis == 'bound' or not data.task.counts_objects:
         return facts
     counts = survey.ranking.counts
-    if counts and counts[-1][0]:
-        return replace(facts, objects=counts[-1][0], object_counts=(counts,), objects_basis='known')
+    most = counts[-1][0] if counts else 0
+    is_overstated = survey.ranking.is_exact and most < facts.objects
+    if most and (facts.objects_basis == 'assumed' or is_overstated):
+        return replace(facts, objects=most, object_counts=(counts,), objects_basis='known')
+    if facts.objects_basis == 'known':
+        return facts
     # No record counts them, and one file may have brought all of a sample's objects.
     return replace(facts, objects=max(1, *survey.objects))
 
