@@ -173,6 +173,7 @@ def test_a_plain_dataset_is_ranked_by_its_list_or_doubted(generation, ranked):
 
     class Plain(torch.utils.data.Dataset):
         def __init__(self, folder, **unused):
+            self.flag = np.zeros(len(sizes), np.uint8)
             self.names = ['{}x{}.png'.format(*size) for size in sizes] if ranked else None
 
         def __len__(self):

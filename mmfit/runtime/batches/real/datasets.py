@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import tempfile
 from contextlib import contextmanager
 from typing import Any, Iterator
@@ -27,8 +28,9 @@ class RealData:
         self.places, self.data = places, data
         self._progress = progress or (lambda work: None)
         self._progress('Listing the dataset')
-        self._files = file_states(places.found)
-        self.stamp = stamp_of(self._files)
+        states = file_states(places.found)
+        self._files = {os.path.normpath(path): state for path, state in states.items()}
+        self.stamp = stamp_of(states)
 
     @contextmanager
     def sandbox(self) -> Iterator[None]:
