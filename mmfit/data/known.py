@@ -85,7 +85,7 @@ KNOWN = (
     _Known('WIDER FACE', 'WIDERFaceDataset', r'wider', (1,),
            ((1024, 5500), (1024, 170)), 1968,
            (12_880, 3_226), (159_424, 39_708)),
-    # Its means and validation sizes are from the lists in CSAILVision/semantic-segmentation-pytorch.
+    # Its means and validation sizes are from lists in CSAILVision/semantic-segmentation-pytorch.
     _Known('ADE20K', 'ADE20K(Seg)?Dataset', r'adechallengedata2016', (150,),
            _ADE, 31, (20_210, 2_000), mean_pixels=(235_836, 243_833),
            held_out_sizes=_both_ways((1600, 1600), (1243, 512))),

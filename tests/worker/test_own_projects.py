@@ -1,5 +1,6 @@
 """Whole estimates of projects that bring their own data, model and ways of training."""
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import Target, Workload
 from mmfit.estimation.estimator import Estimator
+from tests.support.commands import document
 
 SIGNALS = """
 import os
@@ -71,6 +73,41 @@ optimizer = dict(type='Adam', lr=0.1)
 optimizer_config = None
 del steps
 """
+TILES = """
+import os
+import torch
+from mmengine.dataset import BaseDataset
+from mmengine.model import BaseModel, stack_batch
+from mmdet.registry import DATASETS, MODELS
+
+@DATASETS.register_module()
+class Tiles(BaseDataset):
+    def load_data_list(self):
+        box = dict(bbox=[4, 4, 40, 40], bbox_label=0, ignore_flag=0)
+        return [
+            dict(img_path=f'tiles/{name}', img_id=0, instances=[box] * 3, width=side, height=side)
+            for name, side in map(lambda name: (name, int(name[:-4])), os.listdir('tiles'))
+        ]
+
+@MODELS.register_module()
+class Wide(BaseModel):
+    def __init__(self, most, bbox_head):
+        super().__init__()
+        self.backbone, self.most = torch.nn.Conv2d(3, 512, 1), most
+    def forward(self, inputs, data_samples, mode):
+        assert inputs[0].shape[-1] <= self.most
+        return {'loss': self.backbone(stack_batch(inputs).float()).relu().mean()}
+"""
+TILES_CONFIG = """
+default_scope = 'mmdet'
+custom_imports = dict(imports=['tiled'])
+model = dict(type='Wide', most=9999, bbox_head=dict(num_classes=1))
+pipeline = [dict(type=step) for step in ('LoadImageFromFile', 'LoadAnnotations', 'PackDetInputs')]
+train_dataloader = dict(
+    batch_size=16, dataset=dict(type='Tiles', ann_file='tiles/256.png', pipeline=pipeline))
+optim_wrapper = dict(optimizer=dict(type='SGD', lr=0.1))
+train_cfg = dict(by_epoch=True, max_epochs=1)
+"""
 
 
 @pytest.fixture
@@ -123,3 +160,34 @@ def test_a_wrapper_that_steps_itself_is_traced_with_every_edit_of_the_model(work
     assert trace.facts.without_gradient == {'teacher.backbone.weight', 'teacher.backbone.bias'}
     state = [trace.sizes[i] for i in trace.survivors() if trace.categories[i] == 'optimizer']
     assert sum(state) == trace.parameter_bytes  # two moments, of the student alone
+
+
+@pytest.fixture
+def tiles(job_folder):
+    from PIL import Image
+
+    Path('tiled.py').write_text(TILES)
+    Path('job.py').write_text(TILES_CONFIG)
+    Path('tiles').mkdir()
+    for side in (128, 256):
+        Image.new('RGB', (side, side)).save(f'tiles/{side}.png')
+
+
+@pytest.mark.exhaustive
+def test_a_child_fitted_from_real_samples_passes_without_the_dataset(tiles):
+    document('fit', 'job.py', '--memory', '4GiB', '-o', 'child.py')
+    (here,) = document('check', 'child.py')
+    shutil.rmtree('tiles')
+    (away,) = document('check', 'child.py')
+    assert 'real samples' in ' '.join(here['assumptions'])
+    assert away['verdict'] == 'fits'
+    assert away['train']['allocated_mib'] == here['train']['allocated_mib']
+
+
+@pytest.mark.exhaustive
+def test_a_synthetic_batch_that_the_model_refuses_leaves_a_doubt(workers, tiles):
+    Path('tiles/512.png').write_text('no image')
+    estimator = Estimator(workers, Target())
+    assert estimator.train(workers.load('job.py')).input_shape[-1] == 512
+    step = estimator.train(workers.load('job.py', ['model.most=256']))
+    assert step.input_shape[-1] == 256 and '512x512 image' in step.unfollowed[0].what

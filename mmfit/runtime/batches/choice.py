@@ -172,7 +172,8 @@ class _Request:
         grouped = data.phase == 'train' and data.task.groups_by_aspect
         grouped = grouped and self.dialect.groups_by_aspect()
         facts = without_recalled(self.facts)
-        batches, known, gap, is_complete = [], facts, '', True
+        batches: list[WorstBatch] = []
+        known, gap, is_complete = facts, '', True
         with real.sandbox():
             for description in self._stages():
                 try:
