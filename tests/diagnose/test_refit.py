@@ -59,7 +59,9 @@ def test_a_host_kill_is_mended_with_fewer_workers_only(workers):
 def test_a_logs_dataset_is_never_built():
     # Its annotations are a pickle that would set off the tripwire, and only real samples would do.
     Path('labels.pkl').write_bytes(b'ctripwire\nanything\n.')
-    loader = "dict(batch_size=2, dataset=dict(type='BaseDataset', ann_file='labels.pkl'))"
+    steps = [dict(type='LoadImageFromFile'), dict(type='Transpose', keys=['depth'], order=[1, 0])]
+    dataset = dict(type='BaseDataset', ann_file='labels.pkl', pipeline=steps)
+    loader = dict(batch_size=2, dataset=dataset)
     config = f'{ENGINE_CONFIG}train_dataloader = {loader}\n'
     answer = diagnose(engine_header(config) + CRASH)
     assert 'builds no dataset for a config from a log' in ' '.join(answer['advice'])
