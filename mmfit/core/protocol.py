@@ -3,7 +3,8 @@
 request  {"version", "question", "arguments", "cwd"}
 stage    {"version", "stage"}, any number of times before the reply
 reply    {"version", "answer"} or {"version", "error": {"type", "cause", "remedy", "traceback"}},
-         and with either, what `worker.recorder` saw: {"inputs", "undeclared_code"}
+         and with either, what `worker.recorder` saw: {"inputs", "undeclared_code"},
+         and {"fixed"}: the arguments for whose other values it takes a new process
 """
 
 from __future__ import annotations

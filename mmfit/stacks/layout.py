@@ -27,6 +27,7 @@ class Layout:
     # What the config adds to the packages, in order. An import can register, replace or patch
     # anything and cannot be undone, so each list gets a process of its own.
     own_imports: tuple[str, ...] = ()
+    optional_imports: tuple[str, ...] = ()  # those of them that training may lack
     script: Path | None = None  # a config whose own code uses the packages, and may do the same
     script_cwd: Path | None = None  # where it runs, and so where its imports may come from
 
@@ -41,7 +42,7 @@ class Layout:
             'guests': [module_name(place) for place in modules if self._is_guest(place)],
             'roots': list(map(str, self.roots)),
             'stacks': list(map(str, self.stacks)),
-            'own_imports': self.own_imports,
+            'vouched_for': [it for it in self.own_imports if it not in self.optional_imports],
             'hidden': self.hidden,
             'packages': NAMES,
             'lender_path': self.lender.path,

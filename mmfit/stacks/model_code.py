@@ -107,6 +107,7 @@ def find_model_code(config: LoadedConfig, imports: Sequence[str], provider: Prov
         hidden.append('timm')  # the packages import it whenever they can, which takes seconds
     forks = [at for at in places.values() if not _holds_installs(at.parent)]
     own_imports = _own_imports(config, imports, modules, {*map(module_name, (*forks, *custom))})
+    optional = dialect_for(config).optional_imports()
     layout = Layout(
         environment,
         provider.home,
@@ -115,6 +116,7 @@ def find_model_code(config: LoadedConfig, imports: Sequence[str], provider: Prov
         stacks=stacks,
         hidden=tuple(hidden),
         own_imports=own_imports,
+        optional_imports=tuple(it for it in own_imports if it in optional and it not in imports),
     )
     origin = str(own_copy) if own_copy else "mmfit's pinned packages"
     return ModelCode(

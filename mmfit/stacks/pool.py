@@ -20,7 +20,9 @@ class _Warm:
     process: WorkerProcess
     subject: str = ''  # of its last question
 
-    def can_answer(self, layout: Layout, subject: str) -> bool:
+    def can_answer(self, layout: Layout, subject: str, arguments: dict[str, Any]) -> bool:
+        if any(arguments.get(name, was) != was for name, was in self.process.fixed.items()):
+            return False
         if self.process.ran_undeclared_code and not (subject and subject == self.subject):
             return False
         return self.process.running and not self.process.inputs.changed(layout.environ())
@@ -50,7 +52,7 @@ class Pool:
         """
         with self._lock:
             warm = self._warm.get(layout)
-            if warm and warm.can_answer(layout, subject):
+            if warm and warm.can_answer(layout, subject, question[1]):
                 self._warm[layout] = self._warm.pop(layout)
             else:
                 warm = self._start(layout)

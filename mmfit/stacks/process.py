@@ -38,6 +38,7 @@ class WorkerProcess:
     def __init__(self, layout: Layout) -> None:
         self.inputs = Inputs()  # all that it has read since it started
         self.ran_undeclared_code = False  # imported by the code that it ran, not named by a config
+        self.fixed: dict[str, Any] = {}  # arguments whose values that code may have kept
         self._environ = layout.environ()
         self._log = tempfile.TemporaryFile('a+b')  # noqa: SIM115
         try:
@@ -75,6 +76,7 @@ class WorkerProcess:
         read.variables = {name: variable_state(name, self._environ) for name in read.variables}
         self.inputs = self.inputs.followed_by(read)
         self.ran_undeclared_code |= reply['undeclared_code']
+        self.fixed = reply['fixed']
         if 'error' in reply:
             error = reply['error']
             kind = getattr(errors, error['type'], MMFitError)

@@ -173,7 +173,7 @@ def main() -> None:
 
     from mmfit.worker.missing.imports import configure
 
-    configure(layout['stacks'], layout['lender_path'], layout['own_imports'])
+    configure(layout['stacks'], layout['lender_path'], layout['vouched_for'])
     if len(sys.argv) > 2:
         del sys.argv[:2]
         sys.path.insert(0, os.path.dirname(os.path.abspath(sys.argv[0])))

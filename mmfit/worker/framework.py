@@ -9,15 +9,20 @@ import importlib.util
 import sys
 import types
 from contextlib import nullcontext
+from itertools import accumulate
+from pathlib import Path
 from typing import Any, ContextManager, Sequence
 
 from mmfit.config import dialect_for
 from mmfit.config.native import to_native
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import Generation, LoadedConfig
+from mmfit.core.tree import type_name, walk
 from mmfit.packages import NAMES
-from mmfit.worker.missing.extensions import REPLACED, has_rules, top
-from mmfit.worker.missing.imports import is_users, watch
+from mmfit.worker.missing.extensions import REPLACED, has_rules, how_to_provide, top
+from mmfit.worker.missing.imports import as_optional, is_users, watch
+from mmfit.worker.missing.requirements import defined_by
+from mmfit.worker.missing.versions import watch_versions
 from mmfit.worker.newer_types import let_own_types_win
 from mmfit.worker.renamed_packages import with_present_names
 from mmfit.worker.steps import failures
@@ -50,7 +55,9 @@ def activate(config: LoadedConfig, imports: Sequence[str] = ()) -> tuple[Any, li
     custom = [module for module in dialect_for(config).custom_imports() if module != _OWN_HOOK]
     watch(*imports, *map(str, custom))
     let_own_types_win()
-    errors = {module: _try_import(module) for module in (*imports, *map(str, custom))}
+    errors = {module: _try_import(module, False) for module in imports}
+    for module in map(str, custom):
+        errors[module] = _try_import(module, module not in imports and _is_optional(module, config))
     # An extension is named only to say that training has it, and a later file may declare it.
     failed = {name: error for name, error in errors.items() if error and not has_rules(name)}
     for module in filter(failed.__contains__, imports):
@@ -66,19 +73,40 @@ def activate(config: LoadedConfig, imports: Sequence[str] = ()) -> tuple[Any, li
             f'--import {module} failed. {explanation.cause}', explanation.remedy
         ) from error
     warnings = [  # often a dataset's module, which the model may not need
-        f'custom_imports: skipped {module} ({type(error).__name__}: {error}).'
+        f'custom_imports: skipped {module} ({type(error).__name__}: {error}).' + _advice(error)
         for module, error in failed.items()
     ]
     steps_for(config.generation).enter_scope(config)
     return to_native(config.tree, config.generation), renamed + warnings
 
 
+def _is_optional(module: str, config: LoadedConfig) -> bool:
+    """Whether training goes on without it. It cannot where the module has a type that it needs."""
+    if module not in dialect_for(config).optional_imports():
+        return False
+    spec = importlib.util.find_spec(top(module)) if top(module) else None
+    if not (spec and (spec.origin or spec.submodule_search_locations)):
+        return True
+    place = Path(next(iter(spec.submodule_search_locations or ()), str(spec.origin)))
+    defined = set()
+    for depth, name in enumerate(accumulate(module.split('.'), '{}.{}'.format)):
+        place = place / name.rpartition('.')[2] if depth else place
+        for file in filter(Path.is_file, (place / '__init__.py', place.with_suffix('.py'))):
+            defined |= defined_by(str(file), name)
+    return defined.isdisjoint(type_name(node).rpartition('.')[2] for _, node in walk(config.tree))
+
+
+def _advice(error: Exception) -> str:
+    module = error.name if isinstance(error, ModuleNotFoundError) else None
+    return f' The model was traced without it. {how_to_provide(module)}' if module else ''
+
+
 @functools.lru_cache(maxsize=None)  # a second try would meet what the first one registered
-def _try_import(module: str) -> Exception | None:
+def _try_import(module: str, is_optional: bool) -> Exception | None:
     if top(module) in REPLACED:
         return None
     try:
-        with _as_on_a_gpu():
+        with _as_on_a_gpu(), as_optional() if is_optional else nullcontext():
             importlib.import_module(module)
     except Exception as error:
         return error
@@ -97,6 +125,7 @@ def import_package(package: str, generation: Generation) -> None:
         stand_in.__spec__ = importlib.machinery.ModuleSpec('mmcv._ext', None)
         sys.modules['mmcv._ext'] = stand_in
     watch(package)
+    watch_versions()
     failures.package_in_use = package
     for module in (package, f'{package}.models', f'{package}.datasets'):
         # A project with no record may be laid out in any way, or be only a scope's name.

@@ -14,6 +14,7 @@ from mmfit.worker.hollow import card_queries
 from mmfit.worker.missing import extensions, imports, stand_ins
 from mmfit.worker.missing.fallbacks import taken_by
 from mmfit.worker.missing.stand_ins import FailedImport
+from mmfit.worker.steps.absent_checkpoint import late_looks
 
 _MOST_NAMED = 6
 
@@ -21,17 +22,32 @@ _MOST_NAMED = 6
 from_building: weakref.WeakKeyDictionary[Any, list[str | Unfollowed]] = weakref.WeakKeyDictionary()
 
 
-def begin(capability: tuple[int, int]) -> None:
+def begin(capability: tuple[int, int], torch_version: tuple[int, int] = (2, 1)) -> None:
     """Before a trace imports or builds anything."""
-    card_queries.capability = capability
-    card_queries.asked_for_memory.clear()
+    card_queries.capability, card_queries.torch_version = capability, torch_version
+    late_looks.clear()
     stand_ins.uses[:] = [(name, at_import) for name, at_import in stand_ins.uses if at_import]
 
 
 def add_to(recorded: dict[str, Any], model: Any) -> None:
     remarks = [*from_building.get(model, ()), *_on_imports(model), *_on_the_card()]
+    remarks += (looked_into(file, place) for file, place in late_looks.items())
     recorded['warnings'] += [each for each in remarks if isinstance(each, str)]
     recorded['unfollowed'] += [asdict(each) for each in remarks if isinstance(each, Unfollowed)]
+    recorded['assumptions'] = _on_kernels()
+
+
+def looked_into(file: str, place: str) -> Unfollowed:
+    return Unfollowed(
+        f'{place} looks into {file}, which is missing, and what it finds may decide the layers or '
+        'what is frozen. Put the file in place.'
+    )
+
+
+def _on_kernels() -> list[str]:
+    modules = (failed.module for failed in imports.stood_in if imports.is_project(failed.file))
+    packages = sorted({extensions.top(name) for name in modules if extensions.has_rules(name)})
+    return [f'Training is taken to have the kernels of {", ".join(packages)}.'] * bool(packages)
 
 
 def _missing_imports() -> list[FailedImport]:
@@ -77,8 +93,11 @@ def _on_the_card() -> Iterator[Unfollowed]:
         if tuple(told) != tuple(card_queries.capability):
             yield Unfollowed(
                 f'{file} chose its code for compute capability {told[0]}.{told[1]} when it was '
-                'imported. Estimate for this card alone.'
+                'imported by the config. Name it in custom_imports instead.'
             )
-    for file in card_queries.asked_for_memory:
-        claimed = format_mib(card_queries.CLAIMED_BYTES // MIB)
-        yield Unfollowed(f"{file} asked for the card's memory, and was told {claimed}.")
+    told_of = {
+        'memory': format_mib(card_queries.CLAIMED_BYTES // MIB),
+        'name': repr(card_queries.CLAIMED_NAME),
+    }
+    for file, what in card_queries.invented:
+        yield Unfollowed(f"{file} asked for the card's {what}, and was told {told_of[what]}.")

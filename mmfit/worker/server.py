@@ -14,6 +14,7 @@ from typing import Any, BinaryIO
 
 from mmfit.core import errors, protocol
 from mmfit.core.job import LoadedConfig
+from mmfit.worker.hollow import card_queries
 from mmfit.worker.old_names import restore_old_names
 from mmfit.worker.recorder import Recorder, Scope
 from mmfit.worker.stages import announced_to
@@ -66,9 +67,17 @@ def _reply_to(line: bytes, recorder: Recorder) -> bytes:
         if 'config' in arguments:
             arguments['config'] = LoadedConfig(*arguments['config'])
         answer = getattr(importlib.import_module(module), function)(**arguments)
-        return protocol.pack({'answer': answer, **recorder.report()})
+        return protocol.pack({'answer': answer, **_report(recorder)})
     except (Exception, SystemExit) as error:
-        return protocol.pack({'error': _describe(error), **recorder.report()})
+        return protocol.pack({'error': _describe(error), **_report(recorder)})
+
+
+def _report(recorder: Recorder) -> dict[str, Any]:
+    """With the arguments that can no longer change here, as model code may have kept them."""
+    report = recorder.report()
+    report['undeclared_code'] |= not all(card_queries.invented.values())
+    fixed = {name: getattr(card_queries, name) for name in card_queries.relied_on}
+    return {**report, 'fixed': fixed}
 
 
 def _disk_is_full(error: BaseException | None) -> bool:

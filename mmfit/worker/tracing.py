@@ -34,7 +34,7 @@ def trace(
 ) -> list[dict[str, Any]]:
     """One trace for each batch that could be the worst. See `worst_batches`."""
     package, generation = config.package, config.generation
-    remarks.begin(capability)
+    remarks.begin(capability, torch_version)
     with explained(f'import {package}'):
         _import_once(package, generation)
         cfg, skipped = activate(config, imports)
@@ -108,7 +108,7 @@ def _with_batch(
     wrapper = wrapper_key(config.tree) if config.generation == 'mmcv1' else ''
     wrapped = [f'The train script puts `model` inside `{wrapper}`.'] * bool(wrapper)
     recorded.update(
-        assumptions=[*wrapped, *batch.assumptions],
+        assumptions=[*wrapped, *recorded['assumptions'], *batch.assumptions],
         sample_bytes=batch.sample_bytes,
         varying=batch.varying,
         has_objects=batch.has_objects,

@@ -7,6 +7,7 @@ import pytest
 
 from mmfit.core.errors import ModelError
 from mmfit.core.job import Target
+from mmfit.estimation.cards import find_card
 from mmfit.estimation.estimator import Estimator
 from mmfit.stacks import Workers
 
@@ -178,3 +179,13 @@ def test_stock_configs_share_a_warm_worker(write, workers, monkeypatch):
     estimate(workers, 'stock')
     monkeypatch.setattr('mmfit.stacks.pool.WorkerProcess', None)
     assert estimate(workers, 'other')[::2] == (10, True)
+
+
+@pytest.mark.exhaustive
+def test_code_that_chose_by_the_card_when_imported_chooses_again_for_the_next(write):
+    chooser = net('MIB').replace('\n\n', '\nMIB = 10 * torch.cuda.get_device_capability()[0]\n', 1)
+    write({'by_card.py': chooser, 'job.py': config('by_card')})
+    with Workers() as workers:
+        for name, mib in (('t4', 70), ('h100', 90)):
+            step = Estimator(workers, Target(find_card(name))).train(workers.load('job.py'))
+            assert (round(step.breakdown['parameters'], -1), step.unfollowed) == (mib, ())

@@ -1,13 +1,14 @@
 """Model code of a test's own writing, imported as a worker would import it."""
 
 import builtins
-import importlib
+import importlib.util
 import sys
 import textwrap
 
 import pytest
 
 from mmfit.core.kernels import DECLARED
+from mmfit.worker.hollow import card_queries
 from mmfit.worker.missing import extensions, imports, stand_ins
 
 
@@ -22,6 +23,10 @@ def own_code(tmp_path, monkeypatch):
     monkeypatch.setattr(extensions, 'vouched_for', set())
     monkeypatch.setattr(extensions, 'training_path', [])
     monkeypatch.setattr(sys, 'meta_path', list(sys.meta_path))
+    monkeypatch.setattr(importlib.util, 'find_spec', importlib.util.find_spec)
+    monkeypatch.setattr(imports, '_model_packages', set(imports._model_packages))
+    for name in ('relied_on', 'told_at_import', 'invented'):
+        monkeypatch.setattr(card_queries, name, type(getattr(card_queries, name))())
     written = []
 
     def load(source, **others):
@@ -34,5 +39,6 @@ def own_code(tmp_path, monkeypatch):
 
     yield load
     DECLARED.clear()
+    imports.is_users.cache_clear()
     for name in written:
         sys.modules.pop(name, None)

@@ -162,6 +162,10 @@ class Dialect(ABC):
         imports = self._get('custom_imports', 'imports') or []
         return [imports] if isinstance(imports, str) else list(imports)
 
+    def optional_imports(self) -> list[str]:
+        """The `custom_imports` that training skips if they fail."""
+        return self.custom_imports() if self._get('custom_imports', 'allow_failed_imports') else []
+
     def hooks(self) -> list[tuple[KeyPath, Tree]]:
         """The path and config of each hook that the config lists."""
         return list(iterations.listed_hooks(self.tree))

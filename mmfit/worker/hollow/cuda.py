@@ -15,20 +15,18 @@ from torch.overrides import TorchFunctionMode
 
 from mmfit.worker.hollow import host_arrays, old_torch  # noqa: F401 (they add to FUNCTIONS)
 from mmfit.worker.hollow.card_queries import ANSWERS, PROFILING, ignore
-from mmfit.worker.hollow.early_cuda import is_users_frame, meant_for_card, names_card
+from mmfit.worker.hollow.cuda_types import (
+    LEGACY_TYPES,
+    Generator,
+    dtype_on_card,
+    meant_for_card,
+    names_card,
+)
+from mmfit.worker.hollow.early_cuda import is_users_frame
 from mmfit.worker.hollow.mode import META, HollowMode
 from mmfit.worker.hollow.rules import FUNCTIONS
 
 _CARD = torch.device('cuda', 0)
-_LEGACY_TYPES = {
-    'FloatTensor': torch.float32,
-    'HalfTensor': torch.float16,
-    'DoubleTensor': torch.float64,
-    'LongTensor': torch.int64,
-    'IntTensor': torch.int32,
-    'ByteTensor': torch.uint8,
-    'BoolTensor': torch.bool,
-}
 
 
 @contextmanager
@@ -39,11 +37,12 @@ def pretend_cuda() -> Iterator[None]:
         'is_current_stream_capturing': lambda: False,
         'get_rng_state': lambda *_: torch.get_rng_state(),
         'set_rng_state': ignore,
-        **{name: _LegacyType(name, (), {'dtype': dtype}) for name, dtype in _LEGACY_TYPES.items()},
+        **LEGACY_TYPES,
     }
     with ExitStack() as stack:
         stack.enter_context(mock.patch.multiple(torch.cuda, **replacements))
         stack.enter_context(mock.patch.multiple(torch.cuda.nvtx, **PROFILING))
+        stack.enter_context(mock.patch.object(torch, 'Generator', Generator))
         stack.enter_context(mock.patch.object(Tensor, 'record_stream', ignore))
         # Checkpointing restores the autocast state of the device type that it infers.
         stack.enter_context(
@@ -93,18 +92,6 @@ def _casting_custom_inputs() -> ContextManager[object]:
     return mock.patch.object(
         torch.amp.autocast_mode, '_cast', lambda value, _, dtype: cast(value, 'meta', dtype)
     )
-
-
-class _LegacyType(type):
-    """`torch.cuda.LongTensor` and its kin, as constructors and in `isinstance`."""
-
-    dtype: torch.dtype
-
-    def __instancecheck__(cls, item: Any) -> bool:
-        return isinstance(item, Tensor) and item.is_meta and item.dtype == cls.dtype
-
-    def __call__(cls, *args: Any) -> Tensor:
-        return getattr(torch, cls.__name__)(*args).to(META)
 
 
 def _redirected(device: Any) -> Any:
@@ -203,11 +190,8 @@ def _new(func: Any, like: Tensor, *args: Any, **options: Any) -> Tensor:
 def _type(func: Any, tensor: Tensor, dtype: Any = None, **options: Any) -> Any:
     if dtype is None:
         return func(tensor).replace('meta', 'cuda')
-    if isinstance(dtype, _LegacyType):
-        return tensor.to(META, dtype.dtype)
-    if isinstance(dtype, str) and 'cuda' in dtype:
-        return tensor.to(META, _LEGACY_TYPES[dtype.rpartition('.')[2]])
-    return func(tensor, dtype, **options)
+    on_card = dtype_on_card(dtype)
+    return tensor.to(META, on_card) if on_card else func(tensor, dtype, **options)
 
 
 def _index_as_tensor(index: Any) -> Any:

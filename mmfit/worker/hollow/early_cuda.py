@@ -14,22 +14,23 @@ from unittest import mock
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils.weak import WeakIdKeyDictionary
 
 from mmfit.worker.hollow.card_queries import ANSWERS
+from mmfit.worker.hollow.cuda_types import (
+    LEGACY_TYPES,
+    Generator,
+    dtype_on_card,
+    meant_for_card,
+    names_card,
+)
 from mmfit.worker.missing.imports import is_users
 
-meant_for_card: Any = WeakIdKeyDictionary()
 _FRAMEWORKS = ('mmcv', 'mmengine')  # even as a checkout, they would go on to look for CUDA itself
 
 
 def is_users_frame(frame: FrameType) -> bool:
     package = str(frame.f_globals.get('__name__')).partition('.')[0]
     return is_users(frame.f_code.co_filename) and package not in _FRAMEWORKS
-
-
-def names_card(device: Any) -> bool:
-    return type(device) is int or str(device).startswith('cuda')
 
 
 @contextmanager
@@ -39,7 +40,8 @@ def early_cuda() -> Iterator[None]:
     replacements = {
         name: _for_users(answer, getattr(torch.cuda, name)) for name, answer in answers.items()
     }
-    with mock.patch.multiple(torch.cuda, **replacements), _StayOnCpu():
+    cuda = mock.patch.multiple(torch.cuda, **replacements, **LEGACY_TYPES)
+    with cuda, mock.patch.object(torch, 'Generator', Generator), _StayOnCpu():
         yield
 
 
@@ -68,6 +70,8 @@ class _StayOnCpu(TorchFunctionMode):
             return func(*args, **kwargs)
         if func is Tensor.cuda:
             func, args, kwargs, moves = Tensor.to, (args[0], 'cpu'), {}, True
+        elif func is Tensor.type and args[1:] and dtype_on_card(args[1]):
+            func, args, kwargs, moves = Tensor.to, (args[0], dtype_on_card(args[1])), {}, True
         elif moves:
             kwargs = {**kwargs, 'device': 'cpu'}
         elif func is Tensor.to and args[1:] and not isinstance(args[1], Tensor):

@@ -19,7 +19,7 @@ REPLACED = frozenset(
     }
 )
 WRAPPERS = frozenset({'DCNv4', 'mamba_ssm'})  # their Python runs, where it can be found
-_FOLLOWED_RELEASES = {'xformers': '0.0.20', 'flash_attn': '2.5.8', 'triton': '3.0.0'}
+FOLLOWED_RELEASES = {'xformers': '0.0.20', 'flash_attn': '2.5.8', 'triton': '3.0.0'}
 _NEAR_LEVELS = 4
 
 training_path: list[str] = []  # where the Python that the user trains with finds its packages
@@ -48,10 +48,17 @@ def trains_with(module: str) -> bool:
 
 
 def _is_installed(package: str) -> bool:
-    return any(
-        os.path.isfile(os.path.join(folder, package, '__init__.py'))
-        for folder in (*sys.path, *training_path)
-    ) or is_built(package, (*sys.path, *training_path))
+    folders = [*sys.path, *training_path]
+    if package == 'triton':  # it comes with torch, and the worker's torch need not be training's
+        mmcv = getattr(sys.modules.get('mmcv'), '__file__', None) or ''
+        folders = [
+            folder
+            for folder in folders
+            if mmcv.startswith(os.path.join(folder, 'mmcv', ''))
+            or not os.path.isdir(os.path.join(folder, 'torch'))
+        ]
+    files = (os.path.join(folder, package, '__init__.py') for folder in folders)
+    return any(map(os.path.isfile, files)) or is_built(package, folders)
 
 
 def is_built(name: str, folders: Iterable[str]) -> bool:
@@ -80,7 +87,7 @@ def rule_for(expression: str) -> Any:
     if expression not in DECLARED and package not in REPLACED | WRAPPERS:
         return None
     if name == '__version__':
-        return _FOLLOWED_RELEASES.get(package)
+        return FOLLOWED_RELEASES.get(package)
 
     from mmfit.worker.hollow.kernels import KERNELS, timed
 

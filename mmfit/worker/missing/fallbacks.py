@@ -131,7 +131,7 @@ def _reachable(parts: Iterable[object]) -> list[Any]:
             pending += [item.func, *item.args, *item.keywords.values()]
         elif kind is types.FunctionType:
             pending.append(vars(item).get('__wrapped__'))
-            if imports.is_users(item.__code__.co_filename):
+            if imports.is_project(item.__code__.co_filename):
                 functions.append(item)
                 pending += _named_by(item)
         elif issubclass(kind, type) and _is_users_class(item) and _may_run(item, classes):
@@ -145,7 +145,7 @@ def _may_run(kind: type, classes: list[type]) -> bool:
 
 
 def _is_users_class(kind: type) -> bool:
-    return imports.is_users(getattr(sys.modules.get(kind.__module__), '__file__', None) or '<')
+    return imports.is_project(getattr(sys.modules.get(kind.__module__), '__file__', None) or '<')
 
 
 def _named_by(function: types.FunctionType) -> Iterator[Any]:

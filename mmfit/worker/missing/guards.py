@@ -55,3 +55,10 @@ def _catches(node: ast.AST) -> bool:
 def names_in(node: ast.AST) -> set[str]:
     parts = (part for part in ast.walk(node) if isinstance(part, (ast.Name, ast.Attribute)))
     return {part.id if isinstance(part, ast.Name) else part.attr for part in parts}
+
+
+def names_at(file: str, line: int) -> list[str]:
+    """In the expressions that cover this line."""
+    expressions = (node for node in ast.walk(syntax_of(file)) if isinstance(node, ast.expr))
+    around = (node for node in expressions if node.lineno <= line <= (node.end_lineno or 0))
+    return sorted({name for node in around for name in names_in(node)})

@@ -15,6 +15,7 @@ import os
 import re
 import sys
 import types
+from contextlib import contextmanager
 from importlib.machinery import ExtensionFileLoader, ModuleSpec
 from typing import Any, Iterator, Sequence
 
@@ -26,13 +27,15 @@ from mmfit.worker.missing.stand_ins import COMPILED, FailedImport, StandIn, comp
 
 MMFIT = os.path.join(os.path.dirname(os.path.dirname(os.path.dirname(__file__))), '')
 _INSTALLED = re.compile(r'[/\\](site|dist)-packages[/\\]')
+_ASKING_FOR_OTHERS = ('importlib', '_frozen_importlib', 'mmfit.worker.missing')
 _OWN_KERNELS = ('torch', 'numpy')
 _NEVER_MODEL_CODE = {'mmfit', 'mmcv', 'mmengine', 'torch', 'torchvision', 'numpy'}
 _IMPORT_STATEMENT = dis.opmap['IMPORT_NAME']
-_real_import = builtins.__import__
+_real_import, _real_find_spec = builtins.__import__, importlib.util.find_spec
 _LIBRARIES = (os.path.join(os.path.dirname(os.__file__), ''), MMFIT, '<')
 _stacks: list[str] = []
 _model_packages = {*NAMES, *extensions.WRAPPERS}
+_is_optional = False
 
 stood_in: list[FailedImport] = []
 # By the import and the file and line that caught its failure: the globals of the module there.
@@ -48,21 +51,47 @@ def configure(stacks: Sequence[str], training_path: Sequence[str], named: Sequen
 def watch(*modules: str) -> None:
     """From now on. The packages of `modules` are model code even where they are installed."""
     _model_packages.update(set(map(extensions.top, modules)) - _NEVER_MODEL_CODE)
-    builtins.__import__ = _import
+    is_users.cache_clear()
+    builtins.__import__, importlib.util.find_spec = _import, _find_spec
     if _PROBES not in sys.meta_path:
         sys.meta_path.append(_PROBES)
 
 
 @functools.lru_cache(maxsize=None)
 def is_users(file: str) -> bool:
-    return not (file.startswith(_LIBRARIES) or is_pinned(file) or _INSTALLED.search(file))
+    """Outside any installation, or in an installed project that the config or --import names."""
+    if _INSTALLED.search(file):
+        return is_project(file) and _installed_as(file) not in (*NAMES, *extensions.WRAPPERS)
+    return not (file.startswith(_LIBRARIES) or is_pinned(file))
+
+
+def is_project(file: str) -> bool:
+    """The user's code, or an installed package that may be their fork."""
+    if not _INSTALLED.search(file):
+        return is_users(file)
+    return _installed_as(file) in _model_packages and not is_pinned(file)
+
+
+def _installed_as(file: str) -> str:
+    return re.split(r'[/\\.]', _INSTALLED.split(file)[-1])[0]
+
+
+@contextmanager
+def as_optional() -> Iterator[None]:
+    """Training carries on if what is imported inside fails, as though a `try` guarded it."""
+    global _is_optional
+    _is_optional = True
+    try:
+        yield
+    finally:
+        _is_optional = False
 
 
 def is_pinned(file: str) -> bool:
     return file.startswith(tuple(_stacks))
 
 
-def _is_model_code(frame: types.FrameType) -> bool:
+def is_model_code(frame: types.FrameType) -> bool:
     module = frame.f_globals.get('__name__')
     if not isinstance(module, str):  # a config file
         return False
@@ -73,7 +102,7 @@ def _import(
     name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
 ) -> Any:
     frame = sys._getframe().f_back
-    if not (frame and _is_model_code(frame) and _runs_import_statement(frame)):
+    if not (frame and is_model_code(frame) and _runs_import_statement(frame)):
         return _real_import(name, globals, locals, fromlist, level)
     try:
         if not level and extensions.top(name) in extensions.REPLACED:
@@ -106,7 +135,7 @@ def _runs_import_statement(frame: types.FrameType) -> bool:
 
 def _passed_through_model_code(error: BaseException) -> bool:
     entry = error.__traceback__
-    while entry and not _is_model_code(entry.tb_frame):
+    while entry and not is_model_code(entry.tb_frame):
         entry = entry.tb_next
     return entry is not None
 
@@ -116,7 +145,9 @@ def _note(frame: types.FrameType, module: str, reason: str) -> FailedImport | No
     failed = FailedImport(module, reason, frame.f_code.co_filename, frame.f_lineno)
     guard = next(filter(is_guarded, _model_frames(frame)), None)
     if guard and not (_trains_with(module, frame) or _has_moved_on(module, guard)):
-        _note_fallback(guard, failed)
+        note_fallback(guard, failed)
+        return None
+    if _is_optional and not _trains_with(module, frame):
         return None
     if failed not in stood_in:
         stood_in.append(failed)
@@ -129,6 +160,8 @@ def _trains_with(module: str, frame: types.FrameType) -> bool:
         return True
     if extensions.top(module) not in extensions.REPLACED:
         return False
+    if _is_optional:
+        return any(extensions.top(it.module) == extensions.top(module) for it in stood_in)
     for importer in reversed(list(_model_frames(frame))):
         code, name = importer.f_code, importer.f_globals['__name__']
         if code.co_name == '<module>' and extensions.top(module) in required_by(
@@ -146,27 +179,39 @@ def _has_moved_on(module: str, guard: types.FrameType) -> bool:
     return bool(is_there) and extensions.top(guard.f_globals['__name__']) in NAMES
 
 
-def _note_fallback(frame: types.FrameType, failed: FailedImport) -> None:
+def note_fallback(frame: types.FrameType, failed: FailedImport) -> None:
+    file, has_rules = frame.f_code.co_filename, extensions.has_rules(failed.module)
     library = getattr(sys.modules.get(extensions.top(failed.module)), '__file__', None)
-    only_moved = library and not is_users(library)  # code that suits several releases of it
-    if is_users(frame.f_code.co_filename) and not only_moved:
-        fallbacks[failed, frame.f_code.co_filename, frame.f_lineno] = frame.f_globals
+    # Code that suits several releases of a library. Torch itself imports triton.
+    only_moved = library and not (is_users(library) or has_rules)
+    # Stock packages guard much that is harmless, and an installed fork looks like one of them.
+    if (is_users(file) or (has_rules and is_project(file))) and not only_moved:
+        fallbacks[failed, file, frame.f_lineno] = frame.f_globals
+
+
+def answer_probe(name: str) -> bool | None:
+    """Whether training has a package that the worker lacks or replaces. None for a library."""
+    frame: Any = sys._getframe(1)
+    while frame and str(frame.f_globals.get('__name__')).startswith(_ASKING_FOR_OTHERS):
+        frame = frame.f_back
+    if not (frame and is_model_code(frame)):
+        return None
+    place = frame.f_code.co_filename, frame.f_lineno
+    failed = FailedImport(name, f'No module named {name!r}', *place)
+    if name not in extensions.REPLACED or not extensions.trains_with(name):
+        note_fallback(frame, failed)
+        return False
+    if failed not in stood_in:
+        stood_in.append(failed)
+    return True
 
 
 class _Probes:
     """The last finder. It sees `find_spec` and `import_module` fail in model code."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        frame: Any = sys._getframe(1)
-        while frame and 'importlib' in str(frame.f_globals.get('__name__')):
-            frame = frame.f_back
-        if path is not None or not (frame and _is_model_code(frame)):
-            return None
-        if name in extensions.REPLACED and extensions.trains_with(name):
-            return ModuleSpec(name, self)  # type: ignore[arg-type]
-        place = frame.f_code.co_filename, frame.f_lineno
-        _note_fallback(frame, FailedImport(name, f'No module named {name!r}', *place))
-        return None
+        is_there = path is None and answer_probe(name)
+        return ModuleSpec(name, self) if is_there else None  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> Any:
         return _Overlay(StandIn(FailedImport(spec.name, COMPILED, '', 0), spec.name), {})
@@ -178,12 +223,20 @@ class _Probes:
 _PROBES = _Probes()
 
 
+def _find_spec(name: str, package: str | None = None) -> ModuleSpec | None:
+    """The worker's own copy of a kernel package says nothing about training."""
+    is_there = answer_probe(name) if name in extensions.REPLACED else None
+    if is_there is None:
+        return _real_find_spec(name, package)
+    return ModuleSpec(name, _PROBES) if is_there else None  # type: ignore[arg-type]
+
+
 def _model_frames(frame: Any) -> Iterator[types.FrameType]:
     """Outwards, as far as the part of mmfit that called the model code."""
     while frame and (
         frame.f_globals is globals() or not frame.f_code.co_filename.startswith(MMFIT)
     ):
-        if _is_model_code(frame):
+        if is_model_code(frame):
             yield frame
         frame = frame.f_back
 

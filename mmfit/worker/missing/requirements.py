@@ -1,4 +1,4 @@
-"""Read from source which packages a module cannot be imported without."""
+"""Read from source which packages a module cannot be imported without, and what it registers."""
 
 from __future__ import annotations
 
@@ -7,11 +7,31 @@ import functools
 from pathlib import Path
 from typing import Iterator
 
-from mmfit.worker.missing.guards import syntax_of
+from mmfit.worker.missing.guards import names_in, syntax_of
+
+
+def required_by(file: str, module: str) -> frozenset[str]:
+    return _followed(file, module)[1]
+
+
+def defined_by(file: str, module: str) -> set[str]:
+    """The types that importing it adds. One that replaces another by force is not new."""
+    statements = (it for each in _followed(file, module)[0] for it in syntax_of(str(each)).body)
+    names = set()
+    for node in statements:
+        is_definition = isinstance(node, (ast.ClassDef, ast.FunctionDef))
+        heads = node.decorator_list if is_definition else [node]  # type: ignore[attr-defined]
+        parts = [part for head in heads for part in ast.walk(head)]
+        if any(isinstance(it, ast.keyword) and it.arg == 'force' for it in parts):
+            continue
+        if any('register' in name for head in heads for name in names_in(head)):
+            names |= {getattr(node, 'name', ''), *(n for head in heads for n in names_in(head))}
+            names |= {str(it.value) for it in parts if isinstance(it, ast.Constant)}
+    return names - {''}
 
 
 @functools.lru_cache(maxsize=None)
-def required_by(file: str, module: str) -> frozenset[str]:
+def _followed(file: str, module: str) -> tuple[list[Path], frozenset[str]]:
     """Follows unconditional imports through the files that share the module's top folder."""
     start = Path(file)
     root = start.parents[
@@ -25,7 +45,7 @@ def required_by(file: str, module: str) -> frozenset[str]:
             places = (folder.joinpath(*parts[: depth + 1]) for depth in range(len(parts)))
             found = (it for at in places for it in (at / '__init__.py', at.with_suffix('.py')))
             files += [it for it in found if it not in files and it.is_file()]
-    return frozenset(required)
+    return files, frozenset(required)
 
 
 def _unconditional_imports(file: Path, root: Path) -> Iterator[tuple[Path, list[str]]]:

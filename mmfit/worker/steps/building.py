@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import copy
 import inspect
+import itertools
 import logging
 import sys
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Callable, Iterator
 from unittest import mock
@@ -23,10 +24,12 @@ from mmfit.runtime.patching import one_rank
 from mmfit.runtime.steps import steps_for
 from mmfit.worker.hollow.device import LARGEST_REAL_WEIGHT, seed_everything
 from mmfit.worker.hollow.early_cuda import early_cuda
-from mmfit.worker.remarks import from_building
+from mmfit.worker.remarks import from_building, looked_into
 from mmfit.worker.steps.clip_teacher import clip_without_download
-from mmfit.worker.steps.failures import where
+from mmfit.worker.steps.failures import PUT_IN_PLACE, where
 from mmfit.worker.steps.weights import AbsentWeights, drop_absent_weights
+
+_MOST_RETRIES = 8
 
 
 def build_model(cfg: Any, config: LoadedConfig) -> nn.Module:
@@ -40,10 +43,17 @@ def build_model(cfg: Any, config: LoadedConfig) -> nn.Module:
                 node[key] = _find_stock_config(node[key], config.package)
     weights = AbsentWeights()
     try:
-        return _build(cfg, config, weights)
+        built = _build(cfg, config, weights)
     except Exception as error:
         failure = error
         wanted = weights.blamed_for(error)
+    else:
+        is_sound = weights.kept_by(built).isdisjoint(weights.pretended)
+        other = None if is_sound else _admitting(cfg, config, weights)
+        return built if other is None else other
+    model = _admitting(cfg, config, weights)
+    if model is not None:
+        return model
     dropped = drop_absent_weights(cfg.model)
     wanted = wanted or next((file for file in dropped if file in str(failure)), None)
     if wanted is None:
@@ -58,7 +68,7 @@ def build_model(cfg: Any, config: LoadedConfig) -> nn.Module:
         raise ModelError(
             f'The model cannot be built without the weights in {wanted}, which may decide its '
             f'shapes: {type(failure).__name__}: {failure}{where(failure)}',
-            'Put that file in place, and run mmfit from the folder that you train in.',
+            PUT_IN_PLACE,
         ) from failure
     from_building[model].append(
         Unfollowed(
@@ -69,17 +79,34 @@ def build_model(cfg: Any, config: LoadedConfig) -> nn.Module:
     return model
 
 
+def _admitting(cfg: Any, config: LoadedConfig, first: AbsentWeights) -> nn.Module | None:
+    """The model, if its code has a plan of its own for some files that it was told exist."""
+    choices = [frozenset([file]) for file in first.pretended]
+    for admitted in itertools.islice(choices, _MOST_RETRIES):
+        weights = AbsentWeights(admitted)
+        with suppress(Exception):
+            model = _build(cfg, config, weights)
+            if weights.kept_by(model).isdisjoint(weights.pretended):
+                for file in sorted(admitted - weights.saved.keys()):  # the others are caches
+                    said = f'{file} is missing, so the model was built as its code does without it.'
+                    from_building[model].append(
+                        Unfollowed(f'{said} If training has that file, put it in place.')
+                        if file in repr(cfg.model)
+                        else said
+                    )
+                return model
+        more = (admitted | {file} for file in weights.pretended)
+        choices += [each for each in more if each not in choices]
+    return None
+
+
 def _build(cfg: Any, config: LoadedConfig, weights: AbsentWeights) -> nn.Module:
     seed_everything()
     left_out = weights.left_out(dialect_for(config).library)
     with quiet_logs(), one_rank(), left_out, _without_initialising(), early_cuda():
         model = steps_for(config.generation).build_model(cfg, package_of(config))
     from_building[model] = [
-        Unfollowed(
-            f'The model made layers after looking into {file}, which is missing. If those weights '
-            'decide its shapes, put the file in place.'
-        )
-        for file in weights.shaping
+        looked_into(file.name, place) for file in weights.files.values() for place in file.settle()
     ]
     return model
 

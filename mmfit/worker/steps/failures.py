@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import os
 import re
 import sys
@@ -14,16 +15,20 @@ from mmfit.core.errors import MMFitError, ModelError
 from mmfit.packages import FRAMEWORK_MODULES
 from mmfit.worker.missing import extensions, imports
 from mmfit.worker.missing.fallbacks import missing_kernel
+from mmfit.worker.missing.guards import names_at
 from mmfit.worker.missing.stand_ins import COMPILED, MissingImportUsed
 from mmfit.worker.stages import announce
+from mmfit.worker.steps.absent_checkpoint import files_in
 
 NO_DOWNLOADS = 'mmfit downloads nothing for a model'
+PUT_IN_PLACE = 'Put that file in place, and run mmfit from the folder that you train in.'
 
 _UNREGISTERED = re.compile(r'([\w.]+) is not in the ([\w: ]+?) registry')
 _OTHER_ARGUMENTS = re.compile(
     r'unexpected keyword argument|missing \d+ required|multiple values for|arguments? but \d'
 )
 _UNDEFINED = re.compile(r"name '(\w+)' is not defined")
+_UNDEFINED_OP = re.compile(r"'_OpNamespace' '(?!aten')(\w+)' object has no attribute '(\w+)'")
 _USED_NONE = re.compile(r'NoneType|must be callable')  # the second is functools.partial's
 _COMPILED_NAME = re.compile(r'(^|[._])(_?C|_?ext|cuda|kernels?)([._]|$)', re.IGNORECASE)
 _SIGNS_OF_MMFIT = re.compile(r'\bmeta\b|cuda|nvidia', re.IGNORECASE)
@@ -78,6 +83,16 @@ def _remedy(error: BaseException, message: str, doing: str) -> str:
         )
     if 'more than 1 value per channel' in message:
         return 'BatchNorm follows global pooling here: use a batch of 2 or more.'
+    absent = _absent_file(error)
+    if absent:
+        return f'The model needs {absent}, which is missing. {PUT_IN_PLACE}'
+    op = _UNDEFINED_OP.search(message)
+    if op:
+        return (
+            f'That op is part of a compiled extension, and mmfit compiles none. Define it in a '
+            f"file of your own with torch.library.custom_op('{op[1]}::{op[2]}', ...), its "
+            'register_fake and, if it has a backward, register_autograd. --import that file.'
+        )
     in_mmfit = _innermost_file(error).startswith(imports.MMFIT)
     if isinstance(error, TypeError) and _OTHER_ARGUMENTS.search(message) and not in_mmfit:
         return (
@@ -90,7 +105,35 @@ def _remedy(error: BaseException, message: str, doing: str) -> str:
     runs_for_real = doing.startswith(('build', 'import')) and not _SIGNS_OF_MMFIT.search(message)
     if runs_for_real and not in_mmfit:
         return f'Check the config against that code, which may be of another release. {_release()}'
+    if _is_raised_by_user(error):
+        return (
+            'Your code raises that itself, so check the config against that line. If it tests '
+            'real values or hardware, which mmfit lacks, use `mmfit measure`.'
+        )
     return _BUG
+
+
+def _is_raised_by_user(error: BaseException) -> bool:
+    entry = error.__traceback__
+    while entry and entry.tb_next:
+        entry = entry.tb_next
+    if entry is None or not imports.is_users(entry.tb_frame.f_code.co_filename):
+        return False
+    return entry.tb_frame.f_code.co_code[entry.tb_lasti] == dis.opmap['RAISE_VARARGS']
+
+
+def _absent_file(error: BaseException) -> str | None:
+    """One that model code opened, or whose empty stand-in the line that failed was using."""
+    lines = traceback.walk_tb(error.__traceback__)
+    own = [(frame, line) for frame, line in lines if imports.is_model_code(frame)]
+    if own and isinstance(error, FileNotFoundError) and error.filename:
+        return str(error.filename)
+    for frame, line in reversed(own):
+        scope = {**getattr(frame.f_locals.get('self'), '__dict__', {}), **frame.f_locals}
+        used = [scope.get(name) for name in names_at(frame.f_code.co_filename, line)]
+        for file in files_in(used):
+            return file.name
+    return None
 
 
 def _missing_import(error: MissingImportUsed, doing: str) -> ModelError:

@@ -20,11 +20,12 @@ import torch
 from torch import nn
 
 from mmfit.core.tree import walk
+from mmfit.worker.steps.absent_checkpoint import AbsentCheckpoint, AbsentFile, UnknownKeys, files_in
 from mmfit.worker.steps.failures import NO_DOWNLOADS, original
 
 _WEIGHTS_FILE = re.compile(r'.*\.(pth|pt|ckpt|bin|safetensors|pth\.tar|npz)|\w[\w-]*://.*')
 _CHOOSE_FILES = ('transformers', 'huggingface_hub')  # they try several names in turn
-_is_file, _open, _load = os.path.isfile, builtins.open, torch.load
+_is_file, _open, _load, _save = os.path.isfile, builtins.open, torch.load, torch.save
 
 
 def names_absent_weights(place: Any) -> bool:
@@ -54,46 +55,26 @@ def _frames() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-class _Checkpoint(dict):  # type: ignore[type-arg]
-    """Any key holds another one. It has one entry, because loaders look at the first name."""
-
-    def __init__(self, looked_into: Callable[[], None]) -> None:
-        super().__init__(not_loaded=torch.zeros(1))
-        self._looked_into = looked_into
-
-    def __missing__(self, key: Any) -> _Checkpoint:
-        return _Checkpoint(self._looked_into)
-
-    def pop(self, key: Any, *default: Any) -> Any:
-        return super().pop(key, *(default or [self[key]]))
-
-    def __delitem__(self, key: Any) -> None:
-        self.pop(key)
-
-
-def _watch_listing(name: str) -> None:
-    def method(self: _Checkpoint, *args: Any) -> Any:
-        self._looked_into()
-        return getattr(dict, name)(self, *args)
-
-    setattr(_Checkpoint, name, method)
-
-
-for _name in ('__contains__', '__iter__', '__len__', 'get', 'items', 'keys', 'values'):
-    _watch_listing(_name)
-
-
-class _AbsentFile(io.BytesIO):
+class _EmptyStream(io.BytesIO):
     name = ''
 
 
 class AbsentWeights:
-    """What one attempt to build a model wanted to load."""
+    """What one attempt to build a model wanted to load.
 
-    def __init__(self) -> None:
+    A check that a file exists passes, unless the file is among the `admitted`.
+    """
+
+    def __init__(self, admitted: frozenset[str] = frozenset()) -> None:
+        self.admitted = admitted
+        self.pretended: dict[str, None] = {}
+        self.saved: dict[str, bytes] = {}  # admitted files that the code then wrote
+        self.files: dict[str, AbsentFile] = {}
         self.wanted: list[tuple[str, FrameType | None]] = []  # with the constructor that did
-        self.shaping: dict[str, None] = {}  # files after a look into which layers were made
-        self._looking: tuple[str, FrameType] | None = None
+        self._entry = torch.zeros(1)  # loaders look at the first name, so there has to be one
+
+    def kept_by(self, model: nn.Module) -> set[str]:
+        return {file.name for part in model.modules() for file in files_in(vars(part))}
 
     def blamed_for(self, error: BaseException) -> str | None:
         """The file for want of which the constructor failed, if any."""
@@ -110,7 +91,6 @@ class AbsentWeights:
     def left_out(self, library: str) -> Iterator[None]:
         loader = importlib.import_module(f'{library}.runner.checkpoint').CheckpointLoader
         initialisers = sys.modules.get(f'{library}.model') or sys.modules[f'{library}.cnn']
-        hooks = nn.modules.module
         with ExitStack() as stack:
 
             def patch(owner: Any, name: str, replacement: Any) -> None:
@@ -119,6 +99,7 @@ class AbsentWeights:
             patch(loader, 'load_checkpoint', lambda file, *_, **__: self._library_load(file))
             patch(initialisers.PretrainedInit, '__call__', _nothing)
             patch(torch, 'load', self._torch_load)
+            patch(torch, 'save', self._torch_save)
             patch(torch.hub, 'download_url_to_file', _nothing)
             patch(nn.Module, 'load_state_dict', self._forgiving(nn.Module.load_state_dict))
             patch(builtins, 'open', self._open)
@@ -128,33 +109,30 @@ class AbsentWeights:
                     patch(owner, name, self._finding(getattr(owner, name)))
             if 'timm.models._builder' in sys.modules:
                 patch(sys.modules['timm.models._builder'], 'load_pretrained', _nothing)
-            stack.enter_context(hooks.register_module_module_registration_hook(self._made))
-            stack.enter_context(hooks.register_module_parameter_registration_hook(self._made))
             yield
 
-    def _want(self, file: Any) -> _Checkpoint:
+    def _want(self, file: Any) -> AbsentFile:
         constructor = next((it for it in _frames() if it.f_code.co_name == '__init__'), None)
         self.wanted.append((str(file), constructor))
+        return self.files.setdefault(str(file), AbsentFile(str(file)))
 
-        def looked_into() -> None:
-            self._looking = str(file), next(_frames())
+    def _library_load(self, place: Any) -> AbsentCheckpoint:
+        file = self._want(place)
+        return AbsentCheckpoint(file, state_dict=AbsentCheckpoint(file))
 
-        return _Checkpoint(looked_into)
-
-    def _made(self, *_: Any) -> None:
-        if self._looking and any(frame is self._looking[1] for frame in _frames()):
-            self.shaping[self._looking[0]] = None
-
-    def _library_load(self, file: Any) -> dict[str, Any]:
-        self._want(file)
-        return {'state_dict': {}}
+    def _torch_save(self, obj: Any, f: Any, *args: Any, **options: Any) -> None:
+        """Training must not find a cache that was computed from uninitialised weights."""
+        if str(f) not in self.admitted:
+            return _save(obj, f, *args, **options)
+        stream = io.BytesIO()
+        _save(obj, stream, *args, **options)
+        self.saved[str(f)] = stream.getvalue()
 
     def _torch_load(self, f: Any, map_location: Any = None, *args: Any, **options: Any) -> Any:
-        if isinstance(f, _AbsentFile):
-            return self._want(f.name)
+        f = io.BytesIO(self.saved[str(f)]) if str(f) in self.saved else f
         is_path = isinstance(f, (str, os.PathLike))
-        if is_path and not _is_file(f):
-            return self._want(f)
+        if isinstance(f, _EmptyStream) or (is_path and not _is_file(f)):
+            return AbsentCheckpoint(self._want(f if is_path else f.name), not_loaded=self._entry)
         options.setdefault(
             'weights_only', False
         )  # the default of the torch that it was written for
@@ -167,7 +145,7 @@ class AbsentWeights:
         if mode != 'rb' or not names_absent_weights(file):
             return _open(file, mode, *args, **options)
         self._want(file)
-        empty = _AbsentFile()
+        empty = _EmptyStream()
         empty.name = str(file)
         return empty
 
@@ -175,7 +153,10 @@ class AbsentWeights:
         def find(place: Any, **options: Any) -> bool:
             asker = str(sys._getframe(1).f_globals.get('__name__'))
             if names_absent_weights(place) and not asker.startswith(_CHOOSE_FILES):
+                if str(place) in self.admitted:
+                    return str(place) in self.saved
                 self._want(place)
+                self.pretended[str(place)] = None
                 return True
             return probe(place, **options)
 
@@ -183,10 +164,10 @@ class AbsentWeights:
 
     def _forgiving(self, load: Callable[..., Any]) -> Callable[..., Any]:
         def load_state_dict(module: nn.Module, state_dict: Any, *args: Any, **options: Any) -> Any:
-            self._looking = None
             values = dict.values(state_dict) if isinstance(state_dict, dict) else [None]
-            if self.wanted and len(values) <= 1:
-                return nn.modules.module._IncompatibleKeys([], [])
+            if self.wanted and (len(values) <= 1 or any(it is self._entry for it in values)):
+                file = self.files[self.wanted[-1][0]]
+                return nn.modules.module._IncompatibleKeys(UnknownKeys(file), UnknownKeys(file))
             return load(module, state_dict, *args, **options)
 
         return load_state_dict
