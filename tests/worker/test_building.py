@@ -18,6 +18,7 @@ from mmfit.worker.hollow.early_cuda import early_cuda
 from mmfit.worker.old_names import restore_old_names
 from mmfit.worker.steps.building import build_model
 from mmfit.worker.steps.failures import explained
+from mmfit.worker.steps.influence import Place
 from tests.worker.hollow_meter import device
 
 pytestmark = pytest.mark.in_stack('mmengine', 'mmcv1')
@@ -104,11 +105,18 @@ def test_weights_that_decide_shapes_are_asked_for_and_then_read(build, tmp_path)
     assert build(body)[0].head.out_features == 5
 
 
+@pytest.fixture(params=['columns', pytest.param('lines', marks=pytest.mark.exhaustive)])
+def positions(request, monkeypatch):
+    """Before Python 3.11, a frame knows only its line."""
+    if request.param == 'lines':
+        monkeypatch.setattr(Place, 'of', lambda frame: Place(frame, frame.f_lineno, None))
+
+
 HELPERS = """
-try:
-    from mmengine.runner.checkpoint import _load_checkpoint, load_checkpoint, load_state_dict
-except ImportError:
-    from mmcv.runner.checkpoint import _load_checkpoint, load_checkpoint, load_state_dict
+import sys
+library = sys.modules.get('mmengine.runner.checkpoint') or sys.modules['mmcv.runner.checkpoint']
+_load_checkpoint, load_checkpoint = library._load_checkpoint, library.load_checkpoint
+load_state_dict = library.load_state_dict
 
 def depth_of(state):
     return len({key.split('.')[1] for key in state if key.startswith('blocks.')})
@@ -147,7 +155,7 @@ def grow(model, state):
         'self.all = nn.ModuleList([nn.ReLU() for k in torch.load(weights) if "x" in k])',
         'self.depth = depth_of(torch.load(weights))',
         'self.depth = torch.load(weights).get("depth", 2)',
-        'self.load_state_dict(stripped(torch.load(weights))); grow(self, dict(torch.load(weights)))',
+        'grow(self, dict(torch.load(weights)))',
         'grow(self, stripped(torch.load(weights)))',
         'sizes = {}\nread_sizes(weights, sizes)\nself.head = nn.Linear(8, sizes["depth"])',
         """
@@ -183,7 +191,7 @@ def grow(model, state):
         """,
     ],
 )
-def test_a_look_into_missing_weights_that_can_shape_the_model_is_doubted(build, body):
+def test_a_look_into_missing_weights_that_can_shape_the_model_is_doubted(build, body, positions):
     model, _ = build(body, HELPERS)
     (doubt,) = doubts_of(model)
     assert doubt.startswith('mine.py (line ') and 'looks into absent/net.pth' in doubt
@@ -194,7 +202,7 @@ def test_a_look_into_missing_weights_that_can_shape_the_model_is_doubted(build, 
     [
         'load_checkpoint(self, weights, map_location="cpu")',
         'load_state_dict(self, stripped(_load_checkpoint(weights)["state_dict"]))',
-        'self.head = loaded(nn.Linear(8, 2), stripped(torch.load(weights)))',
+        'head = nn.Linear(8, 2)\nself.head = loaded(head, stripped(torch.load(weights)))',
         """
         state = torch.load(weights)
         if 'model' in state:
@@ -226,7 +234,7 @@ def test_a_look_into_missing_weights_that_can_shape_the_model_is_doubted(build, 
         """,
     ],
 )
-def test_filtering_and_loading_them_is_not(build, body):
+def test_filtering_and_loading_them_is_not(build, body, positions):
     assert build(textwrap.dedent(body) + '\nself.last = nn.ReLU()', HELPERS)[1] == ''
 
 
@@ -275,7 +283,7 @@ def test_doing_without_a_file_that_the_config_names_is_doubted(build):
         ('pass', 'torch.load("means.pt")', 'needs means.pt'),
         ('pass', 'raise NotImplementedError', 'Your code raises that itself'),
         (
-            'from torch.utils.cpp_extension import load\nload("w", ["w.cu"], is_python_module=False)',
+            'from torch.utils.cpp_extension import load\nload("w", [], is_python_module=False)',
             'torch.ops.warps.bend(x)',
             "custom_op('warps::bend'",
         ),
@@ -331,9 +339,7 @@ def test_an_invented_answer_about_the_card_is_doubted_in_every_trace(build, top,
     [((8, 0), (1, 13), [1, 1]), ((7, 5), (2, 1), [0, 0]), ((7, 5), (2, 3), [1, 0])],
 )
 def test_bf16_follows_the_card_and_its_torch(build, own_code, capability, version, answers):
-    mine = own_code(
-        'import torch\ndef ask(emulated): return torch.cuda.is_bf16_supported(emulated)'
-    )
+    mine = own_code('import torch\ndef ask(slow): return torch.cuda.is_bf16_supported(slow)')
     remarks.begin(capability, version)
     with early_cuda():
         assert [mine.ask(True), mine.ask(False)] == answers

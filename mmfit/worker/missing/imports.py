@@ -193,6 +193,8 @@ def answer_probe(name: str) -> bool | None:
     """Whether training has a package that the worker lacks or replaces. None for a library."""
     frame: Any = sys._getframe(1)
     while frame and str(frame.f_globals.get('__name__')).startswith(_ASKING_FOR_OTHERS):
+        if frame.f_code is _import.__code__:  # a statement, which is no probe
+            return None
         frame = frame.f_back
     if not (frame and is_model_code(frame)):
         return None

@@ -33,7 +33,7 @@ class AbsentFile:
             if self.name not in late_looks and matters(places):
                 late_looks[self.name] = _described(places)
             return
-        key = tuple((it.frame.f_code.co_filename, it.line, it.column) for it in places)
+        key = tuple((it.frame.f_code.co_filename, it.line, it.span) for it in places)
         if key not in self._seen:
             self._seen.add(key)
             self._pending.append(places)

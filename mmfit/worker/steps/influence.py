@@ -37,13 +37,22 @@ class Watched:
 class Place(NamedTuple):
     frame: FrameType
     line: int
-    column: int | None  # known from Python 3.11
+    span: tuple[tuple[int, int], tuple[int, int]] | None  # lines and columns, from Python 3.11
 
     @classmethod
     def of(cls, frame: FrameType) -> Place:
         positions: Any = getattr(frame.f_code, 'co_positions', tuple)()
-        line, _, column, _ = next(itertools.islice(positions, frame.f_lasti // 2, None), [None] * 4)
-        return cls(frame, line or frame.f_lineno, column)
+        found: Any = next(itertools.islice(positions, frame.f_lasti // 2, None), [None])
+        return cls(frame, frame.f_lineno, None if None in found else (found[::2], found[1::2]))
+
+    def is_in(self, node: Any) -> bool:
+        if self.span is None:
+            return node.lineno <= self.line <= node.end_lineno
+        start, end = self.span
+        return (node.lineno, node.col_offset) <= start and end <= (
+            node.end_lineno,
+            node.end_col_offset,
+        )
 
 
 def callers(frame: FrameType | None) -> list[Place]:
@@ -106,17 +115,17 @@ class _Flow:
 
     def start_at(self, place: Place, returned: bool, filled: bool) -> None:
         """The answer came back there as a result, or inside the arguments of a call."""
-        statements = [it for it in ast.walk(self._function) if isinstance(it, ast.stmt)]
-        around = [it for it in statements if it.lineno <= place.line <= (it.end_lineno or 0)]
-        if place.column is not None:
-            around = [it for it in around if (it.lineno, it.col_offset) <= place[1:]]
-            around = sorted(around, key=lambda it: (it.lineno, it.col_offset))[-1:]
-        self._seeds = [
-            part
-            for statement in around
-            for part in _expressions(statement)
-            if statement.lineno == place.line or place.line <= (part.end_lineno or 0)
-        ]
+        nodes = (it for it in ast.walk(self._function) if isinstance(it, (ast.stmt, ast.expr)))
+        around = list(filter(place.is_in, nodes))
+        if place.span is None:
+            parts = (
+                it for node in around if isinstance(node, ast.stmt) for it in _expressions(node)
+            )
+            self._seeds = [it for it in parts if place.line <= it.end_lineno]
+        elif around:
+            innermost = around[-1]
+            is_statement = isinstance(innermost, ast.stmt)
+            self._seeds = list(_expressions(innermost)) if is_statement else [innermost]
         self._returned, self._filled = returned, filled
         self.run(False)
 
