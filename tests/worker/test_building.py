@@ -202,7 +202,7 @@ def test_a_look_into_missing_weights_that_can_shape_the_model_is_doubted(build, 
     [
         'load_checkpoint(self, weights, map_location="cpu")',
         'load_state_dict(self, stripped(_load_checkpoint(weights)["state_dict"]))',
-        'head = nn.Linear(8, 2)\nself.head = loaded(head, stripped(torch.load(weights)))',
+        'state = stripped(torch.load(weights))\nself.head = loaded(nn.Linear(8, 2), state)',
         """
         state = torch.load(weights)
         if 'model' in state:
