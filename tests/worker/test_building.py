@@ -155,6 +155,8 @@ def grow(model, state):
         'self.all = nn.ModuleList([nn.ReLU() for k in torch.load(weights) if "x" in k])',
         'self.depth = depth_of(torch.load(weights))',
         'self.depth = torch.load(weights).get("depth", 2)',
+        'self.depth = getattr(torch.load(weights)["args"], "depth", 2)',
+        'try: self.head = nn.Linear(*torch.load(weights)["w"].shape)\nexcept Exception: pass',
         'grow(self, dict(torch.load(weights)))',
         'grow(self, stripped(torch.load(weights)))',
         'sizes = {}\nread_sizes(weights, sizes)\nself.head = nn.Linear(8, sizes["depth"])',
@@ -201,6 +203,9 @@ def test_a_look_into_missing_weights_that_can_shape_the_model_is_doubted(build, 
     'body',
     [
         'load_checkpoint(self, weights, map_location="cpu")',
+        'print(list(_load_checkpoint(weights)["state_dict"].keys())[0])',
+        'self.CLASSES = load_checkpoint(self, weights).get("meta", {}).get("CLASSES")',
+        'if os.path.isfile(weights): self.a = torch.load(weights); self.load_state_dict(self.a)',
         'load_state_dict(self, stripped(_load_checkpoint(weights)["state_dict"]))',
         'state = stripped(torch.load(weights))\nself.head = loaded(nn.Linear(8, 2), state)',
         """
@@ -262,17 +267,39 @@ else:
 
 
 @pytest.mark.parametrize('use', ['', '.float()'])
-@pytest.mark.parametrize('save', ['', 'torch.save(self.grid, "grid_cache.pt")'])
+@pytest.mark.parametrize(
+    'save',
+    [
+        '',
+        'torch.save(self.grid, "grid_cache.pt")',
+        'with open("grid_cache.pt", "wb") as file: torch.save(self.grid, file)',
+        'import pathlib; pathlib.Path("grid_cache.pt").write_bytes(b"grid")',
+    ],
+)
 def test_a_cache_that_is_not_there_is_computed_and_never_written(build, tmp_path, use, save):
     model, said = build(CACHED.format(use=use, save=save))
-    assert model.grid.tolist() == [0, 1, 2, 3] and not doubts_of(model)
-    assert ('grid_cache.pt is missing' in said) == (not save)
+    assert model.grid.tolist() == [0, 1, 2, 3]
+    assert ('grid_cache.pt is missing' in said) == bool(doubts_of(model)) == (not save)
     assert not (tmp_path / 'grid_cache.pt').exists()
 
 
-def test_doing_without_a_file_that_the_config_names_is_doubted(build):
-    model, _ = build('self.wide = os.path.exists(weights) and torch.load(weights)["a"].dim()')
-    assert 'absent/net.pth is missing' in doubts_of(model)[0]
+@pytest.mark.parametrize('file', ['weights', 'os.path.join("teachers", "net.pth")'])
+def test_doing_without_a_file_is_doubted(build, file):
+    model, _ = build(f'self.wide = os.path.exists({file}) and torch.load({file})["a"].dim()')
+    assert '/net.pth is missing' in doubts_of(model)[0]
+
+
+def test_no_command_fetches_a_missing_file(build, tmp_path):
+    body = 'if not os.path.exists(weights): os.system("echo > fetched")\nnn.Misspelt()'
+    with pytest.raises(ModelError, match='Misspelt'):
+        build(body.replace('weights', '"own.pth"'))
+    assert not (tmp_path / 'fetched').exists()
+
+
+def test_the_frameworks_loader_reads_a_file_that_is_there(build, tmp_path):
+    torch.save({'blocks.0.a': 0, 'blocks.1.a': 0}, tmp_path / 'there.pth')
+    model, said = build('self.depth = depth_of(_load_checkpoint("there.pth"))', HELPERS)
+    assert (model.depth, said) == (2, '')
 
 
 @pytest.mark.parametrize(
@@ -355,7 +382,8 @@ def test_kernels_that_training_is_taken_to_have_are_listed(build):
     [
         (True, '', True),
         (False, '', False),
-        (True, '@register_module(force=True)\nclass Head: pass', True),
+        (True, '@register_module(force=True)\nclass FPN: pass', True),
+        (True, '@register_module(force=True)\nclass Head: pass', False),
         (True, '@register_module()\nclass Head: pass', False),
     ],
 )
@@ -365,7 +393,7 @@ def test_allow_failed_imports_is_a_guard_unless_the_config_needs_the_module(
     framework._try_import.cache_clear()
     own_code('', fast=f'import xformers\nregister_module = lambda **_: id\n{source}')
     listed = {'imports': ['fast'], 'allow_failed_imports': allowed}
-    tree = {'model': {'type': 'Head'}, 'custom_imports': listed}
+    tree = {'model': {'type': 'Head', 'neck': {'type': 'FPN'}}, 'custom_imports': listed}
     _, warnings = activate(LoadedConfig(tree, 'mmdet', generation))
     assert ('fast' not in sys.modules) == is_skipped
     assert ['add --import xformers' in each for each in warnings] == [True] * is_skipped

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import sys
 from pathlib import Path
 from typing import Iterator
 
@@ -22,12 +23,18 @@ def defined_by(file: str, module: str) -> set[str]:
         is_definition = isinstance(node, (ast.ClassDef, ast.FunctionDef))
         heads = node.decorator_list if is_definition else [node]  # type: ignore[attr-defined]
         parts = [part for head in heads for part in ast.walk(head)]
-        if any(isinstance(it, ast.keyword) and it.arg == 'force' for it in parts):
+        is_forced = any(isinstance(it, ast.keyword) and it.arg == 'force' for it in parts)
+        if is_forced and (not is_definition or _is_stock(getattr(node, 'name', ''))):
             continue
         if any('register' in name for head in heads for name in names_in(head)):
             names |= {getattr(node, 'name', ''), *(n for head in heads for n in names_in(head))}
             names |= {str(it.value) for it in parts if isinstance(it, ast.Constant)}
     return names - {''}
+
+
+def _is_stock(name: str) -> bool:
+    stock = (module for key, module in list(sys.modules.items()) if key.startswith('mm'))
+    return any(name in getattr(module, '__dict__', ()) for module in stock)
 
 
 @functools.lru_cache(maxsize=None)

@@ -59,6 +59,11 @@ class AbsentCheckpoint(Watched, dict):  # type: ignore[type-arg]
     def __missing__(self, key: Any) -> AbsentCheckpoint:
         return AbsentCheckpoint(self.file, **self._entries)
 
+    def __getattr__(self, name: str) -> Any:
+        if name != 'file' and not name.startswith('_'):
+            self.file.note_look()  # the code may catch the error, and do without a part
+        raise AttributeError(f'{name!r} is not known without the file')
+
     def pop(self, key: Any, *default: Any) -> Any:
         if default:
             self.file.note_look()

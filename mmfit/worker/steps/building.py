@@ -88,12 +88,11 @@ def _admitting(cfg: Any, config: LoadedConfig, first: AbsentWeights) -> nn.Modul
             model = _build(cfg, config, weights)
             if weights.kept_by(model).isdisjoint(weights.pretended):
                 for file in sorted(admitted - weights.saved.keys()):  # the others are caches
-                    said = f'{file} is missing, so the model was built as its code does without it.'
-                    from_building[model].append(
-                        Unfollowed(f'{said} If training has that file, put it in place.')
-                        if file in repr(cfg.model)
-                        else said
+                    said = (
+                        f'{file} is missing, so the model was built as its code does without it. '
+                        'If training has that file, put it in place.'
                     )
+                    from_building[model].append(Unfollowed(said))
                 return model
         more = (admitted | {file} for file in weights.pretended)
         choices += [each for each in more if each not in choices]

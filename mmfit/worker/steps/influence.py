@@ -26,7 +26,8 @@ _SHAPES = re.compile(
 )
 _CONVERTS = frozenset({'half', 'bfloat16'})  # a layer in place, but a tensor by making another
 _FILLS = re.compile(r'append|extend|insert|add|update|setdefault|pop|remove|discard|clear')
-_ONLY_VALUES = frozenset({'data', '_metadata', '_is_init'})
+_METADATA = ('CLASSES', 'PALETTE', 'dataset_meta', 'cfg')  # that the inference helpers set
+_ONLY_VALUES = frozenset({'data', '_metadata', '_is_init', *_METADATA})
 _UNKNOWN = object()
 
 

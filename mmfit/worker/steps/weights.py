@@ -9,6 +9,7 @@ import os
 import pathlib
 import re
 import socket
+import subprocess
 import sys
 import traceback
 from contextlib import ExitStack, contextmanager, suppress
@@ -59,6 +60,19 @@ class _EmptyStream(io.BytesIO):
     name = ''
 
 
+class _KeptStream(io.BytesIO):
+    """What is written to it goes into `saved`."""
+
+    def __init__(self, name: str, saved: dict[str, bytes]) -> None:
+        super().__init__()
+        self.name, self._saved = name, saved
+
+    def close(self) -> None:
+        if not self.closed and self.getvalue():
+            self._saved[self.name] = self.getvalue()
+        super().close()
+
+
 class AbsentWeights:
     """What one attempt to build a model wanted to load.
 
@@ -71,10 +85,12 @@ class AbsentWeights:
         self.saved: dict[str, bytes] = {}  # admitted files that the code then wrote
         self.files: dict[str, AbsentFile] = {}
         self.wanted: list[tuple[str, FrameType | None]] = []  # with the constructor that did
+        self._loaded: set[str] = set()  # into a module, so they were meant to be weights
         self._entry = torch.zeros(1)  # loaders look at the first name, so there has to be one
 
     def kept_by(self, model: nn.Module) -> set[str]:
-        return {file.name for part in model.modules() for file in files_in(vars(part))}
+        kept = {file.name for part in model.modules() for file in files_in(vars(part))}
+        return kept - self._loaded
 
     def blamed_for(self, error: BaseException) -> str | None:
         """The file for want of which the constructor failed, if any."""
@@ -103,6 +119,10 @@ class AbsentWeights:
             patch(torch.hub, 'download_url_to_file', _nothing)
             patch(nn.Module, 'load_state_dict', self._forgiving(nn.Module.load_state_dict))
             patch(builtins, 'open', self._open)
+            patch(io, 'open', self._open)
+            if self.admitted:  # the code now takes the branch that would fetch them
+                patch(os, 'system', _no_commands)
+                patch(subprocess.Popen, '_execute_child', _no_commands)
             patch(socket, 'getaddrinfo', _offline(socket.getaddrinfo))
             for owner, names in ((os.path, 'isfile exists'), (pathlib.Path, 'is_file exists')):
                 for name in names.split():
@@ -116,9 +136,12 @@ class AbsentWeights:
         self.wanted.append((str(file), constructor))
         return self.files.setdefault(str(file), AbsentFile(str(file)))
 
-    def _library_load(self, place: Any) -> AbsentCheckpoint:
+    def _library_load(self, place: Any) -> Any:
+        if isinstance(place, (str, os.PathLike)) and _is_file(place):
+            with suppress(Exception):  # such as a pointer of Git LFS
+                return self._torch_load(place)
         file = self._want(place)
-        return AbsentCheckpoint(file, state_dict=AbsentCheckpoint(file))
+        return AbsentCheckpoint(file, state_dict=AbsentCheckpoint(file, not_loaded=self._entry))
 
     def _torch_save(self, obj: Any, f: Any, *args: Any, **options: Any) -> None:
         """Training must not find a cache that was computed from uninitialised weights."""
@@ -142,6 +165,10 @@ class AbsentWeights:
         return _load(f, 'cpu', *args, **options)
 
     def _open(self, file: Any, mode: str = 'r', *args: Any, **options: Any) -> Any:
+        if str(file) in self.admitted and mode != 'rb' and 'b' in mode:
+            return _KeptStream(str(file), self.saved)
+        if str(file) in self.saved:
+            return io.BytesIO(self.saved[str(file)])
         if mode != 'rb' or not names_absent_weights(file):
             return _open(file, mode, *args, **options)
         self._want(file)
@@ -167,6 +194,7 @@ class AbsentWeights:
             values = dict.values(state_dict) if isinstance(state_dict, dict) else [None]
             if self.wanted and (len(values) <= 1 or any(it is self._entry for it in values)):
                 file = self.files[self.wanted[-1][0]]
+                self._loaded.add(file.name)
                 return nn.modules.module._IncompatibleKeys(UnknownKeys(file), UnknownKeys(file))
             return load(module, state_dict, *args, **options)
 
@@ -175,6 +203,10 @@ class AbsentWeights:
 
 def _nothing(*args: Any, **options: Any) -> None:
     return None
+
+
+def _no_commands(*args: Any, **options: Any) -> None:
+    raise OSError(NO_DOWNLOADS)
 
 
 def _offline(resolve: Callable[..., Any]) -> Callable[..., Any]:
