@@ -74,9 +74,11 @@ class _Trial:
             facts = with_run_length(facts, config, self.gpus) if phase == 'train' else facts
             check_data(facts, phase)
             self.progress(f'Finding the worst {PHASE_NAMES[phase]} batch')
-            return worst_batches(
+            found = worst_batches(
                 cfg, config.package, config.generation, phase, facts, size, self.progress
             )
+        # Running out on a batch that training may never make would prove nothing.
+        return [batch for batch in found if not batch.may_overstate]
 
     def run(self, validates: bool, cut_short: Callable[[str], None]) -> dict[Phase, Measurement]:
         settings = self.steps.settings

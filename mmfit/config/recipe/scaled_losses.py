@@ -12,6 +12,7 @@ from math import isclose
 from typing import Any, Iterator, NamedTuple
 
 from mmfit.config import dialect_for
+from mmfit.config.chain import read_chain
 from mmfit.config.dialects.rates import is_number, tidy
 from mmfit.config.header import Recipe, read_header
 from mmfit.config.recipe.batch_losses import depends_on_batch
@@ -67,12 +68,13 @@ def kept_scale(config: LoadedConfig, recipe: Recipe, gpus: int, batch: int) -> l
             )
             changes.append(Change('loss', tuple(_weighted(head, was / now)), why))
     old_gpus, old_batch = recipe.loss_shape
+    of_recipe = recipe.total_batch if any(map(read_header, config.files)) else old_gpus * old_batch
     for path, told in _decay_batches(config).items():
         # One that a user kept in step with a batch of their own is no part of the recipe. After a
         # fit it stands for the recipe's total, and equals the batch only by chance.
         in_step = told == dialect_for(config).settings().train_batch
-        in_step = in_step and not any(map(read_header, config.files))
-        total = old_gpus * (old_batch if in_step else told)
+        in_step = in_step and _is_users_own(config, path)
+        total = of_recipe if in_step else old_gpus * told
         if not isclose(total, gpus * told):
             share = tidy(total / gpus)
             why = f'{path[-1]} only scales the weight decay, which stays the one for {total:g}.'
@@ -80,6 +82,16 @@ def kept_scale(config: LoadedConfig, recipe: Recipe, gpus: int, batch: int) -> l
                 Change('decay', (Edit(path, int(share) if share % 1 == 0 else share),), why)
             )
     return changes
+
+
+def _is_users_own(config: LoadedConfig, path: KeyPath) -> bool:
+    """Whether the key was set after the last fit, or there was none."""
+    for link in read_chain(config):
+        if link.path and read_header(link.path):
+            return False
+        if path in link.values:
+            break
+    return True
 
 
 def loss_growth(before: LoadedConfig, after: LoadedConfig, gpus: int) -> float:

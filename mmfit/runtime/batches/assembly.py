@@ -51,6 +51,7 @@ class WorstBatch:
     surveyed: Surveyed | None = None  # where it is made of real samples
     # For a synthetic batch beside real ones: the doubts that are left if the model refuses it.
     if_refused: tuple[Unfollowed, ...] | None = None
+    may_overstate: bool = False  # such a batch leaves out what the dataset does itself
     files: tuple[tuple[str, ...], str] | None = None  # a dataset's that were tried, and their stamp
 
 

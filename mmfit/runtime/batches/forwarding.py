@@ -7,6 +7,8 @@ import inspect
 import textwrap
 from typing import AbstractSet, Any
 
+_READERS = frozenset({'_rand_another', 'full_init', 'get_data_info', '__len__'})
+
 
 def only_forwards(method: Any, makers: AbstractSet[str]) -> bool:
     """Whether all that it can return is the untouched result of one of its object's `makers`."""
@@ -40,10 +42,22 @@ def only_forwards(method: Any, makers: AbstractSet[str]) -> bool:
         uses = (node for node in nodes if isinstance(node, ast.Name) and node.id == value.id)
         return all(map(is_harmless, uses))
 
+    def may_set_the_size(node: ast.AST) -> bool:
+        if not isinstance(node, ast.Attribute):
+            return False
+        is_called = getattr(parents[node], 'func', None) is node
+        acts = isinstance(node.ctx, ast.Store) or (is_called and node.attr not in makers | _READERS)
+        return node.attr == 'pipeline' or (acts and _belongs_to_self(node))
+
     returned = [node.value for node in nodes if isinstance(node, ast.Return)]
-    # One that reaches into its pipeline may be setting the size there.
-    retunes = any(isinstance(it, ast.Attribute) and it.attr == 'pipeline' for it in nodes)
+    retunes = any(map(may_set_the_size, nodes))
     return not retunes and any(map(is_sample, nodes)) and all(map(is_handed_on, returned))
+
+
+def _belongs_to_self(node: ast.AST) -> bool:
+    while isinstance(node, (ast.Attribute, ast.Subscript)):
+        node = node.value
+    return _is_self(node)
 
 
 def _is_self(node: ast.AST) -> bool:

@@ -137,6 +137,12 @@ def test_a_child_that_goes_back_to_the_recipes_batch_keeps_the_decay(yolo):
     assert (head['loss_cls'], optimizer['batch_size_per_gpu']) == (ENTROPY, 16)
 
 
+def test_a_batch_that_the_user_tells_the_optimizer_after_a_fit_keeps_the_decay(yolo):
+    told = Edit((*OPTIMIZER, 'batch_size_per_gpu'), 4)
+    _, optimizer, _, _ = fitted(by_hand(child_of(yolo(), 8, 8), Edit(BATCH, 4), told), 8, 4)
+    assert optimizer['batch_size_per_gpu'] == 16
+
+
 def test_a_users_own_accumulation_is_corrected_once(yolo):
     config = by_hand(yolo(), Edit(BATCH, 4), Edit(STEPS, 4))
     head, optimizer, tree, _ = fitted(config, 8, 4)

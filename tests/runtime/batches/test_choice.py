@@ -45,12 +45,16 @@ def empty_folder(tmp_path, monkeypatch):
     forget_datasets()
 
 
-def register_dataset(generation, kind):
+def framework_datasets(generation):
     if generation == 'mmengine':
         from mmdet.registry import DATASETS
     else:
         from mmdet.datasets import DATASETS
-    DATASETS.register_module(module=kind, force=True)
+    return DATASETS
+
+
+def register_dataset(generation, kind):
+    framework_datasets(generation).register_module(module=kind, force=True)
     return kind.__name__
 
 
@@ -119,6 +123,29 @@ def test_the_large_file_is_found_under_a_wrapper_that_shifts_the_indices(generat
     dataset_of(tree).update(type='ClassBalancedDataset', oversample_thr=0.9, dataset=inner)
     batch = worst(tree, 'mmdet', generation, facts=UNREAD)
     assert padded_shape(batch.data) == (180, 240) and not batch.unfollowed
+
+
+def test_a_wrappers_index_that_leads_to_another_file_does_not_count_as_the_large_one(generation):
+    tree = doubling_detector(generation, sizes=ONE_LARGE)
+    inner = dict(dataset_of(tree), type='CocoDataset')
+    inner['pipeline'][-1]['meta_keys'] = ['img_shape', 'ori_shape']
+
+    class ViewsDataset:
+        def __init__(self, dataset, **_):
+            self.dataset = framework_datasets(generation).build(dataset)
+            self.flag = np.ones(len(self), 'uint8')
+
+        def __len__(self):
+            return 2 * len(self.dataset)
+
+        def __getitem__(self, index):
+            return self.dataset[index // 2]
+
+    dataset_of(tree).clear()
+    dataset_of(tree).update(type=register_dataset(generation, ViewsDataset), dataset=inner)
+    real, *_, synthetic = batches(tree, 'mmdet', generation, facts=UNREAD)
+    assert '120x90 image, which no sample showed' in real.unfollowed[0].what
+    assert synthetic.may_overstate and not real.may_overstate
 
 
 def own_records(generation, *steps, sizes=SIZES):

@@ -17,7 +17,7 @@ class Methods:
             data = self.prepare_data(index)
             if data is not None:
                 return data
-            index += 1
+            index = self._rand_another()
 
     def edits(self, index):
         data = super().__getitem__(index)
@@ -37,6 +37,14 @@ class Methods:
 
     def pairs(self, index):
         return super().__getitem__(index), super().__getitem__(index + 1)
+
+    def has_the_size_set(self, index):
+        self.pick_scale()
+        return super().__getitem__(index)
+
+    def sets_a_step(self, index):
+        self.resize.scale = index
+        return super().__getitem__(index)
 
     def sets_the_size(self, index):
         self.pipeline.transforms[1].scale = index

@@ -58,6 +58,11 @@ _KINDS: tuple[Callable[[Item], Any], ...] = (
 )
 
 
+def holds(outer: Size, inner: Size) -> bool:
+    """Either way up, since a file's EXIF rotation may turn it."""
+    return all(a >= b for a, b in zip(sorted(outer), sorted(inner)))
+
+
 def inner_datasets(dataset: Any) -> list[Any]:
     """Those that a wrapper holds, under any name."""
     values = list(getattr(dataset, '__dict__', {}).values())

@@ -8,6 +8,7 @@ from dataclasses import replace
 from mmfit.core.job import DataFacts
 from mmfit.data.survey import Size, worst_sizes
 from mmfit.runtime.batches.frameworks import PhaseData
+from mmfit.runtime.batches.real.extremes import holds
 from mmfit.runtime.batches.real.mixing import files_by_part
 from mmfit.runtime.batches.real.survey import Survey
 
@@ -65,7 +66,7 @@ def find_gap(survey: Survey, known: DataFacts, data: PhaseData) -> str:
     if not survey.saw_every_item:
         seen = _seen_sizes(survey)
         for size in known.image_sizes if known.size_basis == 'known' else ():
-            if not any(_holds(each, size) for each in seen) and (seen or _failed(survey)):
+            if not any(holds(each, size) for each in seen) and (seen or _failed(survey)):
                 return 'the dataset has a {}x{} image, which no sample showed'.format(*size)
         most = max([*survey.objects, *(it.objects for it in survey.seen)])
         if counts and known.objects_basis == 'known' and known.objects > most:
@@ -86,7 +87,7 @@ def unranked_size(survey: Survey) -> Size | None:
         # Samples of one shape that name no file's size were resized, unless a file has it.
         follows_files = any(size in survey.on_disk for size in seen)
     largest = max(survey.on_disk, key=math.prod, default=None)
-    is_larger = largest and not any(_holds(size, largest) for size in seen)
+    is_larger = largest and not any(holds(size, largest) for size in seen)
     return largest if follows_files and is_larger else None
 
 
@@ -99,15 +100,10 @@ def _failed(survey: Survey) -> bool:
     failed = {index for index, _ in survey.failures}
     return any(
         not any(
-            (_holds(other.size, it.size) if it.width else other.file_bytes >= it.file_bytes)
+            (holds(other.size, it.size) if it.width else other.file_bytes >= it.file_bytes)
             and other.objects >= it.objects
             for other in survey.seen
         )
         for it in survey.ranking.items
         if it.index in failed
     )
-
-
-def _holds(outer: Size, inner: Size) -> bool:
-    """Either way up, since a file's EXIF rotation may turn it."""
-    return all(a >= b for a, b in zip(sorted(outer), sorted(inner)))

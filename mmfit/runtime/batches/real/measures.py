@@ -21,8 +21,12 @@ class Sample:
     group: int  # of those that the sampler keeps apart by their shape
     shapes: tuple[tuple[int, ...], ...]  # of each input
     objects: int
-    file_size: tuple[int, int]  # width and height; zeros where the sample does not say
+    file_sizes: frozenset[tuple[int, int]]  # width and height of each file that the sample names
     bytes: int
+
+    @property
+    def file_size(self) -> tuple[int, int]:
+        return max(sorted(self.file_sizes), key=math.prod, default=(0, 0))
 
     @property
     def values(self) -> int:
@@ -49,7 +53,7 @@ def measured(packed: Any, part: int, group: int) -> Sample:
     shapes = tuple(tuple(each.shape) for each in _inputs(packed) if each.ndim)
     everything = list(parts(packed))
     counts = [len(each) for each in everything if type(each).__name__ == 'InstanceData']
-    files = [(0, 0)]
+    files = []
     for each in everything:
         fields = each.metainfo if hasattr(each, 'metainfo') else each
         if isinstance(fields, dict):
@@ -57,8 +61,8 @@ def measured(packed: Any, part: int, group: int) -> Sample:
             original = fields.get('ori_shape')
             if isinstance(original, (list, tuple)) and len(original) > 1:
                 files.append((int(original[1]), int(original[0])))
-    size = max(files, key=math.prod)
-    return Sample(packed, part, group, shapes, max(counts, default=0), size, sample_bytes(packed))
+    objects = max(counts, default=0)
+    return Sample(packed, part, group, shapes, objects, frozenset(files), sample_bytes(packed))
 
 
 def padded_values(batch: Any) -> int:

@@ -53,6 +53,7 @@ def supplemented(
             unfollowed=real[0].unfollowed,
             surveyed=real[0].surveyed,
             if_refused=doubts,
+            may_overstate=not (is_faithful or has_partners),
         )
         for batch in extra
     ]

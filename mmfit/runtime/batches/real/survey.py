@@ -23,6 +23,7 @@ from mmfit.runtime.batches.random_draws import (
 from mmfit.runtime.batches.real.extremes import (
     Item,
     Ranking,
+    holds,
     leaves,
     part_ranges,
     record_of,
@@ -60,7 +61,7 @@ class Survey:
         self.shapes: set[Any] = set()
         self.objects: set[int] = set()
         self.file_sizes: set[tuple[int, int]] = set()
-        self._indices: set[int] = set()
+        self._indices: dict[int, frozenset[tuple[int, int]]] = {}  # and the files that each named
         self._draws = False
 
     @property
@@ -75,7 +76,8 @@ class Survey:
     @property
     def seen(self) -> list[Item]:
         """The ranked items of which a sample was made."""
-        return [it for it in self.ranking.items if it.is_sure and it.index in self._indices]
+        made = (it for it in self.ranking.items if it.is_sure and it.index in self._indices)
+        return [it for it in made if _may_be_among(it, self._indices[it.index])]
 
     def run(self, steers: bool, progress: Progress) -> None:
         promising = list(dict.fromkeys(item.index for item in self.ranking.items))
@@ -157,10 +159,10 @@ class Survey:
         part = next(number for number, indices in enumerate(self.parts) if index in indices)
         sample = measured(packed, part, self._group(index))
         self.made += 1
-        self._indices.add(index)
+        self._indices[index] = sample.file_sizes
         self.shapes.add(sample.shapes)
         self.objects.add(sample.objects)
-        self.file_sizes.add(sample.file_size)
+        self.file_sizes |= sample.file_sizes or {sample.file_size}
         self._keep(sample)
         return sample
 
@@ -179,6 +181,11 @@ class Survey:
         crowded = heapq.nlargest(_CROWDED, rivals, key=lambda it: (it.objects, it.cost))
         best = [max(rivals, key=extreme) for extreme in _EXTREMES]
         self.kept = [*others, *dict.fromkeys([*best, *(it for it in crowded if it.objects)])]
+
+
+def _may_be_among(item: Item, named: frozenset[tuple[int, int]]) -> bool:
+    """A wrapper's index may have led to another file."""
+    return not named or any(holds(size, item.size) for size in named)
 
 
 def _random_state() -> Any:
