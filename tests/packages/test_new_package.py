@@ -99,7 +99,7 @@ def test_one_record_is_all_that_a_new_package_needs(tmp_path):
 
     refused = estimate()
     assert refused.returncode != 0
-    assert 'is not a training config' in refused.stdout + refused.stderr
+    assert 'has no record of mmtiny' in refused.stdout + refused.stderr
 
     (copy / 'packages' / 'mmtiny.py').write_text(RECORD)
     served = estimate()
