@@ -20,6 +20,7 @@ sys.path[:0] = [str(Path(__file__).resolve().parents[1]), str(Path(__file__).par
 
 import card  # noqa: E402
 import cases  # noqa: E402
+import clock  # noqa: E402
 import family  # noqa: E402
 import limits  # noqa: E402
 import scoring  # noqa: E402
@@ -67,11 +68,15 @@ class Sweep:
             'measured_mib': case.measured_mib,
             'measured_val_mib': case.measured_val_mib,
             'outcome': case.outcome,
+            'measured_s': case.measured_s,
         }
         try:
             target = make_target(gpu=case.gpu, gpus=case.gpus, torch=case.torch)
             config = self.workers.load(case.config, case.options)
-            estimate = Estimator(self.workers, target).estimate(config)
+            estimator = Estimator(self.workers, target)
+            estimate = estimator.estimate(config)
+            if case.measured_s:
+                record['timed'] = clock.timed_job(case, config, estimator)
         except MMFitError as error:
             return {**record, 'error': error.cause}
         return {
@@ -181,6 +186,14 @@ def on_card(sweep: Sweep, groups: tuple[str, ...], old_python: tuple[str, ...]) 
     short = [name for name, it in latest.items() if False in (it.get('runs'), it.get('child_runs'))]
     if short:
         raise click.ClickException(f'Ran out of memory: {", ".join(short)}')
+
+
+@main.command('time')
+@click.option('--plot', type=Path, help='Also draw predicted against measured time.')
+@click.pass_obj
+def fit_time(sweep: Sweep, plot: Path | None) -> None:
+    """Fit the time model's efficiencies to what `runs` has traced, and cross-validate them."""
+    click.echo('\n'.join(clock.report(scoring.read(sweep.results, 'runs'), plot)))
 
 
 @main.command('speed')

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 from mmfit.config import dialect_for
@@ -16,6 +17,17 @@ def epoch_samples(config: LoadedConfig, images: int) -> int:
             samples *= dataset.get('times', 1)
         dataset = dataset.get('dataset')
     return samples
+
+
+def run_iterations(config: LoadedConfig, images: int | None, gpus: int) -> int | None:
+    dialect = dialect_for(config)
+    length = dialect.run_length()
+    if not isinstance(length, (int, float)):
+        return None
+    if dialect.by_iteration():
+        return round(length)
+    batch = dialect.settings().train_batch * gpus
+    return round(length * math.ceil(epoch_samples(config, images) / batch)) if images else None
 
 
 def with_run_length(facts: DataFacts, config: LoadedConfig, gpus: int) -> DataFacts:

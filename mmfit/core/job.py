@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Iterable, Literal, Tuple
 
@@ -46,6 +46,15 @@ class LoadedConfig:
 
 
 @dataclass(frozen=True)
+class PeakRates:
+    """As a card's maker states them."""
+
+    tflops: float  # in float32
+    tensor_tflops: float  # in float16 with float32 sums, dense; 0 without tensor cores
+    gb_per_s: float
+
+
+@dataclass(frozen=True)
 class Card:
     """A GPU model, or a bare amount of memory when `capability` is None."""
 
@@ -53,6 +62,7 @@ class Card:
     memory_mib: int  # usable, as torch reports `total_memory`
     capability: tuple[int, int] | None = None
     key: str = ''  # what to pass to --gpu
+    rates: PeakRates | None = field(default=None, compare=False)  # a header does not keep them
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ class TensorUse:
 class StepFacts:
     """What a trace shows besides memory."""
 
-    seconds: float = 0.0  # device time of one forward and backward, for comparing plans only
+    seconds: float = 0.0  # of a forward and backward pass; with no card named, on an RTX 3090
     update_seconds: float = 0.0  # the same for one optimizer update
     trainable: frozenset[str] = frozenset()  # parameters that require grad after train()
     without_gradient: frozenset[str] = frozenset()  # trainable, yet backward never reached them
@@ -95,6 +95,21 @@ class HostEstimate:
 
 
 @dataclass(frozen=True)
+class TimeEstimate:
+    """Of training, on a typical batch. Validation is left out."""
+
+    iteration_s: float
+    total_hours: float | None  # None where the run's length is not known
+    bound: Literal['gpu', 'launch', 'loader']  # what sets the pace
+    samples: int  # in one iteration, on all GPUs together
+    loader_s: float | None = None  # that the loader takes for a batch, where it was timed
+
+    @property
+    def samples_per_s(self) -> float:
+        return self.samples / self.iteration_s
+
+
+@dataclass(frozen=True)
 class Estimate:
     config: str
     package: str
@@ -110,6 +125,7 @@ class Estimate:
     unsupported: str = ''  # a clause: why the card cannot run the job, whatever its memory
     least_capability: tuple[int, int] = (0, 0)  # of a card that runs its types natively
     test: PhaseEstimate | None = None  # a process of its own, so it only warns beside training
+    time: TimeEstimate | None = None  # None without a card whose rates are known
 
     @property
     def training(self) -> PhaseEstimate:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from mmfit.core.errors import MMFitError
-from mmfit.core.job import Card
+from mmfit.core.job import Card, PeakRates
 from mmfit.estimation.local_gpu import visible_gpus
 
 # Each is a little worse than the worst logged card of its kind (Tesla T4, RTX 2080 Ti, RTX 4090).
@@ -71,6 +71,13 @@ def find_card(name: str) -> Card:
     )
 
 
+def rates_of(card: Card | None) -> PeakRates | None:
+    """A card from a header or from torch has only its key."""
+    if card is None:
+        return None
+    return card.rates or next((it.rates for it in all_cards() if it.key == card.key), None)
+
+
 def common_cards() -> tuple[Card, ...]:
     """The cards whose usable memory is known from logs, smallest first."""
     return tuple(sorted((each.card for each in _logged()), key=lambda card: card.memory_mib))
@@ -107,7 +114,7 @@ def _listing(key: str, row: dict[str, Any]) -> Listing:
     usable = row.get('logged_mib') or _usable_mib(row['gb'] * 1024, row.get('ecc', False))
     model = re.sub(r'-\d+gb$', '', key)
     return Listing(
-        card=Card(row['name'], usable, (major, minor), key),
+        card=Card(row['name'], usable, (major, minor), key, PeakRates(*row['peak'])),
         gb=row['gb'],
         logged='logged_mib' in row,
         where=tuple(row.get('where', ())),

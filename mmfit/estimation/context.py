@@ -48,3 +48,8 @@ def context_allowance(target: Target) -> int:
 def _nccl(target: Target) -> int:
     """Reports range from 500 to 1600, the high ones with many NVLink channels."""
     return 1200 if target.gpus > 1 and capability_of(target) in _DATA_CENTRE else 600
+
+
+def has_nvlink(target: Target) -> bool:
+    """These chips are mostly sold in servers that have it."""
+    return capability_of(target) in ((6, 0), (7, 0), *_DATA_CENTRE)

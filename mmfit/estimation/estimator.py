@@ -40,6 +40,7 @@ from mmfit.estimation.schedule import (
     validation_schedule,
 )
 from mmfit.estimation.testing import with_testing
+from mmfit.estimation.timing import typical_data, with_time
 from mmfit.estimation.trace import Trace
 from mmfit.estimation.trace_cache import TraceCache, trace_key
 from mmfit.packages import package_of
@@ -74,13 +75,18 @@ class Estimator:
     def estimate(
         self, config: LoadedConfig, break_even: bool = True, with_test: bool = True
     ) -> Estimate:
-        """Without `break_even`, a few traces are spared where the data is not known."""
+        """Without `break_even`, a few traces are spared where the data is not known.
+
+        Without `with_test`, only what decides the verdict is traced, so there is no time either.
+        """
         try:
             estimate = self._estimate(config, break_even)
         except ModelError as error:
             estimate = self._under_older_torch(config, break_even, error)
         beside_training = with_test and not self.workload.test
-        return with_testing(estimate, self, config) if beside_training else estimate
+        if not beside_training:
+            return estimate
+        return with_time(with_testing(estimate, self, config), self, config)
 
     def _under_older_torch(
         self, config: LoadedConfig, break_even: bool, error: ModelError
@@ -226,6 +232,15 @@ class Estimator:
     def traces(self, config: LoadedConfig, phase: Phase) -> list[Trace]:
         return self._trace(config, phase)[1]
 
+    def typical_trace(self, config: LoadedConfig) -> Trace:
+        """Of an ordinary training batch. That is the worst one, where all are alike."""
+        worst = self.traces(config, 'train')[0]
+        if (worst.varying or worst.has_objects) and not worst.surveyed:
+            with suppress(ModelError):
+                facts = typical_data(self.data(config, 'train'))
+                return self._trace(config, 'train', facts, lucky=True, typical=True)[1][0]
+        return worst
+
     def host(self, config: LoadedConfig) -> HostEstimate:
         names = self._deciding_phases(config)
         run = self._as_run(config, names[0])[0]
@@ -285,6 +300,7 @@ class Estimator:
         phase: Phase,
         facts: DataFacts | None = None,
         lucky: bool = False,
+        typical: bool = False,
     ) -> tuple[str, list[Trace]]:
         facts = facts or self.data(config, phase)
         ends_epochs = phase == 'train' and not lucky
@@ -307,6 +323,7 @@ class Estimator:
             'distributed': phase == 'train' and self._is_distributed(config, phase),
             'last_batch': mixed_last_batch(facts, config, self.target.gpus) if ends_epochs else 0,
             'lucky': lucky,
+            'typical': typical,
         }
         if phase == 'train' and package_of(config).task.gathers_batches:
             question['ranks'] = self.target.gpus  # other jobs share a trace at any count
@@ -315,7 +332,8 @@ class Estimator:
             self._check_limits(config, phase, facts)
             answer = self._disk.read(key, worker.would_read)
             if answer is None:
-                self.progress(f'Tracing a {"mild " * lucky}{PHASE_NAMES[phase]} step')
+                kind = 'typical ' if typical else 'mild ' * lucky
+                self.progress(f'Tracing a {kind}{PHASE_NAMES[phase]} step')
                 answer, inputs = worker.ask_with_inputs('trace', **question)
                 self.traces_made += 1
                 self._disk.write(key, answer, inputs)

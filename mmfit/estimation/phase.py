@@ -14,6 +14,7 @@ from mmfit.core.units import MIB
 from mmfit.estimation import overheads
 from mmfit.estimation.capacity import smallest_capacity
 from mmfit.estimation.context import outside_allocator
+from mmfit.estimation.pace import pace_of
 from mmfit.estimation.replay import Peak, find_peak
 from mmfit.estimation.schedule import Schedule
 from mmfit.estimation.trace import Trace
@@ -36,7 +37,7 @@ def estimate_phase(
         **outside_allocator(target, distributed),
         'margin': overheads.margin_mib(allocated, varying, trace.may_miss),
     }
-    tensors = _tensors(peak, schedule)
+    tensors, pace = _tensors(peak, schedule), pace_of(trace.work, target)
     hazards = [
         f'Mixed precision will fail here: {hazard}.' for hazard in trace.facts.amp_hazards[:3]
     ]
@@ -52,7 +53,7 @@ def estimate_phase(
             {category: round(size / MIB) for category, size in point.items()}
             for point in peak.timeline
         ),
-        facts=trace.facts,
+        facts=replace(trace.facts, seconds=pace.seconds, update_seconds=pace.update_seconds),
         assumptions=trace.assumptions,
         warnings=(*trace.warnings, *hazards),
         unfollowed=trace.unfollowed,

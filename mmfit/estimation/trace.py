@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from mmfit.core.kernel_work import Convolution, StepWork
 from mmfit.core.results import StepFacts, TensorUse, Unfollowed
 from mmfit.data.surveyed import Surveyed
-from mmfit.estimation.workspace import Convolution
 
 _NAME_SETS = ('trainable', 'without_gradient', 'frozen_late', 'reduced_twice')
 
@@ -31,6 +31,7 @@ class Trace:
     is_last: bool = False  # the batch that ends an epoch, where wide and tall images meet
     unfollowed: tuple[Unfollowed, ...] = ()
     surveyed: Surveyed | None = None  # where the batch is made of real samples
+    work: StepWork = StepWork()
 
     @classmethod
     def from_answer(cls, answer: dict[str, Any]) -> Trace:
@@ -47,6 +48,7 @@ class Trace:
         fields['unfollowed'] = tuple(
             Unfollowed(**_frozen(each, 'may_spare')) for each in answer.get('unfollowed', ())
         )
+        fields['work'] = StepWork.from_json(answer['work'])
         fields.pop('files', None)  # for the cache
         if answer.get('surveyed'):
             fields['surveyed'] = Surveyed(**answer['surveyed'])

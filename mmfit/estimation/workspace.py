@@ -3,27 +3,16 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple, Sequence
 
-
-class Convolution(NamedTuple):
-    direction: str  # forward, data (the input's gradient) or filter (the weight's)
-    input: Sequence[int]
-    output: Sequence[int]
-    weight: Sequence[int]
-    stride: int
-    dilation: int
-    groups: int
-    element_size: int
-    channels_last: bool
+from mmfit.core.kernel_work import Convolution
 
 
 def cudnn_workspace(call: Convolution, capability: tuple[int, int]) -> int:
     """Bytes for the algorithm that cuDNN most likely picks."""
-    if call.groups > 1 and call.weight[1] == 1:  # depthwise: torch has its own kernels
+    if call.is_depthwise:  # torch has its own kernels
         return 0
     prefers_tf32 = call.direction == 'forward' and capability >= (8, 0)
-    if _suits_winograd(call) and not prefers_tf32:
+    if call.suits_winograd and not prefers_tf32:
         # F(4x4, 3x3) turns each filter, and each 4x4 patch of input and output, into 6x6 values.
         patches = call.output[0] * math.prod(-(-side // 4) for side in call.output[2:])
         channels = call.weight[:2]
@@ -32,12 +21,6 @@ def cudnn_workspace(call: Convolution, capability: tuple[int, int]) -> int:
     if has_tensor_cores and not call.channels_last:  # those kernels work on transposed copies
         return sum(map(math.prod, (call.input, call.output, call.weight))) * call.element_size
     return 0
-
-
-def _suits_winograd(call: Convolution) -> bool:
-    plain = tuple(call.weight[2:]) == (3, 3) and call.stride == call.dilation == call.groups == 1
-    worth_transforming = min(call.weight[:2]) >= 64 and min(call.output[2:]) >= 4
-    return plain and worth_transforming and call.element_size == 4
 
 
 def cublas_workspace(capability: tuple[int, int], torch: tuple[int, int]) -> int:

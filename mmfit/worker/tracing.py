@@ -31,6 +31,7 @@ def trace(
     last_batch: int = 0,
     lucky: bool = False,
     ranks: int = 1,
+    typical: bool = False,
 ) -> list[dict[str, Any]]:
     """One trace for each batch that could be the worst. See `worst_batches`."""
     package, generation = config.package, config.generation
@@ -64,13 +65,12 @@ def trace(
     def find(model_error: ModelError | None = None) -> list[WorstBatch]:
         known = DataFacts(**facts)
         with explained(f'run the {name} pipeline', skipped):
-            return worst_batches(
-                cfg, package, generation, phase, known, size, None, last_batch, lucky, model_error
-            )
+            kind = (last_batch, lucky, model_error, typical)
+            return worst_batches(cfg, package, generation, phase, known, size, None, *kind)
 
     def traced(batch: WorstBatch) -> dict[str, Any]:
         model = built.pop() if built else build()
-        with explained(f'run a {name} step', skipped), largest_augments(model):
+        with explained(f'run a {name} step', skipped), largest_augments(model, typical):
             recorded = record(job, model, batch.data)
         remarks.add_to(recorded, model)
         recorded['warnings'] += skipped

@@ -33,6 +33,7 @@ FAMILY = {
     'mmpose0': ('mmpose', 'mmcv1'),
     'selfsup': ('mmpretrain', 'mmengine'),
 }
+_MOST_WAITING = 0.3  # of an iteration
 _ZOO_GPUS = {'mmdet': 8, 'mmseg': 4}
 _MIB_PER_LISTED_GB = 1000  # PSPNet R50 logs 6111 MiB and is listed as 6.1
 
@@ -58,6 +59,8 @@ class Case:
     torch: str | None = None
     options: tuple[str, ...] = ()
     outcome: str = 'ran'
+    source: str = ''  # who published a logged run
+    measured_s: float | None = None  # of an iteration, where it was not waiting for its loader
 
 
 def logged_runs(folder: Path) -> Iterator[Case]:
@@ -75,7 +78,14 @@ def logged_runs(folder: Path) -> Iterator[Case]:
                 gpus=int(row['gpus']),
                 torch=row['torch'],
                 outcome=row.get('outcome') or 'ran',
+                source=row.get('source') or row['run'],
+                measured_s=_step_seconds(row),
             )
+
+
+def _step_seconds(row: dict[str, str]) -> float | None:
+    whole, waiting = (float(row.get(key) or 0) for key in ('time_s', 'data_time_s'))
+    return whole - waiting if whole and waiting <= _MOST_WAITING * whole else None
 
 
 def dino_table(configs: Path) -> Iterator[Case]:

@@ -29,6 +29,7 @@ PROMPT_KEYS = ('return_classes', 'caption_prompt', 'metainfo', 'dataset_info', '
 YOLOX_SKIPPED = ('Mosaic', 'RandomAffine', 'MixUp')
 CONVERTERS = ('KeypointConverter', 'SingleHandConverter')
 RESAMPLING_WRAPPERS = ('RepeatDataset', 'ClassBalancedDataset')
+TYPICAL_DRAWS = 15
 UNFILLED = (
     'The training pipeline packs its objects in fields that mmfit does not know, so memory that '
     'grows with their number may be underestimated.'
@@ -73,6 +74,8 @@ def synthetic_batches(
     last_batch: int,
 ) -> list[WorstBatch]:
     """See `worst_batches`."""
+    if data.typical:
+        return [_typical_batch(dialect, data, facts, batch_size, progress)]
     model, phase, lucky = dialect.tree.get('model') or {}, data.phase, data.lucky
     grouped = phase == 'train' and data.task.groups_by_aspect and dialect.groups_by_aspect()
     grouped = grouped and not lucky  # nothing is padded, so the groups need no search each
@@ -118,6 +121,25 @@ def synthetic_batches(
             )
             batches.append(replace(last, is_last=True))
     return batches
+
+
+def _typical_batch(
+    dialect: Dialect, data: PhaseData, facts: DataFacts, size: int, progress: Progress | None
+) -> WorstBatch:
+    """Of the run's first stage. Median samples, and the largest that such a batch can expect."""
+    pads = data.task.pads_samples(dialect.tree.get('model') or {}, data.phase)
+    members: list[State] = []
+    owners: dict[State, SyntheticDataset] = {}
+    for count, (source, *_) in _stages(dialect, data, size)[0]:
+        dataset = synthetic_dataset(source, data, facts, False, progress)
+        drawn = dataset.drawn(TYPICAL_DRAWS) or next(iter(dataset.groups.values()))
+        owners.update(dict.fromkeys(drawn, dataset))
+        median = drawn[len(drawn) // 2]
+        largest = drawn[len(drawn) * count // (count + 1)] if pads else median
+        members += [largest, *[median] * (count - 1)]
+    objects = round(sum(state.objects for state in owners) / len(owners))
+    chosen = Selection(members, objects, members[0].file_size)
+    return _make(chosen, facts.objects, owners, dialect, data, facts, WorstBatch(None, 0, True))
 
 
 def _stages(dialect: Dialect, data: PhaseData, batch_size: int) -> list[list[Share]]:

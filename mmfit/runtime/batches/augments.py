@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from contextlib import ExitStack, contextmanager
 from typing import Any, Iterator
 from unittest import mock
@@ -11,27 +12,27 @@ COSTLIEST_FIRST = ('Mixup', 'BatchMixupLayer')
 
 
 @contextmanager
-def largest_augments(model: Any) -> Iterator[None]:
-    """While this is open, every training step takes its largest size and costliest mix."""
+def largest_augments(model: Any, typical: bool = False) -> Iterator[None]:
+    """Every training step takes its costliest mix, and its largest or else its `typical` size."""
     with ExitStack() as undo:
         for module in model.modules():
             if hasattr(module, '_random_size_range'):
-                _pin_size(module, undo)
+                _pin_size(module, undo, typical)
             mixer = getattr(module, 'batch_augments', None) or getattr(module, 'augments', None)
             if isinstance(getattr(mixer, 'augments', None), list):
                 _pin_mix(mixer, undo)
         yield
 
 
-def _pin_size(module: Any, undo: ExitStack) -> None:
+def _pin_size(module: Any, undo: ExitStack, typical: bool) -> None:
     """mmdet 3's BatchSyncRandomResize and mmdet 2's YOLOX draw a new size every few steps."""
-    steps = max(module._random_size_range)
+    steps = sum(module._random_size_range) // 2 if typical else max(module._random_size_range)
     unit = getattr(module, '_size_divisor', None) or module._size_multiplier
 
     def largest(height: int, width: int) -> tuple[int, int]:
         drawn = (unit * steps, unit * int(width / height * steps))
         # The first steps run at the pipeline's own size, which can be the larger one.
-        return max(drawn, (height, width), key=lambda size: size[0] * size[1])
+        return drawn if typical else max(drawn, (height, width), key=math.prod)
 
     if hasattr(module, '_get_random_size_and_interp'):  # PP-YOLOE's, which only makes squares
         drawn = ((unit * steps, unit * steps), module.interp_mode or 'bilinear')

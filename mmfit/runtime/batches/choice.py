@@ -43,12 +43,14 @@ def worst_batches(
     last_batch: int = 0,
     lucky: bool = False,
     model_error: ModelError | None = None,
+    typical: bool = False,
 ) -> list[WorstBatch]:
     """The worst batch of a phase; several where none is worst in every respect.
 
     With a size for `last_batch`, one that mixes wide and tall images follows, if it is larger.
     A `lucky` run meets each of the files and draws, but never two that pad or crowd each other,
-    and a file with more than the usual objects is its mildest in shape.
+    and a file with more than the usual objects is its mildest in shape. With `typical` as well,
+    the batch is an ordinary one.
 
     `progress` is called before each transform and at each random draw. To end the search it must
     raise something other than an `Exception`, which would count as a fault of the transform.
@@ -58,8 +60,9 @@ def worst_batches(
     """
     dialect = dialect_for(LoadedConfig({key: cfg[key] for key in cfg}, package, generation))
     model = dialect.tree.get('model') or {}
-    data = phase_data(model, dialect.package, phase, 1 if lucky else facts.objects)
-    request = _Request(dialect, replace(data, lucky=lucky), facts, batch_size, progress, last_batch)
+    data = phase_data(model, dialect.package, phase, 1 if lucky and not typical else facts.objects)
+    data = replace(data, lucky=lucky, typical=typical)
+    request = _Request(dialect, data, facts, batch_size, progress, last_batch)
     return request.after_model_error(model_error) if model_error else request.batches()
 
 

@@ -97,6 +97,14 @@ class SyntheticDataset:
             self._samples[candidate] = sample
         return self._samples[candidate]
 
+    def drawn(self, count: int) -> list[State]:
+        """What training itself would make of the first file, the smallest result first."""
+        file = next(iter(self.groups.values()))[0].file_size
+        with self._sandbox() as (self._searcher.steered, files):
+            start = self._start(file, files)
+            ends = [self._searcher.draw(self._steps, start, seed) for seed in range(count)]
+        return sorted(filter(None, ends), key=lambda state: state.area)
+
     def _plainly_loading(self, pipeline: list[Tree]) -> list[Tree]:
         """With stock loaders in the place of the user's, the first of which loads the image."""
         steps = list(pipeline)

@@ -32,6 +32,7 @@ class PhaseData(ABC):
     channels: int  # of a file that is loaded unchanged
     batch_scale: tuple[int, ...]  # the model resizes each padded training batch to fit this
     lucky: bool = False  # only what every run meets: see `worst_batches`
+    typical: bool = False  # with `lucky`: as training draws its samples, for the time of a step
     plain_loaders: bool = False  # stock ones take the place of the user's own
 
     pipeline_normalizes: ClassVar[bool]  # rather than the model

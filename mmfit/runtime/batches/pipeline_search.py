@@ -121,6 +121,21 @@ class Search:
             states = self._through(step, states, index >= first_blank, sized)
         return [replace(state, results=None, partner=None) for state in states]
 
+    def draw(self, steps: Sequence[Any], state: State, number: int) -> State | None:
+        """The result of unsteered draws, or None where a step rejects the sample or fails."""
+        for index, step in enumerate(steps):
+            script = replace(FREE, seed=number * len(steps) + index)
+            if step is WRAP:
+                state = replace(state, partner=state, trail=(*state.trail, Move(step, script)))
+            elif id(step) in self._blank and stock.is_neutral(step, state.task):
+                state = replace(state, trail=(*state.trail, Move(step, script)))
+            else:
+                ends = self._scripted(step, state, [script])
+                if not ends:
+                    return None
+                state = ends[0]
+        return replace(state, results=None, partner=None)
+
     def finish(self, trail: Sequence[Move], state: State) -> Any:
         """Repeat the way to a final state, now with the steps that the search passed over."""
         for move in trail:

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from mmfit.worker.hollow import old_torch
+from mmfit.worker.hollow.kernel_log import product_work
 from mmfit.worker.hollow.mode import HollowMode
-from mmfit.worker.hollow.op_effects import Platform, roofline_seconds
+from mmfit.worker.hollow.op_effects import Platform
 
 
 @functools.lru_cache(maxsize=None)
@@ -111,6 +112,5 @@ class _FusedAttention(torch.autograd.Function):
 
 
 def add_attention_time(query: Tensor, key: Tensor, products: int) -> None:
-    mode = HollowMode.current
     operations = 2 * products * query.numel() * key.shape[2]
-    mode.seconds += roofline_seconds(operations, (query, key), mode.platform.capability >= (7, 0))
+    HollowMode.current.kernels.add(product_work(operations, (query, query, key, key)))

@@ -17,6 +17,7 @@ from typing import Any, Iterable, Iterator, NamedTuple, Sized
 
 import torch
 
+from mmfit.core.kernel_work import KernelWork
 from mmfit.worker.hollow.ledger import Entry
 from mmfit.worker.hollow.mode import HollowMode
 from mmfit.worker.hollow.values import Noise
@@ -79,7 +80,7 @@ class _Mark(NamedTuple):
     held: int  # bytes
     writes: int
     work: int
-    seconds: float
+    kernels: KernelWork
     passes: int
 
 
@@ -116,7 +117,8 @@ class _Loop:
         ledger = self._mode.ledger
         held = [ledger.sizes[entry.index] for entry in ledger.live()]
         counts = len(ledger.sizes), len(held), sum(held), ledger.writes
-        self._marks.append(_Mark(*counts, self._work.spent, self._mode.seconds, len(self._passes)))
+        kernels = self._mode.kernels.total
+        self._marks.append(_Mark(*counts, self._work.spent, kernels, len(self._passes)))
 
     def _filled_since(self, mark: _Mark) -> list[Entry]:
         older = (it for it in self._mode.ledger.live() if it.index < self._older)
@@ -135,7 +137,7 @@ class _Loop:
             return False
         for entry in filled:
             entry.value = mode.noise()
-        mode.seconds += turns * (now.seconds - last.seconds)
+        mode.kernels.repeat(now.kernels.minus(last.kernels), turns)
         return True
 
     def _has_long_been_alike(self) -> bool:
@@ -169,7 +171,7 @@ class _Loop:
             outcome = _give_up_contents(mode, known)
             warning = f'A long loop in {self._function} was traced only in part. {outcome}'
             mode.warnings[warning] = None
-        mode.seconds += rounds * (now.seconds - last.seconds)
+        mode.kernels.repeat(now.kernels.minus(last.kernels), rounds)
         return True
 
 

@@ -8,7 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from mmfit.core.kernel_work import KernelWork
 from mmfit.worker.hollow import rotated_ops
+from mmfit.worker.hollow.custom_ops import tensors_in
+from mmfit.worker.hollow.kernel_log import product_work
 from mmfit.worker.hollow.mode import HollowMode
 from mmfit.worker.hollow.rules import Rules
 from mmfit.worker.hollow.scratch import size_of
@@ -25,13 +28,15 @@ _WRITE_IN_PLACE = """
 _ALLOCATE_NOTHING = {
     f'{op}_{direction}' for op in _WRITE_IN_PLACE.split() for direction in ('forward', 'backward')
 } | {
-    *('ms_deform_attn_backward', 'bbox_overlaps'),
+    'bbox_overlaps',
     *('sync_bn_forward_mean', 'sync_bn_forward_var', 'sync_bn_forward_output'),
     *('sync_bn_backward_param', 'sync_bn_backward_data'),
 }
 
 
 def run_kernel(name: str, *args: Any, **kwargs: Any) -> Any:
+    if hasattr(HollowMode, 'current'):
+        HollowMode.current.note_kernel(tensors_in([args, kwargs]))
     if name in _KERNELS:
         return _KERNELS[name](*args, **kwargs)
     if name not in _ALLOCATE_NOTHING:
@@ -74,7 +79,17 @@ def _deformable_attention(
     ):
         mode.note_hazard(f'deformable attention has no {value.dtype} kernel')
     batch, _, heads, channels = value.shape  # type: ignore[assignment]
+    _sample_values(value, shapes, starts, locations)
     return value.new_empty(batch, locations.shape[1], heads * channels)
+
+
+@_KERNELS.register('ms_deform_attn_backward')
+def _sample_values(
+    value: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor, *_: Any, **__: Any
+) -> None:
+    """Each point reads a head's channels. Its four neighbours mostly come from the cache."""
+    gathered = locations[..., 0].numel() * value.shape[-1] * value.element_size()
+    HollowMode.current.kernels.add(KernelWork(gathered=gathered))
 
 
 def _columns(image: Tensor, offset: Tensor, taps: int, images: int) -> int:
@@ -82,10 +97,17 @@ def _columns(image: Tensor, offset: Tensor, taps: int, images: int) -> int:
     return images * image.shape[1] * taps * math.prod(offset.shape[2:]) * image.element_size()
 
 
+def _unfold_and_multiply(image: Tensor, offset: Tensor, taps: int, channels: int) -> None:
+    columns, kernels = _columns(image, offset, taps, len(image)), HollowMode.current.kernels
+    kernels.add(KernelWork(gathered=2 * columns))
+    kernels.add(product_work(2 * columns / image.element_size() * channels, [image]))
+
+
 @_KERNELS.register('deform_conv_backward_input', 'deform_conv_backward_parameters')
 def _deform_conv(image: Tensor, offset: Tensor, output: Tensor, *_: Any, **options: int) -> None:
     columns = _columns(image, offset, options['kW'] * options['kH'], options['im2col_step'])
     _hold('deform_conv', columns, size_of(output))
+    _unfold_and_multiply(image, offset, options['kW'] * options['kH'], output.shape[1])
 
 
 @_KERNELS.register('deform_conv_forward')
@@ -93,8 +115,18 @@ def _deform_conv_forward(image: Tensor, weight: Tensor, *tensors: Tensor, **opti
     _deform_conv(image, *tensors, **options)
 
 
-@_KERNELS.register('modulated_deform_conv_forward', 'modulated_deform_conv_backward')
+@_KERNELS.register('modulated_deform_conv_forward')
 def _modulated_deform_conv(
     image: Tensor, weight: Tensor, bias: Tensor, ones: Tensor, offset: Tensor, *_: Any, **__: Any
 ) -> None:
-    _hold('modulated_deform_conv', _columns(image, offset, math.prod(weight.shape[2:]), images=1))
+    taps = math.prod(weight.shape[2:])
+    _hold('modulated_deform_conv', _columns(image, offset, taps, images=1))
+    _unfold_and_multiply(image, offset, taps, len(weight))
+
+
+@_KERNELS.register('modulated_deform_conv_backward')
+def _modulated_deform_conv_backward(
+    image: Tensor, weight: Tensor, bias: Tensor, ones: Tensor, offset: Tensor, *_: Any, **__: Any
+) -> None:
+    _modulated_deform_conv(image, weight, bias, ones, offset)
+    _unfold_and_multiply(image, offset, math.prod(weight.shape[2:]), len(weight))

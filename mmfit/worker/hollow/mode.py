@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Callable
+from typing import Any, Callable, Iterable
 
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from mmfit.core.kernel_work import KernelWork
 from mmfit.core.results import Unfollowed
 from mmfit.core.units import MIB
 from mmfit.worker.hollow import (
@@ -19,6 +20,7 @@ from mmfit.worker.hollow import (
     real_ops,
 )
 from mmfit.worker.hollow.candidates import Candidates
+from mmfit.worker.hollow.kernel_log import UNINITIALISED, KernelLog, moved_bytes
 from mmfit.worker.hollow.ledger import Ledger
 from mmfit.worker.hollow.op_effects import MATRIX_PRODUCTS, OpEffects, Platform, effort_of
 from mmfit.worker.hollow.values import Call, Noise, Result, Value, View, Zeros, on_cpu
@@ -31,7 +33,6 @@ _LARGE_NOISE = 1 << 16
 _COPIED_WHEN_CAPTURED = 1 << 16  # small CPU operands, which the code may write to later
 _BOOKKEEPING = ('prim', 'profiler')  # namespaces whose ops allocate nothing
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
-_UNINITIALISED = frozenset({aten.empty, aten.empty_like, aten.empty_strided, aten.new_empty})
 _USE_CUBLAS = frozenset({*MATRIX_PRODUCTS, aten.mv, aten.addmv, aten.dot})
 _SAME_TYPE_OPERANDS = {  # CUDA refuses these when their floats differ in type
     aten.convolution: slice(0, 2),
@@ -51,7 +52,7 @@ class HollowMode(TorchDispatchMode):
         self.platform = platform
         self.ledger = Ledger()
         self.updates = in_place.InPlaceUpdates(platform.torch)
-        self.seconds = 0.0
+        self.kernels = KernelLog()
         self.effort_limit: float = 1 << 21  # values that take milliseconds to compute
         self.values_matter = True  # off after the forward pass, which saves time
         self.score_thresholds: frozenset[float] = frozenset()
@@ -69,6 +70,7 @@ class HollowMode(TorchDispatchMode):
         return False  # nothing is compiled here, and the guard would slow every op
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.kernels.calls += 1
         handler = self._handlers.get(op)
         if handler is None:
             handler = self._handlers[op] = _choose_handler(op)
@@ -99,6 +101,12 @@ class HollowMode(TorchDispatchMode):
             value = self.noise()
         self.ledger.record(tensor, op, value)
         return tensor
+
+    def note_kernel(self, touched: Iterable[Tensor]) -> None:
+        """A compiled kernel takes as long as gathering its inputs and outputs."""
+        moved = moved_bytes(tensor for tensor in touched if tensor.is_meta)
+        if moved:
+            self.kernels.add(KernelWork(launches=1, gathered=moved))
 
     def note_hazard(self, what: str) -> None:
         module, function = self.ledger.caller()
@@ -145,9 +153,9 @@ class HollowMode(TorchDispatchMode):
                 like, *options = args
                 shell = torch.zeros((), dtype=on_cpu(like.dtype)).expand(like.shape)
                 call = Call(op, [shell, *options], kwargs, [], False, self._note_failure)
-            elif not (op.overloadpacket in _UNINITIALISED or self._reads_noise(effects, inputs)):
+            elif not (op.overloadpacket in UNINITIALISED or self._reads_noise(effects, inputs)):
                 call = self._capture(op, args, kwargs, in_place=False)
-        noise = (False, 0, 0) if op.overloadpacket in _UNINITIALISED else effects.noise
+        noise = (False, 0, 0) if op.overloadpacket in UNINITIALISED else effects.noise
         outputs: list[Tensor | None] = []
         for position, layout in enumerate(effects.layouts):
             output = None
@@ -160,14 +168,15 @@ class HollowMode(TorchDispatchMode):
             outputs.append(output)
         if effects.scratch or effects.convolutions:
             self.ledger.scratch(effects.scratch, op.overloadpacket.__name__, effects.convolutions)
-        self.seconds += effects.seconds
+        self.kernels.add(effects.work)
         return effects.container(outputs) if effects.container else outputs[0]
 
     def in_place(self, op: Any, args: Any, kwargs: Any) -> Any:
         target, *operands = args
         if not target.is_meta:
             return real_ops.write_on_cpu(self, op, target, operands, kwargs)
-        self.seconds += op_effects.roofline_seconds(0, (target, target), False)
+        given = [item for item in operands if isinstance(item, Tensor)]
+        self.kernels.add(KernelWork(launches=1, streamed=moved_bytes([target, target, *given])))
         if self._follows_values():
             entry = self.ledger.record(target, op.overloadpacket.__name__, self.noise())
             elements = target.untyped_storage().nbytes() // target.element_size()
@@ -290,7 +299,8 @@ def _view_or_copy(mode: HollowMode, op: Any, args: Any, kwargs: Any) -> Any:
 def _update_each(mode: HollowMode, op: Any, args: Any, kwargs: Any) -> None:
     targets, *_ = args
     if targets[0].is_meta:
-        mode.seconds += op_effects.roofline_seconds(0, targets * 3, False)
+        lists = sum(isinstance(item, (list, tuple)) for item in args)
+        mode.kernels.add(KernelWork(launches=1, streamed=moved_bytes(targets) * (lists + 1)))
     else:
         op(*args, **kwargs)
 
@@ -303,4 +313,5 @@ def _run_and_record(mode: HollowMode, op: Any, args: Any, kwargs: Any) -> Any:
             entry = mode.ledger.record(output, op.overloadpacket.__name__, mode.noise())
             if torch.Tag.inplace_view not in op.tags or op.overloadpacket is aten.resize_:
                 entry.value = mode.noise(False, 0, 0)
+                mode.kernels.add(KernelWork(launches=1, streamed=3 * moved_bytes([output])))
     return result

@@ -1,4 +1,4 @@
-"""An op's outputs, temporary memory and time. They follow from shapes alone, so they are cached."""
+"""An op's outputs, temporary memory and work. They follow from shapes alone, so they are cached."""
 
 from __future__ import annotations
 
@@ -9,17 +9,13 @@ from typing import Any, NamedTuple, Sequence
 import torch
 from torch import Tensor
 
+from mmfit.core.kernel_work import KernelWork
+from mmfit.worker.hollow.kernel_log import op_work, product_work
 from mmfit.worker.hollow.layouts import run_meta
-from mmfit.worker.hollow.scratch import cudnn_calls, scratch_sizes, size_of
+from mmfit.worker.hollow.scratch import cudnn_calls, scratch_sizes
 from mmfit.worker.hollow.values import TensorLayout
 
 aten = torch.ops.aten
-
-# Sustained rates of a V100. Only their ratios matter.
-_FLOPS = 11e12
-_TENSOR_CORE_FLOPS = 45e12
-_BYTES_PER_SECOND = 700e9
-_LAUNCH_SECONDS = 8e-6
 
 MATRIX_PRODUCTS = frozenset({aten.mm, aten.bmm, aten.addmm, aten.baddbmm})
 _MOST_FLOPS = 1 << 25  # a larger matrix product is a layer, and its output is noise
@@ -54,7 +50,7 @@ class OpEffects:
     noise: tuple[bool, int, int]  # `Noise` arguments for outputs that are not followed
     scratch: tuple[int, ...]
     convolutions: tuple[tuple[Any, ...], ...]
-    seconds: float
+    work: KernelWork
 
 
 def signature(items: Any, key: list[Any], tensors: list[Tensor]) -> None:
@@ -86,15 +82,15 @@ def derive(
     made = [output for output in outputs if output is not None]
     storages = {tensor.untyped_storage()._cdata for tensor in inputs}
     convolutions = cudnn_calls(op, args, result)
-    operations = 0
-    for _direction, _image, output_shape, weight_shape, *_ in convolutions:
-        operations += 2 * math.prod(output_shape) * math.prod(weight_shape[1:])
+    read = [] if op.overloadpacket in SHAPE_ONLY else inputs
+    touched = made + read
+    operations, work = 0, op_work(op, read, made, convolutions)
     if op.overloadpacket in MATRIX_PRODUCTS:
         *_, right = args
         operations = 2 * result.numel() * right.shape[-2]
+        work = product_work(operations, touched)
     is_layer = op.overloadpacket in _LAYERS
     is_small_product = op.overloadpacket in MATRIX_PRODUCTS and operations <= _MOST_FLOPS
-    touched = made if op.overloadpacket in SHAPE_ONLY else made + inputs
     effort = max((effort_of(tensor, tensor.numel()) for tensor in touched), default=0)
     return OpEffects(
         layouts=tuple(
@@ -108,15 +104,8 @@ def derive(
         noise=(is_layer, _index_range(op, args, kwargs), _fill(op, inputs, made)),
         scratch=scratch_sizes(op, args, result, platform.torch),
         convolutions=convolutions,
-        seconds=roofline_seconds(operations, touched, platform.capability >= (7, 0)),
+        work=work,
     )
-
-
-def roofline_seconds(operations: int, tensors: Sequence[Tensor], tensor_cores: bool) -> float:
-    """An op's time on the card, good for ranking configs and not for predicting a clock."""
-    accelerated = tensor_cores and operations and tensors[0].element_size() == 2
-    compute = operations / (_TENSOR_CORE_FLOPS if accelerated else _FLOPS)
-    return max(compute, sum(map(size_of, tensors)) / _BYTES_PER_SECOND, _LAUNCH_SECONDS)
 
 
 def _index_range(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> int:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from mmfit.runtime.trained_model import confident_positions
+from mmfit.worker.hollow.kernel_log import moved_bytes
 from mmfit.worker.hollow.rules import Rules
 from mmfit.worker.hollow.uniform_sums import folded, uniform
 from mmfit.worker.hollow.values import Noise, SparseMask, View, on_cpu
@@ -70,6 +71,7 @@ def run_for_real(mode: HollowMode, op: Any, /, *args: Any, **kwargs: Any) -> Any
         return op(*args, **kwargs)
     options = {name: on_cpu(mode.captured(item, views)) for name, item in kwargs.items()}
     result = op(*on_cpu(captured), **options)
+    mode.kernels.wait()  # for the size of the result
     floats = next((view.dtype for view in views if view.dtype.is_floating_point), None)
 
     def placed(item: Any) -> Any:
@@ -96,6 +98,8 @@ def _unique(
 
 @READERS.register(aten._local_scalar_dense.default)
 def _item(mode: HollowMode, op: Any, scalar: Tensor) -> float:
+    if scalar.is_meta:
+        mode.kernels.wait()
     if scalar.is_meta and scalar.requires_grad:
         return 1.0  # a loss on its way to the log: not worth computing
     return op(mode.read(scalar))
@@ -115,6 +119,7 @@ def _move(mode: HollowMode, op: Any, source: Tensor, **options: Any) -> Tensor:
     device, dtype = options.get('device'), options.get('dtype') or source.dtype
     if device is None or (device.type == 'meta') == source.is_meta:
         return mode.functional(op, (source,), options)
+    mode.kernels.wait(copied=moved_bytes([source]))
     if not source.is_meta:
         return mode.place(source, 'to', dtype)
     if source.numel() > LARGEST_REAL_TENSOR:
@@ -187,6 +192,8 @@ def _index(mode: HollowMode, op: Any, source: Tensor, indices: list[Tensor | Non
     positions, scratch = _as_positions(mode, indices)
     output = mode.functional(op, (source, indices), {}, shaped_like=(source, positions))
     mode.ledger.scratch([scratch], 'index')
+    if any(given is not used for given, used in zip(indices, positions)):
+        mode.kernels.wait()  # for the count of a mask
     return output
 
 

@@ -16,6 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mmfit.core.kernel_work import KernelWork
 from mmfit.runtime.patching import patched
 from mmfit.worker.hollow.mode import META, HollowMode
 from mmfit.worker.hollow.values import Value, View
@@ -57,13 +58,13 @@ def _repeating(method: Callable[..., Any], mode: HollowMode, work: Work) -> Call
             return method(*args, **kwargs)
         mode.ledger.settle()
         start = _Start(len(mode.ledger.events), len(mode.ledger.sizes), mode.ledger.writes)
-        seconds = mode.seconds
+        before = mode.kernels.total
         result = method(*args, **kwargs)
         if not work.is_heavy:
             return result
         unchanged = _flatten((args, kwargs), []) == form
-        seconds = mode.seconds - seconds
-        earlier.append(_record(mode, start, inputs, result, seconds) if unchanged else None)
+        kernels = mode.kernels.total.minus(before)
+        earlier.append(_record(mode, start, inputs, result, kernels) if unchanged else None)
         return result
 
     return call
@@ -95,10 +96,10 @@ class _Recording:
     events: list[int]
     form: Any  # of the result
     leaves: list[Any]  # `_Made`, `_Given`, or an array on the host
-    seconds: float
+    kernels: KernelWork
 
     def repeat(self, mode: HollowMode, inputs: list[Any]) -> Any:
-        ledger, seconds = mode.ledger, mode.seconds
+        ledger, before = mode.ledger, mode.kernels.total
         kept = {leaf.allocation: leaf.view for leaf in self.leaves if isinstance(leaf, _Made)}
         storages: dict[int, Tensor] = {}
         passing: dict[int, int] = {}
@@ -120,7 +121,7 @@ class _Recording:
             return inputs[leaf.position] if isinstance(leaf, _Given) else leaf
 
         result = _unflatten(self.form, iter([leaf_of(leaf) for leaf in self.leaves]))
-        mode.seconds = seconds + self.seconds
+        mode.kernels.repeat(self.kernels.minus(mode.kernels.total.minus(before)))
         return result
 
 
@@ -133,7 +134,7 @@ def _storage_like(mode: HollowMode, view: View, allocation: int) -> Tensor:
 
 
 def _record(
-    mode: HollowMode, start: _Start, inputs: list[Any], result: Any, seconds: float
+    mode: HollowMode, start: _Start, inputs: list[Any], result: Any, kernels: KernelWork
 ) -> _Recording | None:
     """None unless the call's only effects are its temporaries and a result with no gradient."""
     ledger = mode.ledger
@@ -161,7 +162,7 @@ def _record(
     kept = {(it.allocation, it.view.dtype) for it in leaves if isinstance(it, _Made)}
     if not freed <= born or sorted(born - freed) != sorted(index for index, _ in kept):
         return None
-    return _Recording(ledger.without_tiny_temporaries(start.events), form, leaves, seconds)
+    return _Recording(ledger.without_tiny_temporaries(start.events), form, leaves, kernels)
 
 
 def _shared(value: Value) -> Value:

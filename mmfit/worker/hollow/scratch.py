@@ -31,7 +31,7 @@ def scratch_sizes(
 
 
 def cudnn_calls(op: Any, args: Sequence[Any], output: Any) -> tuple[tuple[Any, ...], ...]:
-    """Descriptions for `mmfit.estimation.workspace`, in the order of its `Convolution` fields."""
+    """Each in the order of the fields of `Convolution`."""
     if op is aten.convolution.default:
         image, weight, _, stride, _, dilation, transposed, _, groups = args
         passes = ['data' if transposed else 'forward']

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from mmfit.core.kernel_work import KernelWork
 from mmfit.core.tree import type_name
 from mmfit.runtime.engine import EngineSteps
 from mmfit.runtime.mmcv1 import Mmcv1Steps
@@ -31,7 +32,8 @@ class Observer:
         self.trainable = _trainable(model)
         self._gradients: Counter[str] = Counter()
         self._batch_norms: dict[str, bool] = {}  # name -> fed one value per image and channel
-        self._step_seconds = 0.0
+        self.step_work: list[KernelWork] = []  # forward and backward
+        self.synced_norms = 0  # calls of BatchNorm layers that collect from every rank
         for name, parameter in self.trainable.items():
             parameter.register_post_accumulate_grad_hook(partial(self._got_gradient, name))
         for name, module in model.named_modules():
@@ -55,7 +57,7 @@ class Observer:
             if name not in self._gradients and parameter.grad is not None:
                 ledger.erase(parameter.grad)
                 parameter.grad = None
-        self._step_seconds = self.mode.seconds
+        self.step_work += self.mode.kernels.take()
         ledger.category = 'optimizer'
 
     def finish(self) -> dict[str, Any]:
@@ -63,8 +65,6 @@ class Observer:
         gc.collect()
         self.mode.ledger.close()
         return {
-            'seconds': self._step_seconds,
-            'update_seconds': self.mode.seconds - self._step_seconds,
             'trainable': list(self.trainable),
             'without_gradient': [name for name in self.trainable if name not in self._gradients],
             'frozen_late': [name for name in self.wrapped if name not in self.trainable],
@@ -80,6 +80,7 @@ class Observer:
             self.mode.ledger.label(parameter.grad, 'gradients')
 
     def _ran_batch_norm(self, name: str, module: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        self.synced_norms += 'Sync' in type(module).__name__
         pooled = bool(inputs) and inputs[0].shape[2:].numel() == 1
         self._batch_norms[name] = pooled or self._batch_norms.get(name, False)
 

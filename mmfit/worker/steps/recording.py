@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from mmfit.config import dialect_for
 from mmfit.core.job import LoadedConfig, Settings
+from mmfit.core.kernel_work import KernelWork, StepWork
 from mmfit.core.units import MIB
 from mmfit.runtime.batches import largest_augments
 from mmfit.runtime.trained_model import (
@@ -89,15 +90,25 @@ def record_training_step(job: Job, model: nn.Module, data: Any) -> dict[str, Any
         observer = Observer(model, mode)
         if job.distributed:
             _allocate_buckets(mode.ledger, observer.wrapped.values())
-        for _ in range(dialect_for(job.config).ema_copies()):
+        averages = dialect_for(job.config).ema_copies()
+        for _ in range(averages):
             for tensor in (*model.parameters(), *model.buffers()):
                 mode.ledger.allocate(size_of(tensor), 'ema')
         steps.report_to(observer)
         start = _begin_step(mode)
-        mode.seconds = 0.0
         with _statistics_from_all_ranks(job, model), shortcuts(mode, model):
             steps.train(data)
-        return _result(mode, start, shapes, observer.finish())
+        iteration = observer.step_work + [_averaging(model)] * averages
+        gradients = sum(map(size_of, observer.wrapped.values())) * job.distributed
+        work = StepWork(iteration, mode.kernels.take(), gradients, observer.synced_norms)
+        return _result(mode, start, shapes, observer.finish(), work)
+
+
+def _averaging(model: nn.Module) -> KernelWork:
+    """An EMA hook scales each of its tensors and adds to it, after every iteration."""
+    tensors = [*model.parameters(), *model.buffers()]
+    launches = 2 * len(tensors)
+    return KernelWork(launches, launches, streamed=5 * sum(map(size_of, tensors)))
 
 
 def record_validation(job: Job, model: nn.Module, data: Any) -> dict[str, Any]:
@@ -112,7 +123,7 @@ def record_validation(job: Job, model: nn.Module, data: Any) -> dict[str, Any]:
         shortfall = mode.candidates.shortfall()
         if shortfall and shortfall[1] >= _WORTH_NAMING_BYTES:
             mode.note_unfollowed(*shortfall)
-        recorded = _result(mode, start, shapes, {'seconds': mode.seconds})
+        recorded = _result(mode, start, shapes, {}, StepWork(mode.kernels.take()))
     if job.settings.tests:
         hooks = unfollowed_hooks(job.config, job.cfg, thawing_mib=lambda: 0, testing=True)
         recorded['unfollowed'] += map(asdict, dict.fromkeys(hooks))
@@ -139,6 +150,7 @@ def _set_up(job: Job, model: nn.Module, mode: HollowMode) -> tuple[Any, list[lis
 
 def _begin_step(mode: HollowMode) -> int:
     mode.ledger.settle()
+    mode.kernels.take()
     mode.ledger.category = 'activations'
     return len(mode.ledger.events)
 
@@ -161,7 +173,7 @@ def _statistics_from_all_ranks(job: Job, model: nn.Module) -> Any:
 
 
 def _result(
-    mode: HollowMode, start: int, shapes: list[list[int]], facts: dict[str, Any]
+    mode: HollowMode, start: int, shapes: list[list[int]], facts: dict[str, Any], work: StepWork
 ) -> dict[str, Any]:
     """The fields of `mmfit.estimation.trace.Trace` that the step itself decides."""
     ledger = mode.ledger
@@ -172,6 +184,7 @@ def _result(
         'categories': ledger.categories,
         'origins': [[index, *origin] for index, origin in ledger.origins.items()],
         'convolutions': [[index, *call] for index, call in ledger.convolutions.items()],
+        'work': work,
         'used_blas': mode.used_blas,
         'input_shape': max(shapes, key=lambda shape: torch.Size(shape).numel(), default=[]),
         'facts': {**facts, 'amp_hazards': list(mode.amp_hazards)},

@@ -10,21 +10,16 @@ from torch import Tensor
 
 from mmfit.worker.hollow.custom_ops import tensors_in
 from mmfit.worker.hollow.mode import HollowMode
-from mmfit.worker.hollow.op_effects import roofline_seconds
 from mmfit.worker.hollow.rules import Rules
 
 KERNELS = Rules()
 
 
 def timed(rule: Callable[..., Any]) -> Callable[..., Any]:
-    """The kernel takes as long as reading its inputs and writing its outputs."""
-
     @functools.wraps(rule)
     def run(*args: Any, **kwargs: Any) -> Any:
         result = rule(*args, **kwargs)
-        touched = [tensor for tensor in tensors_in([args, kwargs, result]) if tensor.is_meta]
-        if touched:
-            HollowMode.current.seconds += roofline_seconds(0, touched, False)
+        HollowMode.current.note_kernel(tensors_in([args, kwargs, result]))
         return result
 
     return run
