@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from mmfit.runtime.trained_model import confident_positions
-from mmfit.worker.hollow.kernel_log import moved_bytes
 from mmfit.worker.hollow.rules import Rules
+from mmfit.worker.hollow.scratch import size_of
 from mmfit.worker.hollow.uniform_sums import folded, uniform
 from mmfit.worker.hollow.values import Noise, SparseMask, View, on_cpu
 
@@ -119,7 +119,7 @@ def _move(mode: HollowMode, op: Any, source: Tensor, **options: Any) -> Tensor:
     device, dtype = options.get('device'), options.get('dtype') or source.dtype
     if device is None or (device.type == 'meta') == source.is_meta:
         return mode.functional(op, (source,), options)
-    mode.kernels.wait(copied=moved_bytes([source]))
+    mode.kernels.wait(copied=size_of(source))
     if not source.is_meta:
         return mode.place(source, 'to', dtype)
     if source.numel() > LARGEST_REAL_TENSOR:
