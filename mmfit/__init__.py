@@ -8,15 +8,15 @@ from mmfit.core.errors import MMFitError
 from mmfit.core.kernels import kernel
 
 if TYPE_CHECKING:
-    from mmfit.api import estimate, fit
+    from mmfit.api import compare, estimate, fit
 
 __version__ = '0.1.0'
-__all__ = ['MMFitError', 'estimate', 'fit', 'kernel']
+__all__ = ['MMFitError', 'compare', 'estimate', 'fit', 'kernel']
 
 
 def __getattr__(name: str) -> Any:
     # The worker imports this package in environments that lack the front's dependencies.
-    if name in ('estimate', 'fit'):
+    if name in ('compare', 'estimate', 'fit'):
         from mmfit import api
 
         return getattr(api, name)

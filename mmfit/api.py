@@ -5,17 +5,18 @@ from __future__ import annotations
 import os
 import sys
 from pathlib import Path
-from typing import Any, Callable, Iterable, Mapping, Sequence
+from typing import Any, Callable, Iterable, Iterator, Mapping, Sequence
 
 from mmfit import stacks
-from mmfit.arguments import make_fit_options, make_target, make_workload
+from mmfit.arguments import make_batch, make_fit_options, make_prices, make_target, make_workload
+from mmfit.config import dialect_for
 from mmfit.config.header import with_recorded_workload
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import LoadedConfig, Target, Workload
-from mmfit.core.results import Estimate, FitResult
+from mmfit.core.results import Comparison, Estimate, FitResult
 from mmfit.estimation.estimator import Estimator
 
-__all__ = ['estimate', 'fit', 'make_target']
+__all__ = ['compare', 'estimate', 'fit', 'make_target']
 
 
 def estimate(
@@ -33,6 +34,7 @@ def estimate(
     python: str | None = None,
     test: bool = False,
     tta: bool = False,
+    batch: int | None = None,
 ) -> Estimate:
     """The memory that `config`, a path or a `Config`, needs to train, or with `test` to test.
 
@@ -40,9 +42,10 @@ def estimate(
     """
     target = make_target(gpu, memory, gpus, torch, host_memory)
     workload = make_workload(image_size, objects, imports, test=test, tta=tta)
+    size = make_batch(batch)
     with stacks.Workers(python, notify=_notify) as workers:
         loaded, estimator = load_job(workers, config, cfg_options, target, workload)
-        return estimator.estimate(loaded)
+        return estimator.estimate(at_batch(loaded, size, workload))
 
 
 def fit(
@@ -57,7 +60,7 @@ def fit(
     image_size: str | tuple[int, int] | None = None,
     objects: int | None = None,
     imports: str | Iterable[str] = (),
-    batch: int | None = None,
+    batch: int | str | None = None,
     base_batch: int | None = None,
     with_levers: str | Iterable[str] = (),
     without_levers: str | Iterable[str] = (),
@@ -70,6 +73,7 @@ def fit(
     python: str | None = None,
     test: bool = False,
     tta: bool = False,
+    fastest: bool = False,
 ) -> FitResult:
     """Make `config`, a path or a `Config`, fit the card. The input is never changed.
 
@@ -82,7 +86,7 @@ def fit(
     target = make_target(gpu, memory, gpus, torch, host_memory, needs_card=True)
     workload = make_workload(image_size, objects, imports, test=test, tta=tta)
     options = make_fit_options(
-        batch, base_batch, with_levers, without_levers, keep_recipe, hook, allow_tight
+        batch, base_batch, with_levers, without_levers, keep_recipe, hook, allow_tight, fastest
     )
     with stacks.Workers(python, notify=_notify) as workers:
         loaded, estimator = load_job(workers, config, cfg_options, target, workload)
@@ -90,6 +94,56 @@ def fit(
         return fit_config(
             loaded, estimator, options, output=path, force=force, dry_run=dry_run, new_run=True
         )
+
+
+def compare(
+    configs: Any,
+    *,
+    gpu: str | Iterable[str],
+    gpus: int = 1,
+    price: Mapping[str, float] | Iterable[str] = (),
+    torch: str | None = None,
+    host_memory: str | None = None,
+    cfg_options: Mapping[str, Any] | Sequence[str] = (),
+    image_size: str | tuple[int, int] | None = None,
+    objects: int | None = None,
+    imports: str | Iterable[str] = (),
+    python: str | None = None,
+) -> list[Comparison]:
+    """A row for each of `configs` on each card in `gpu`, as `mmfit compare` prints them.
+
+    `price` maps cards to what one costs for an hour. Nothing is written.
+    """
+    names = [gpu] if isinstance(gpu, str) else list(gpu)
+    targets = [make_target(name, None, gpus, torch, host_memory) for name in names]
+    prices = make_prices(price, targets)
+    workload = make_workload(image_size, objects, imports)
+    listed = configs if isinstance(configs, (list, tuple)) else [configs]
+    with stacks.Workers(python, notify=_notify) as workers:
+        return list(compare_jobs(workers, listed, cfg_options, targets, workload, prices))
+
+
+def compare_jobs(
+    workers: stacks.Workers,
+    configs: Sequence[Any],
+    cfg_options: Mapping[str, Any] | Sequence[str],
+    targets: Sequence[Target],
+    workload: Workload,
+    prices: Mapping[str, float],
+    progress: Callable[[str], None] | None = None,
+) -> Iterator[Comparison]:
+    """A config that fails gets rows that say why, and the others go on."""
+    from mmfit.planner.comparison import compare_on
+
+    for config in configs:
+        name = os.fspath(config) if isinstance(config, (str, os.PathLike)) else '<config>'
+        for target in targets:
+            assert target.card is not None
+            try:
+                job = load_job(workers, config, cfg_options, target, workload, progress)
+                yield compare_on(name, *job, prices.get(target.card.key))
+            except MMFitError as error:
+                yield Comparison(name, target.card, error=str(error))
 
 
 def load_job(
@@ -116,6 +170,20 @@ def load_job(
         loaded = workers.adopt_with_origin(config)
     workload = with_recorded_workload(workload, loaded.files, loaded.overrides)
     return loaded, Estimator(workers, target, workload, progress)
+
+
+def at_batch(config: LoadedConfig, batch: int | None, workload: Workload) -> LoadedConfig:
+    if batch is None:
+        return config
+    dialect = dialect_for(config)
+    if workload.test:
+        return config.edited(dialect.val_batch(batch, 'test'))
+    if dialect.batch_refusal(batch):
+        raise MMFitError(
+            f'This config cannot train at batch {batch}: {dialect.batch_refusal(batch)}.',
+            'Choose a larger --batch.',
+        )
+    return config.edited(dialect.batch(batch))
 
 
 def _notify(notice: str) -> None:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import difflib
 import re
-from typing import Any, Iterable
+from typing import Any, Iterable, Mapping, Sequence
 
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import ONE_SIZE, Card, Target, Workload
-from mmfit.core.results import FitOptions
+from mmfit.core.results import LARGEST_BATCH, FitOptions
 from mmfit.core.units import format_mib, parse_cuda, parse_size
 from mmfit.estimation.cards import find_card, local_card
 from mmfit.estimation.limits import MOST_OBJECTS, check_workload
+from mmfit.estimation.own_card import is_card_file, read_card
 
 # Beyond these a figure is a slip of the finger. What can be traced is in `estimation.limits`.
 MOST_GPUS = 65_536
@@ -34,7 +35,7 @@ def make_target(
         raise MMFitError('--gpu and --memory both name the card.', 'Pass only one of them.')
     card: Card | None = None
     if gpu is not None:
-        card = find_card(gpu)
+        card = read_card(str(gpu)) if is_card_file(str(gpu)) else find_card(gpu)
     elif memory is not None:
         mib = _size('--memory', memory)
         card = Card(format_mib(mib), mib)
@@ -93,27 +94,57 @@ def make_workload(
 
 
 def make_fit_options(
-    batch: int | None = None,
+    batch: int | str | None = None,
     base_batch: int | None = None,
     with_levers: str | Iterable[str] = (),
     without_levers: str | Iterable[str] = (),
     keep_recipe: bool = False,
     hook: bool = False,
     allow_tight: bool = False,
+    fastest: bool = False,
 ) -> FitOptions:
     forced, forbidden = _levers(with_levers), _levers(without_levers)
     if forced & forbidden:
         both = ', '.join(sorted(forced & forbidden))
         raise MMFitError(f'--with and --without both name {both}.', 'Drop one of the two.')
+    is_largest = batch == LARGEST_BATCH
     return FitOptions(
-        batch=_count('--batch', batch, MOST_BATCH),
+        batch=None if is_largest else make_batch(batch),
         base_batch=_count('--base-batch', base_batch, MOST_BATCH),
         forced=forced,
         forbidden=forbidden,
         keep_recipe=keep_recipe,
         hook=hook,
         allow_tight=allow_tight,
+        fastest=bool(fastest),
+        largest_batch=is_largest,
     )
+
+
+def make_batch(batch: Any = None) -> int | None:
+    return _count('--batch', batch, MOST_BATCH)
+
+
+def make_prices(
+    price: Mapping[str, float] | Iterable[str], targets: Sequence[Target]
+) -> dict[str, float]:
+    """By the cards' keys. Each is given as NAME=PER_HOUR, or as an item of a mapping."""
+    if not targets:
+        raise MMFitError('No card was named.', 'Pass --gpu NAME for each card to compare.')
+    words = [f'{k}={v}' for k, v in price.items()] if isinstance(price, Mapping) else price
+    prices = {}
+    for word in [words] if isinstance(words, str) else words:
+        match = re.fullmatch(r'(.+)=\s*(\d{1,9}\.?\d*|\.\d+)\s*', word)
+        if not match:
+            raise MMFitError(
+                f'--price cannot be {word!r}.',
+                'Give a card and the price of one for an hour, without a currency: t4=0.35.',
+            )
+        card = make_target(match[1].strip()).card
+        if card is None or all(card != target.card for target in targets):
+            raise MMFitError(f'--price names {match[1]}, and no --gpu does.', 'Add or drop it.')
+        prices[card.key] = float(match[2])
+    return prices
 
 
 def _count(option: str, value: Any, most: int, or_more: bool = False) -> int | None:

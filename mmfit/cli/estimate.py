@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from mmfit.api import load_job
-from mmfit.arguments import make_target, make_workload
+from mmfit.api import at_batch, load_job
+from mmfit.arguments import make_batch, make_target, make_workload
 from mmfit.cli import options
 from mmfit.cli.output import print_json, working
 from mmfit.cli.page_file import page_path, write_page
@@ -26,6 +26,7 @@ from mmfit.report.terminal import print_estimate
 @options.target_options
 @options.workload_options
 @options.testing_options
+@click.option('--batch', type=int, metavar='N', help="This batch per GPU, not the config's.")
 @options.python_option
 @options.html_option
 @click.option('--force', is_flag=True, help='Let --html overwrite any file.')
@@ -37,13 +38,15 @@ def estimate(config: str, html: str | None, force: bool, as_json: bool, **given:
     """
     target = options.make(make_target)
     workload = options.make(make_workload)
+    batch = options.make(make_batch)
     page = None if html is None else page_path(html, force)
     with working(given['python']) as (workers, progress):
         loaded, estimator = load_job(
             workers, config, given['cfg_options'], target, workload, progress
         )
+        loaded = at_batch(loaded, batch, workload)
         result = replace(estimator.estimate(loaded), config=config)
-        following = _next_command(config, result)
+        following = _next_command(config, result, batch)
         if page:
             curve = trace_batches(loaded, estimator, target.card)
             write_page(page, estimate_page(result, curve, following))
@@ -54,10 +57,12 @@ def estimate(config: str, html: str | None, force: bool, as_json: bool, **given:
         print_estimate(result, following)
 
 
-def _next_command(config: str, result: Estimate) -> str:
+def _next_command(config: str, result: Estimate, batch: int | None) -> str:
     if result.target.card is None:
         card = (*suggested_cards(result), common_cards()[-1])[0]
-        return options.command_line('fit', config, gpu=card.key, force=False)
+        return options.command_line('fit', config, gpu=card.key, force=False, batch=None)
     if result.overflows and not result.unsupported:
-        return options.command_line('fit', config, force=False)
+        return options.command_line('fit', config, force=False, batch=None)
+    if batch:
+        return options.command_line('fit', config, force=False) if result.train else ''
     return options.command_line('check', config, force=False) if result.fits else ''

@@ -15,7 +15,7 @@ from mmfit.arguments import make_fit_options, make_target, make_workload
 from mmfit.cli import options
 from mmfit.cli.output import print_json, working
 from mmfit.cli.page_file import page_path, write_page
-from mmfit.core.results import FitResult
+from mmfit.core.results import LARGEST_BATCH, FitResult
 from mmfit.levers.catalogue import LEVERS
 from mmfit.planner.fit import fit_config
 from mmfit.report.batch_curve import trace_batches
@@ -30,7 +30,13 @@ from mmfit.report.terminal import print_fit
 @options.target_options
 @options.workload_options
 @options.testing_options
-@click.option('--batch', type=int, metavar='N', help='Use exactly this batch per GPU.')
+@click.option(
+    '--batch',
+    type=lambda word: word if word == LARGEST_BATCH else click.INT(word),
+    metavar='N|max',
+    help='Use exactly this batch per GPU, or the largest that fits.',
+)
+@click.option('--fastest', is_flag=True, help='Search for speed, also if the config fits.')
 @click.option('--base-batch', type=int, metavar='N', help="The recipe's total batch.")
 @click.option('--with', 'with_levers', multiple=True, metavar='LEVER', help='Force a lever.')
 @click.option('--without', 'without_levers', multiple=True, metavar='LEVER', help='Forbid a lever.')

@@ -25,12 +25,16 @@ def _together(*options: Decorator) -> Decorator:
     return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
 
 
-target_options = _together(
-    click.option('--gpu', metavar='NAME', help='The card: t4, v100-32gb, 3090. See `mmfit gpus`.'),
-    click.option('--memory', metavar='SIZE', help='Or its usable memory, such as 11GiB.'),
+machine_options = _together(
     click.option('--gpus', type=int, metavar='N', help='How many GPUs train the job. Default 1.'),
     click.option('--torch', metavar='X.Y', help='The torch version that trains the job.'),
     click.option('--host-memory', metavar='SIZE', help='The RAM that the job may use.'),
+)
+
+target_options = _together(
+    click.option('--gpu', metavar='NAME', help='The card: t4, 3090, my.yaml. See `mmfit gpus`.'),
+    click.option('--memory', metavar='SIZE', help='Or its usable memory, such as 11GiB.'),
+    machine_options,
 )
 
 data_options = _together(

@@ -19,6 +19,7 @@ from mmfit.report import SCHEMA
 COMMANDS = {
     'estimate': 'Say how much memory a config needs.',
     'fit': 'Write a child config that fits a card.',
+    'compare': 'Set configs and cards side by side: plan, time and cost.',
     'check': 'Fail unless every config fits: the gate for CI.',
     'diagnose': 'Name the cause of a crash from its log.',
     'measure': "Run the worst batch on this machine's GPU.",

@@ -321,6 +321,8 @@ def _options(stored: dict[str, Any]) -> FitOptions:
         keep_recipe=bool(stored.get('keep_recipe')),
         hook=bool(stored.get('hook')),
         allow_tight=bool(stored.get('allow_tight')),
+        fastest=bool(stored.get('fastest')),
+        largest_batch=bool(stored.get('largest_batch')),
     )
 
 

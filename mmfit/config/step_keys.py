@@ -15,7 +15,7 @@ _HOST_ONLY = ('train_workers', 'val_workers', 'persistent_workers', 'prefetch_fa
 _HARMLESS = ('find_unused_parameters', 'cudnn_benchmark')
 _OF_THE_OTHER_PHASE = {
     'train': ('val_batch', 'val_amp'),
-    'val': ('train_batch', 'accumulation', 'amp', 'grad_clip'),
+    'val': ('train_batch', 'accumulation', 'amp', 'grad_clip', 'bucket_view'),
 }
 
 

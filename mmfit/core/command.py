@@ -6,7 +6,7 @@ import shlex
 from typing import Any, Sequence
 
 from mmfit.core.job import Target, Workload
-from mmfit.core.results import FitOptions
+from mmfit.core.results import LARGEST_BATCH, FitOptions
 
 
 def fit_command(
@@ -31,7 +31,7 @@ def fit_command(
         ('--image-size', workload.image_size_word),
         ('--objects', workload.objects),
         *(('--import', module) for module in workload.imports),
-        ('--batch', options.batch),
+        ('--batch', LARGEST_BATCH if options.largest_batch else options.batch),
         ('--base-batch', options.base_batch),
         *(('--with', lever) for lever in sorted(options.forced)),
         *(('--without', lever) for lever in sorted(options.forbidden)),
@@ -40,7 +40,7 @@ def fit_command(
     words += [str(word) for flag in flags if flag[1] is not None for word in flag]
     words += ['--test'] * workload.test + ['--tta'] * workload.tta
     words += ['--keep-recipe'] * options.keep_recipe + ['--hook'] * options.hook
-    words += ['--allow-tight'] * options.allow_tight + list(more)
+    words += ['--fastest'] * options.fastest + ['--allow-tight'] * options.allow_tight + list(more)
     return shlex.join([*words, '--cfg-options', *settings] if settings else words)
 
 

@@ -209,5 +209,6 @@ class Settings:
     grad_clip: Tree | None = None
     find_unused_parameters: bool = False
     cudnn_benchmark: bool = False
+    bucket_view: bool = False  # under DDP, the gradients are views of its buckets
     tests: bool = False  # the model takes its test step in place of its validation step
     tta_model: Tree | None = None  # that wraps it for this

@@ -63,6 +63,7 @@ class StepWork(NamedTuple):
     update: Sequence[KernelWork] = ()  # the optimizer's, which accumulation makes rarer
     gradient_bytes: int = 0  # that DDP sums over the ranks
     synced_norms: int = 0  # calls of BatchNorm layers that collect from every rank
+    broadcast_bytes: int = 0  # of updated weights, that ZeRO's ranks send each other
 
     @classmethod
     def from_json(cls, fields: Sequence[Any]) -> StepWork:

@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from mmfit.core.job import Generation, LoadedConfig, Phase, Target
+from mmfit.core.job import Card, Generation, LoadedConfig, Phase, Target
 from mmfit.core.tree import Edit
 from mmfit.core.units import format_mib
 
 Verdict = Literal['fits', 'tight', 'no']
+Bound = Literal['gpu', 'launch', 'loader']  # what sets the pace
+LARGEST_BATCH = 'max'  # as --batch takes it
 _WORST_FIRST: tuple[Verdict, ...] = ('no', 'tight', 'fits')
 
 
@@ -41,6 +43,8 @@ class StepFacts:
     live_batch_norms: int = 0  # BatchNorm layers that ran in training mode
     pooled_batch_norms: tuple[str, ...] = ()  # of those, the ones fed one value per image
     amp_hazards: tuple[str, ...] = ()  # calls that autocast refuses or that have no half kernel
+    suits_bf16: bool = False  # every op has a kernel for it, and no float went to numpy
+    synced_batch_norms: bool = False  # all that train take their statistics from every rank
 
 
 @dataclass(frozen=True)
@@ -100,7 +104,7 @@ class TimeEstimate:
 
     iteration_s: float
     total_hours: float | None  # None where the run's length is not known
-    bound: Literal['gpu', 'launch', 'loader']  # what sets the pace
+    bound: Bound
     samples: int  # in one iteration, on all GPUs together
     loader_s: float | None = None  # that the loader takes for a batch, where it was timed
 
@@ -213,6 +217,8 @@ class FitOptions:
     hook: bool = False
     allow_tight: bool = False  # take the closest plan where only a doubt keeps it from fitting
     ran_short: frozenset[str] = frozenset()  # parts that really did, so that there is no doubt
+    fastest: bool = False  # search even where the config fits
+    largest_batch: bool = False  # in the place of `batch`
 
 
 @dataclass(frozen=True)
@@ -248,3 +254,31 @@ class FitResult:
         from mmfit.config.native import to_native
 
         return to_native(self.fitted.tree, self.fitted.generation, lazy=True)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One config on one card, under its fastest plan that keeps the results."""
+
+    config: str
+    card: Card
+    plan: FitResult | None = None  # the closest one where nothing fits; None after an `error`
+    largest_batch: int | None = None  # per GPU, with no lever
+    cost: float | None = None  # of the whole run, in the currency of the price
+    error: str = ''
+
+    @property
+    def gpu(self) -> str:
+        return self.card.key
+
+    @property
+    def fits(self) -> bool:
+        return self.plan is not None and self.plan.fits
+
+    @property
+    def changes(self) -> tuple[Change, ...]:
+        return self.plan.changes if self.plan and self.plan.usable else ()
+
+    @property
+    def time(self) -> TimeEstimate | None:
+        return self.plan.after.time if self.plan and self.plan.usable else None

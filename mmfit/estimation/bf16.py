@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from mmfit.core.job import Settings, Target
 
-_NATIVE_BF16 = (8, 0)
+NATIVE_BF16 = (8, 0)
 _EMULATES_BF16 = (2, 3)  # from this torch on, `is_bf16_supported` says yes on older cards
 
 
 def least_capability(settings: Settings) -> tuple[int, int]:
-    return _NATIVE_BF16 if settings.amp == 'bfloat16' else (0, 0)
+    return NATIVE_BF16 if settings.amp == 'bfloat16' else (0, 0)
 
 
 def _lacks_bf16(settings: Settings, target: Target) -> str:

@@ -67,7 +67,8 @@ def find_card(name: str) -> Card:
     raise MMFitError(
         f'Unknown GPU {name!r}.',
         f'{"Closest" if near else "Common"} names: {_keys(near or _logged())}. '
-        '`mmfit gpus` lists them all; for any other card pass its size, as in --memory 11GiB.',
+        '`mmfit gpus` lists them all; for any other card pass its size, as in --memory 11GiB, '
+        'or a YAML file that describes it.',
     )
 
 

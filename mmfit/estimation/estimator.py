@@ -8,6 +8,7 @@ from typing import Callable
 
 from mmfit.config import dialect_for
 from mmfit.config.lint import lint
+from mmfit.config.optimizers import is_zero
 from mmfit.config.run_length import mixed_last_batch, with_run_length
 from mmfit.config.step_keys import step_settings, unfollowed_in_testing, unfollowed_keys
 from mmfit.core.cache_folder import cache_dir
@@ -40,7 +41,7 @@ from mmfit.estimation.schedule import (
     validation_schedule,
 )
 from mmfit.estimation.testing import with_testing
-from mmfit.estimation.timing import typical_data, with_time
+from mmfit.estimation.timing import can_be_timed, typical_data, with_time
 from mmfit.estimation.trace import Trace
 from mmfit.estimation.trace_cache import TraceCache, trace_key
 from mmfit.packages import package_of
@@ -70,6 +71,7 @@ class Estimator:
         self._torch_warnings: tuple[str, ...] = ()
         self._facts: dict[str, DataFacts] = {}
         self._traces: dict[str, list[Trace]] = {}
+        self._timed: dict[str, float | None] = {}
         self._phases: dict[tuple[str, str, bool], PhaseEstimate] = {}
 
     def estimate(
@@ -153,6 +155,12 @@ class Estimator:
             raise MMFitError(
                 f'The config has no `{".".join(map(str, dialect.dataset_root(first)))}`.',
                 f'{other} to estimate its {"training" if self.workload.test else "testing"}.',
+            )
+        if first == 'train' and dialect.foreign_engine():
+            raise MMFitError(
+                f'mmfit does not estimate training under {dialect.foreign_engine()}.',
+                'Take `strategy` and its optimizer wrapper out. On several GPUs, `mmfit fit` can '
+                "shard the optimizer's state with torch's own ZeRO.",
             )
         validates = first == 'train' and dialect.dataset_path('val') is not None
         return (first, 'val') if validates else (first,)
@@ -241,6 +249,25 @@ class Estimator:
                 return self._trace(config, 'train', facts, lucky=True, typical=True)[1][0]
         return worst
 
+    def sample_seconds(self, config: LoadedConfig) -> float | None:
+        """That the real dataset takes for a training sample, where it can be timed."""
+        facts, worker = self.data(config, 'train'), self.worker(config)
+        if not can_be_timed(config, facts):
+            return None
+        dialect = dialect_for(config)
+        dataset = lookup(config.tree, *dialect.dataset_root('train'))
+        key = trace_key(worker.fingerprint, {'timed': dataset, 'facts': asdict(facts)})
+        if key not in self._timed:
+            answer = self._disk.read(key, worker.would_read)
+            with suppress(ModelError):
+                if answer is None:
+                    self.progress('Timing the training data')
+                    question = {'config': config.for_worker, 'imports': list(self.workload.imports)}
+                    answer, inputs = worker.ask_with_inputs('time_samples', **question)
+                    self._disk.write(key, answer, inputs)
+            self._timed[key] = answer and answer[0]['seconds']
+        return self._timed[key]
+
     def host(self, config: LoadedConfig) -> HostEstimate:
         names = self._deciding_phases(config)
         run = self._as_run(config, names[0])[0]
@@ -325,7 +352,8 @@ class Estimator:
             'lucky': lucky,
             'typical': typical,
         }
-        if phase == 'train' and package_of(config).task.gathers_batches:
+        is_sharded = any(map(is_zero, dialect_for(run).optimizers().values()))
+        if phase == 'train' and (is_sharded or package_of(config).task.gathers_batches):
             question['ranks'] = self.target.gpus  # other jobs share a trace at any count
         key = trace_key(worker.fingerprint, question)
         if key not in self._traces:

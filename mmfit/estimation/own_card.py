@@ -10,7 +10,7 @@ from typing import Any
 
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import Card, PeakRates
-from mmfit.core.text import decode_text
+from mmfit.core.text import decode_file
 from mmfit.core.units import parse_size
 
 _RATES = ('tflops', 'tensor_tflops', 'gb_per_s')
@@ -30,7 +30,7 @@ def read_card(name: str) -> Card:
 
     path = Path(name).expanduser()
     try:
-        fields = YAML(typ='safe', pure=True).load(decode_text(path.read_bytes()))
+        fields = YAML(typ='safe', pure=True).load(decode_file(path.read_bytes())[0])
         # A header holds no absolute path.
         return _card(fields, path.stem, key=path.name if os.path.isabs(path) else name)
     except OSError as error:

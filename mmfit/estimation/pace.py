@@ -35,6 +35,7 @@ class Efficiencies(NamedTuple):
 
 
 FITTED = Efficiencies()
+LIKELY_RANGE = (0.8, 1.6)  # of the prediction: 80% of the logged runs took so long
 # Allowances, in bytes a second.
 _PCIE, _NVLINK = 6e9, 100e9
 _COLLECTIVE_S = 100e-6  # of one small exchange between the ranks
@@ -55,8 +56,9 @@ def pace_of(work: StepWork, target: Target, fitted: Efficiencies = FITTED) -> Pa
     (step, idle), (update, idle_update) = map(prices.of, (work.iteration, work.update))
     if target.gpus > 1:
         step += 2 * work.synced_norms * _COLLECTIVE_S
-        sent = 2 * (target.gpus - 1) / target.gpus * work.gradient_bytes  # round a ring
-        update += max(0, sent / (_NVLINK if has_nvlink(target) else _PCIE) - _BACKWARD_SHARE * step)
+        per_byte = (target.gpus - 1) / target.gpus / (_NVLINK if has_nvlink(target) else _PCIE)
+        update += max(0, 2 * work.gradient_bytes * per_byte - _BACKWARD_SHARE * step)  # in a ring
+        update += work.broadcast_bytes * per_byte
     return Pace(step, update, idle + idle_update)
 
 

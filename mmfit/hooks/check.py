@@ -296,8 +296,9 @@ class Check:
         as_launched = recipe.loss_shape in (None, (gpus, settings.train_batch))
         if (recipe.iteration_batch, recipe.lr_batch) != (per_iteration, total) or not as_launched:
             config = self._workers.adopt(config.tree)  # rid of an earlier fit's header
-        changing = RESULT_CHANGING - self.options.allowed | named(lambda each: each.alters_updates)
-        forbidden = not_live | changing | self.options.forbidden
+        never = named(lambda each: each.alters_updates or each.rules_out_trials)
+        changing = RESULT_CHANGING - self.options.allowed
+        forbidden = not_live | never | changing | self.options.forbidden
         # Against a card that the user named, `required` is the gate, and `allow` their consent.
         gated = frozenset(() if self.budget.capacity_mib else PHASE_NAMES)
         options = FitOptions(base_batch=total, forbidden=forbidden, ran_short=gated)

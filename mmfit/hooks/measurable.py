@@ -13,12 +13,14 @@ def is_measurable(
 ) -> bool:
     """Sharded models, DeepSpeed, Apex and DDP around parts keep state that no sandbox restores.
 
-    Gradients that live in DDP's buckets would be allocated a second time by the trial.
+    Gradients that live in DDP's buckets would be allocated a second time by the trial, and
+    ZeRO's update would wait for the ranks that take no part in it.
     """
     return (
         (model is wrapped or isinstance(wrapped, (DataParallel, DistributedDataParallel)))
         and not any(isinstance(module, DistributedDataParallel) for module in model.modules())
         and not getattr(wrapped, 'gradient_as_bucket_view', False)
+        and not hasattr(getattr(optimizer, 'optimizer', optimizer), 'consolidate_state_dict')
         and not _uses_apex(optimizer, hooks)
     )
 

@@ -10,6 +10,7 @@ from mmfit.config import dialect_for
 from mmfit.core.job import Card, LoadedConfig
 from mmfit.core.results import Change, StepFacts
 from mmfit.core.tree import KeyPath, lookup, type_name, walk
+from mmfit.estimation.bf16 import NATIVE_BF16
 from mmfit.levers.base import (
     AlreadyApplied,
     Lever,
@@ -46,8 +47,8 @@ _SAFE_HEADS = re.compile(
 _CLASSIFIERS = frozenset({'ImageClassifier', 'TimmClassifier', 'HuggingFaceClassifier'})
 
 _NMS_SPLIT = 10000  # from this many boxes on, batched_nms takes a path that mixes dtypes
+_BF16_FROM = (2, 1)  # an older torch cannot even upsample in it
 _TENSOR_CORE_TIME = 0.4
-_CLEARLY_FASTER = 0.7
 
 
 def options(situation: Situation) -> list[Option]:
@@ -61,6 +62,9 @@ def options(situation: Situation) -> list[Option]:
         raise Unavailable(f'{problem} --with amp overrides this.')
 
     safe = not problem and is_known_safe(situation.config)
+    if not (safe or problem) and _can_use_bf16(situation):
+        why = 'activations in bf16, which cannot overflow as fp16 can. The weights stay fp32.'
+        return [Option(Change('amp', dialect.amp('bfloat16'), why))]
     warnings: tuple[str, ...] = ()
     if problem:
         warnings = (f'amp was forced, and training may fail: {problem}',)
@@ -72,6 +76,14 @@ def options(situation: Situation) -> list[Option]:
     why = 'activations in fp16, with a dynamic loss scale. The weights stay fp32.'
     doubt = '' if safe else 'this model is not known to train well in fp16'
     return [Option(Change('amp', dialect.amp(), why), warnings, doubt=doubt)]
+
+
+def _can_use_bf16(situation: Situation) -> bool:
+    target = situation.before.target
+    capability = target.card.capability if target.card else None
+    is_native = (capability or (0, 0)) >= NATIVE_BF16 and (target.torch or (0, 0)) >= _BF16_FROM
+    takes_it = dialect_for(situation.config).takes_bf16
+    return is_native and takes_it and situation.before.training.facts.suits_bf16
 
 
 def known_problem(config: LoadedConfig, input_shape: tuple[int, ...]) -> str:
@@ -127,12 +139,7 @@ def _time_factor(grade: int, card: Card) -> float:
 
 def _hazard(facts: StepFacts) -> str:
     calls = ', '.join(facts.amp_hazards)
-    return calls and f'the trace shows calls that fail in fp16: {calls}'
-
-
-def _time_cost(ratio: float) -> str:
-    """No figure: the trace is timed at the card's peak fp16 rate, which real kernels miss."""
-    return 'probably faster' if ratio < _CLEARLY_FASTER else 'little change in speed'
+    return calls and f'the trace shows calls that fail in half precision: {calls}'
 
 
 LEVER = Lever(
@@ -148,7 +155,6 @@ LEVER = Lever(
     effect='autocasts',
     hazard=_hazard,
     also_called='fp16',
-    time_cost=_time_cost,
     rebuilds_model=False,
     undone_by_resume=False,
     needs_gpu=True,

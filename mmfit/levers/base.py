@@ -93,13 +93,13 @@ class Lever:
 
     also_called: str = ''  # by users, who are then pointed to its name
     drawback: str = ''  # completes "Not needed, and ..."
-    time_cost: Callable[[float], str] | None = None  # words for traced time with it over without
 
     # For the hook's live fit, and for `diagnose`.
     rebuilds_model: bool = True
     undone_by_resume: bool = True  # a checkpoint restores, or contradicts, what it changes
     needs_gpu: bool = False
     alters_updates: bool = False  # so a live fit never uses it
+    rules_out_trials: bool = False  # nor does it use this, as no step could then prove the plan
     last_resort: bool = False  # forced when its part really ran short, though the estimate fits
     spares_host: bool = False  # it belongs in a plan for a job that ran out of host RAM
 
@@ -113,6 +113,10 @@ class Lever:
 
 def as_sentence(clause: str) -> str:
     return clause[:1].upper() + clause[1:].rstrip('.') + '.'
+
+
+def needs_mmfit(module: str) -> str:
+    return f'The child config imports {module}, so mmfit must be installed where it runs.'
 
 
 def cannot_force(lever: str, why: str) -> MMFitError:

@@ -19,11 +19,13 @@ from mmfit.core.results import FitOptions, StepFacts
 from mmfit.levers.base import Lever, Option, Situation, as_sentence, cannot_force
 
 _SMALL_FOR_BATCH_NORM = 4
+_ENOUGH_FOR_BATCH_NORM = 16  # samples in its statistics
+_GOOD_SHARE = 0.1  # of the dataset
 _INEXACT_TOTAL = 3  # missing the recipe's total is as bad as a BatchNorm batch this much smaller
 
 
 def check_batch_wishes(wishes: FitOptions) -> None:
-    if wishes.batch is not None and 'batch' in wishes.forbidden:
+    if (wishes.batch is not None or wishes.largest_batch) and 'batch' in wishes.forbidden:
         raise MMFitError('--batch and --without batch contradict each other.', 'Drop one of them.')
 
 
@@ -57,7 +59,32 @@ class Batches:
         self.original = self._dialect.settings().train_batch
         self.recipe = recipe_to_keep(situation, wishes)
         self._settled = self._was_fitted()
+        self._ranks_in_norms = self._gpus if self._facts.synced_batch_norms else 1
+        in_recipe = (
+            self.original * (self.recipe.gpus or self._gpus) ** self._facts.synced_batch_norms
+        )
+        self._enough_for_norms = min(_ENOUGH_FOR_BATCH_NORM, in_recipe) / self._ranks_in_norms
         self.sizes = sorted(self._forced(self._allowed()), key=lambda it: (self.harm(it), -it))
+
+    @property
+    def least(self) -> int:
+        return next(
+            (size for size in range(1, self.original) if not self._refusal(size)), self.original
+        )
+
+    def larger(self) -> list[int]:
+        """The batches above the config's own that make up the recipe's total in fewer steps."""
+        wishes, per_gpu = self._wishes, self.recipe.total_batch / self._gpus
+        if wishes.batch or {'batch'} & wishes.forbidden or wishes.forced & {'batch', 'accumulate'}:
+            return []
+        sizes = (size for size in range(self.original + 1, int(per_gpu) + 1) if per_gpu % size == 0)
+        usable = (size for size in sizes if self._accumulates or size == per_gpu)
+        return [
+            size
+            for size in usable
+            if self._dialect.keeps_source_mix(size)
+            and not (self._refusal(size) or self._altered_loss(size))
+        ]
 
     def options(self, batch: int) -> list[Option]:
         return [Option(change) for change in self._rebatch(batch).changes]
@@ -74,12 +101,19 @@ class Batches:
             return remixed, abs(math.log(self._gpus * batch * self._steps / total))
         inexact = total % (self._gpus * batch) != 0
         if self._facts.live_batch_norms:
-            return remixed, -batch / (_INEXACT_TOTAL if inexact else 1)
+            return remixed, -min(batch, self._enough_for_norms) / (_INEXACT_TOTAL if inexact else 1)
         return remixed, inexact
 
     def warnings(self, batch: int, facts: StepFacts) -> list[str]:
         warnings = list(self._rebatch(batch).warnings)
-        if facts.live_batch_norms and batch < min(self.original, _SMALL_FOR_BATCH_NORM):
+        images = self._situation.estimator.traced_data(self._situation.config, 'train').images
+        if batch > self.original and images and self._gpus * batch > _GOOD_SHARE * images:
+            warnings.append(
+                f'One iteration takes {self._gpus * batch} of the {images} images, so an epoch '
+                'makes few updates. A smaller batch may train better.'
+            )
+        is_small = batch * self._ranks_in_norms < _SMALL_FOR_BATCH_NORM
+        if facts.live_batch_norms and is_small and batch < self.original:
             warnings.append(
                 f'BatchNorm sees only {batch} per GPU, where it saw {self.original}. Accumulation '
                 'does not restore its statistics, so accuracy may drop.'

@@ -11,12 +11,12 @@ from mmfit.core.job import PHASE_NAMES
 from mmfit.core.results import Change
 from mmfit.core.tree import Edit, KeyPath, lookup, type_name, walk
 from mmfit.levers import sizes
-from mmfit.levers.base import Lever, Option, Situation, Unavailable
+from mmfit.levers.base import Lever, Option, Situation, Unavailable, needs_mmfit
 
 HOOK_MODULE = 'mmfit.hooks.val_cap'
 NOTABLE_SHARE = 0.1  # of the card; a smaller enlargement is not worth depending on mmfit for
 RESULT_STEP = 1.5  # between one cap on the results and the next
-NEEDS_MMFIT = f'The child config imports {HOOK_MODULE}, so mmfit must be installed where it runs.'
+NEEDS_MMFIT = needs_mmfit(HOOK_MODULE)
 LEGACY_LIMIT = (
     'Validation enlarges its results to the size of the files, which no key of this generation '
     'bounds. If that is what overflows, shrink or tile the validation images and their labels.'

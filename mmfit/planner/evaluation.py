@@ -105,6 +105,11 @@ class Trials:
                     self.traces[plan] = step
         return None if self.is_banned(plan) else self.traces[plan]
 
+    def sample_seconds(self, plan: Plan, step: PhaseEstimate) -> float:
+        """From the plan's traced `step`. Plans make the same updates unless the lr is scaled."""
+        update = step.facts.update_seconds * self.original.before.target.gpus
+        return step.facts.seconds / plan.batch + update / self.batches.recipe.total_batch
+
     def val_mib(self, plan: Plan) -> int | None:
         """What validation, or testing alone, requires. None where it crashes."""
         phase = self.original.estimator.workload.evaluated

@@ -9,10 +9,9 @@ from mmfit.levers.base import Option
 from mmfit.levers.batch import BATCH
 from mmfit.levers.catalogue import GRADED, LEVERS, relieving
 from mmfit.planner.evaluation import Trials
+from mmfit.planner.forecast import NOTICEABLE
 from mmfit.planner.plan import Plan
 from mmfit.planner.safety import ddp_warnings
-
-_NOTICEABLE = 0.03  # a smaller change of training time is beyond what a trace can tell
 
 
 def explain(trials: Trials, plan: Plan) -> FitResult:
@@ -46,7 +45,7 @@ def explain(trials: Trials, plan: Plan) -> FitResult:
 def _priced(trials: Trials, plan: Plan, after: Estimate, option: Option) -> Change:
     """The option's change with what it saves and costs, against the same plan without it."""
     change, costs = option.change, [option.change.cost]
-    if change.lever == BATCH.name and plan.batch < trials.batches.original:
+    if change.lever == BATCH.name and plan.batch != trials.batches.original:
         without = plan.at(trials.batches.original)
         costs.append(trials.batches.cost(plan.batch, after.training.facts))
     elif change.lever in GRADED:
@@ -67,17 +66,17 @@ def _priced(trials: Trials, plan: Plan, after: Estimate, option: Option) -> Chan
         return change
     # An option with a slowdown adds work that no trace times, so it gets no figure.
     if step.facts.seconds and option.slowdown == 1:
-        ratio = (after.training.facts.seconds / plan.batch) / (step.facts.seconds / without.batch)
-        costs.append((lever.time_cost or _time_cost)(ratio))
+        ratio = trials.sample_seconds(plan, after.training) / trials.sample_seconds(without, step)
+        costs.append(_time_cost(ratio))
     saves = step.required_mib - after.training.required_mib
     return replace(change, saves_mib=saves, cost='; '.join(filter(None, costs)))
 
 
 def _time_cost(ratio: float) -> str:
-    if abs(ratio - 1) < _NOTICEABLE:
-        return 'about the same GPU time'
+    if abs(ratio - 1) < NOTICEABLE:
+        return 'about the same time'
     percent = max(5, 5 * round(20 * abs(ratio - 1)))
-    return f'about {percent}% {"more" if ratio > 1 else "less"} GPU time, by the traced work'
+    return f'about {percent}% {"more" if ratio > 1 else "less"} time'
 
 
 def _forced_warnings(
@@ -100,7 +99,8 @@ def _forced_warnings(
 
 def _rejections(trials: Trials, plan: Plan, after: Estimate) -> tuple[Rejection, ...]:
     """A reason for each unused lever that could have relieved a part that overflowed."""
-    used = {GRADED[lever].relieves for lever in plan.levers - trials.wishes.forced}
+    needed = () if trials.wishes.fastest else plan.levers - trials.wishes.forced
+    used = {GRADED[lever].relieves for lever in needed}
     parts = {*_short_parts(trials.original.before), *_short_parts(after), *used}
     rejections = []
     if 'train' in parts and plan.batch == trials.batches.original:

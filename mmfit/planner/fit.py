@@ -20,9 +20,11 @@ from mmfit.estimation.estimator import Estimator
 from mmfit.levers.base import Situation
 from mmfit.levers.batch import recipe_to_keep
 from mmfit.planner.destination import check_destination, default_output
-from mmfit.planner.launch import launch_command
+from mmfit.planner.forecast import NOTICEABLE
+from mmfit.planner.launch import allocator_setting, launch_command
 from mmfit.planner.read_back import verified
 from mmfit.planner.search import plan
+from mmfit.planner.unfitting import unfitted
 
 
 def fit_config(
@@ -50,7 +52,11 @@ def fit_config(
         known = replace(estimator.workload, recorded=replaced.workload.recorded)
         estimator = Estimator(estimator.workers, estimator.target, known, estimator.progress)
 
+    notes: tuple[str, ...] = ()
+    if options.fastest:
+        config, options, notes = unfitted(config, options, estimator.workers)
     result = plan(config, estimator, options)
+    result = replace(result, notes=(*notes, *result.notes))
     if not result.usable:
         return result
     gpus = result.after.target.gpus
@@ -60,7 +66,9 @@ def fit_config(
     # An earlier child is replaced even by one that changes nothing, or its old edits would stay.
     if not result.changes and not replaced:
         launch = launch_command(config, config.path, gpus, config.overrides, estimator.workload)
-        return replace(result, launch=launch)
+        gain = _gain_of_fastest(config, estimator, options, result) if new_run else ()
+        launch = launch and allocator_setting(result.after) + launch
+        return replace(result, launch=launch, notes=(*result.notes, *gain))
 
     changes = result.changes
     folder = own_work_dir(config, output) if new_run and output and not testing else None
@@ -76,10 +84,11 @@ def fit_config(
     workload = replace(estimator.workload, recorded=recorded)
     header = Header(target, workload, recipe, *needs, _repeatable(options, result))
     child = render_child(config, changes, output or Path('fitted.py'), header)
+    launch = launch_command(config, output, gpus, workload=workload)
     result = replace(
         result,
         text=child.text,
-        launch=launch_command(config, output, gpus, workload=workload),
+        launch=launch and allocator_setting(result.after) + launch,
         warnings=(*result.warnings, *child.warnings),
     )
     if output is None or dry_run:
@@ -98,6 +107,22 @@ def _surveyed(
         'train' if phase == 'train' else 'val': estimator.traces(config, phase)[0].surveyed
         for phase in result.before.phases
     }
+
+
+def _gain_of_fastest(
+    config: LoadedConfig, estimator: Estimator, options: FitOptions, result: FitResult
+) -> tuple[str, ...]:
+    now = result.after.time
+    if options.fastest or now is None:
+        return ()
+    with suppress(MMFitError):
+        base, wishes, _ = unfitted(config, replace(options, fastest=True), estimator.workers)
+        fastest = plan(base, estimator, wishes)
+        then = fastest.after.time if fastest.usable else None
+        saved = 1 - now.samples_per_s / then.samples_per_s if then else 0
+        if saved > 2 * NOTICEABLE:
+            return (f'--fastest would save about {5 * round(20 * saved)}% of the time.',)
+    return ()
 
 
 def _repeatable(options: FitOptions, result: FitResult) -> FitOptions:

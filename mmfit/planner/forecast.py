@@ -14,6 +14,7 @@ from mmfit.levers.base import Option, PeakParts
 from mmfit.levers.catalogue import relieving
 from mmfit.planner.plan import Plan
 
+NOTICEABLE = 0.03  # a smaller change of training time is beyond what a trace can tell
 _LEVERS = relieving('train')
 _STATIC = ('parameters', 'buffers', 'gradients', 'optimizer', 'ema', 'ddp')  # whatever the batch
 _FIXED_OVERHEADS = ('context', 'nccl')
@@ -22,6 +23,8 @@ _ASSIGNMENT = ('overlaps', 'assign', 'get_targets_single')
 _DOUBT = 0.95  # kernels choose other workspaces at other sizes
 _NEARLY_SQUARE = 0.75  # such a batch may be a portrait image padded beside a landscape one
 _UNPADDED = 0.55  # the share of it that either fills alone
+_WITH_OVERHEADS = 1.15
+_FURTHEST = 32  # times a traced batch, whose peak may lie where the batch does not matter
 _BATCH_EFFICIENCY = 0.1  # time per sample goes with batch ** -this
 
 
@@ -55,6 +58,17 @@ def least_mib(plan: Plan, traced: Plan, step: PhaseEstimate, taken: Mapping[str,
     return fixed + (peak.static + peak.assignment + _DOUBT * activations) * (1 + margin)
 
 
+def batch_at(mib: float, steps: Mapping[int, PhaseEstimate]) -> float:
+    """The batch that requires `mib`, on a line through the two of `steps` that come closest."""
+    (batch, step), *others = sorted(steps.items(), key=lambda it: abs(it[1].required_mib - mib))
+    per_sample = 0.0
+    for other, its in others[:1]:
+        per_sample = (its.required_mib - step.required_mib) / (other - batch)
+    if per_sample <= 0:
+        per_sample = max(_peak(step).activations, 1) * _WITH_OVERHEADS / batch
+    return min(batch + (mib - step.required_mib) / per_sample, _FURTHEST * max(steps))
+
+
 def _peak(step: PhaseEstimate) -> PeakParts:
     static = sum(step.breakdown.get(category, 0) for category in _STATIC)
     assignment = sum(
@@ -65,15 +79,15 @@ def _peak(step: PhaseEstimate) -> PeakParts:
     return PeakParts(step, static, assignment, max(0, step.allocated_mib - static - assignment))
 
 
-def sample_seconds(plan: Plan, traced: Plan, step: PhaseEstimate, card: Card) -> float:
-    """The time per sample under `plan`. Exact where `plan` is `traced`."""
+def sample_seconds(plan: Plan, traced: Plan, seconds: float, card: Card) -> float:
+    """The time per sample under `plan`, from the `seconds` that one takes under `traced`."""
 
     def factor(of: Plan) -> float:
         used = (lever for lever in _LEVERS if lever.name in of.levers)
         levers = math.prod(lever.time_factor(of.grade(lever.name), card) for lever in used)
         return levers * of.batch**-_BATCH_EFFICIENCY
 
-    return step.facts.seconds / traced.batch * factor(plan) / factor(traced)
+    return seconds * factor(plan) / factor(traced)
 
 
 def distance(plan: Plan, other: Plan) -> float:

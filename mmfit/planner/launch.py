@@ -10,8 +10,11 @@ from mmfit.config import dialect_for
 from mmfit.config.option_words import option_words
 from mmfit.core.command import as_argument
 from mmfit.core.job import LoadedConfig, Workload
+from mmfit.core.results import Estimate
 from mmfit.core.tree import Edit
 from mmfit.packages import package_of
+
+_EXPANDABLE_FROM = (2, 1)
 
 
 def launch_command(
@@ -43,3 +46,16 @@ def launch_command(
     launcher = ['python', '-m', 'torch.distributed.launch', f'--nproc_per_node={gpus}']
     words = [*launcher, script, *files, '--launcher', 'pytorch', *options]
     return f'PYTHONPATH=".:$PYTHONPATH" {shlex.join(words)}'
+
+
+def allocator_setting(estimate: Estimate) -> str:
+    """What to put before the command where fragmentation alone keeps the job from fitting."""
+    card = estimate.target.card
+    if card is None or (estimate.target.torch or (0, 0)) < _EXPANDABLE_FROM:
+        return ''
+    short = [estimate.phases[name] for name in estimate.phases if name in estimate.overflows]
+    spare = (
+        card.memory_mib - it.required_mib + it.overheads.get('fragmentation', 0) for it in short
+    )
+    decides = short and min(spare) >= 0
+    return 'PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True ' if decides else ''

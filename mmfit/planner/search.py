@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from contextlib import suppress
+from dataclasses import replace
 
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import LoadedConfig
@@ -14,6 +16,8 @@ from mmfit.levers.catalogue import GRADED, named, relieving
 from mmfit.planner import bisection
 from mmfit.planner.evaluation import Trials
 from mmfit.planner.explanation import explain
+from mmfit.planner.forecast import NOTICEABLE
+from mmfit.planner.growth import grown, largest_batch
 from mmfit.planner.plan import Plan
 from mmfit.planner.training import TrainingSearch
 
@@ -34,6 +38,10 @@ def plan(config: LoadedConfig, estimator: Estimator, options: FitOptions) -> Fit
 
     if estimator.workload.test:
         return explain(trials, _relieved_validation(trials, _forced_plan(trials, 0)))
+    if options.largest_batch:
+        largest = largest_batch(trials, _forced_plan(trials, trials.batches.sizes[0]))
+        wishes = replace(options, batch=largest or trials.batches.least)
+        trials = Trials(trials.original, wishes, trials.card)
     start = _forced_plan(trials, trials.batches.sizes[0])
     chosen = _solve(trials, start)
     for lever in relieving('train'):
@@ -41,7 +49,34 @@ def plan(config: LoadedConfig, estimator: Estimator, options: FitOptions) -> Fit
             with suppress(MMFitError):
                 other = _solve(trials, start.using(lever.name, 0))
                 chosen = min(chosen, other, key=lambda each: _damage(trials, each))
+    if options.fastest:
+        chosen = _fastest(trials, start, chosen)
+    elif not before.overflows and trials.batches.options(chosen.batch):
+        chosen = grown(trials, chosen)
     return explain(trials, chosen)
+
+
+def _fastest(trials: Trials, start: Plan, needed: Plan) -> Plan:
+    """With a larger batch, and with each lever that saves time and leaves no doubt."""
+    best = grown(trials, needed)
+    for lever in relieving('train'):
+        offers = trials.options(start, lever.name) if lever.time_factor(0, trials.card) < 1 else ()
+        if lever.changes_results or lever.name in best.levers or not offers or offers[0].doubt:
+            continue
+        with suppress(MMFitError):
+            other = grown(trials, _solve(trials, start.using(lever.name, 0)))
+            harms = [(_damage(trials, it), trials.batches.harm(it.batch)) for it in (other, best)]
+            new, old = (_sample_seconds(trials, it) for it in (other, best))
+            gains = new < (1 - NOTICEABLE) * old
+            if gains and harms[0] <= harms[1]:
+                start, best = start.using(lever.name, 0), other
+    return best
+
+
+def _sample_seconds(trials: Trials, plan: Plan) -> float:
+    step = trials.train(plan)
+    slowdown = math.prod(option.slowdown for option in trials.taken(plan).values())
+    return trials.sample_seconds(plan, step) * slowdown if step else math.inf
 
 
 def _check(options: FitOptions) -> None:
@@ -56,13 +91,18 @@ def _check(options: FitOptions) -> None:
 
 def _check_for_testing(options: FitOptions) -> None:
     usable = [lever.name for lever in relieving('val')]
-    flags = {'--batch': options.batch, '--base-batch': options.base_batch, '--hook': options.hook}
+    flags = {
+        '--batch': options.batch or options.largest_batch,
+        '--base-batch': options.base_batch,
+        '--hook': options.hook,
+        '--fastest': options.fastest,
+    }
     given = [flag for flag, value in flags.items() if value]
     given += [f'--with {lever}' for lever in sorted(options.forced.difference(usable))]
     if given:
         raise MMFitError(
             f'{given[0]} is for training, and --test fits tools/test.py alone.',
-            f'Drop it. The levers for testing are {" and ".join(usable)}.',
+            f'Drop it. The levers for testing are {", ".join(usable)}.',
         )
 
 

@@ -45,7 +45,7 @@ def find_stale(config: LoadedConfig, workers: Workers, python: str | None = None
 def _compare(
     child: Path, header: Header, bases: Sequence[Path], workers: Workers, python: str | None
 ) -> Stale | None:
-    name, written = _training_base(header, bases, workers)
+    name, written = training_base(header, bases, workers)
     base = replace(written.edited(header.overrides), overrides=header.overrides)
     changed = changed_since(header.fingerprint, base, header.target.gpus, header.options.base_batch)
     if not changed:
@@ -57,7 +57,7 @@ def _compare(
     return Stale(_from_here(child), tuple(changed), refit, tuple(settings.lost))
 
 
-def _training_base(
+def training_base(
     header: Header, bases: Sequence[Path], workers: Workers
 ) -> tuple[str, LoadedConfig]:
     """The nearest base that is a whole config: someone may have swapped it, or added another."""

@@ -148,7 +148,8 @@ class TrainingSearch:
     def _harm(self, plan: Plan) -> tuple[float, ...]:
         options = self.trials.taken(plan).values()
         traced, step = min(self._evidence().items(), key=lambda it: forecast.distance(plan, it[0]))
-        seconds = forecast.sample_seconds(plan, traced, step, self.trials.card)
+        known = self.trials.sample_seconds(traced, step)
+        seconds = forecast.sample_seconds(plan, traced, known, self.trials.card)
         return (
             *self.trials.batches.harm(plan.batch),
             any(option.doubt for option in options),

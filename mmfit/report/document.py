@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import Any
 
-from mmfit.core.results import Estimate, FitResult, PhaseEstimate
+from mmfit.core.results import Change, Comparison, Estimate, FitResult, PhaseEstimate, TimeEstimate
 from mmfit.report import SCHEMA
 from mmfit.report.other_cards import cards_that_hold
 
@@ -29,6 +29,7 @@ def estimate_document(estimate: Estimate) -> dict[str, Any]:
             'memory_mib': target.host_memory_mib,
             'breakdown': estimate.host.breakdown,
         },
+        'time': _time(estimate.time),
         'target': {'name': card.name, 'memory_mib': card.memory_mib} if card else None,
         'fits': estimate.fits,
         'verdict': estimate.verdict,
@@ -48,17 +49,7 @@ def fit_document(result: FitResult) -> dict[str, Any]:
         'before': estimate_document(result.before),
         'after': estimate_document(result.after),
         'output': str(result.output) if result.output else None,
-        'changes': [
-            {
-                'lever': change.lever,
-                'keys': list(change.keys),
-                'why': change.why,
-                'changes_results': change.changes_results,
-                'saves_mib': change.saves_mib,
-                'cost': change.cost,
-            }
-            for change in result.changes
-        ],
+        'changes': list(map(_change, result.changes)),
         'rejected': [asdict(rejection) for rejection in result.rejected],
         'cards': [card.key for card in cards_that_hold(result.after)],
         'recipe': result.recipe,
@@ -67,6 +58,50 @@ def fit_document(result: FitResult) -> dict[str, Any]:
         'notes': list(result.notes),
         'warnings': list(result.warnings),
     }
+
+
+def comparison_document(row: Comparison) -> dict[str, Any]:
+    after = row.plan.after if row.plan else None
+    return {
+        'schema': SCHEMA,
+        'config': row.config,
+        'gpu': row.gpu,
+        'fits': row.fits,
+        'verdict': after and after.verdict,
+        'required_mib': after and after.required_mib,
+        'largest_batch': row.largest_batch,
+        'changes': list(map(_change, row.changes)),
+        'time': _time(row.time),
+        'cost': _rough(row.cost),
+        'error': row.error or None,
+    }
+
+
+def _change(change: Change) -> dict[str, Any]:
+    return {
+        'lever': change.lever,
+        'keys': list(change.keys),
+        'why': change.why,
+        'changes_results': change.changes_results,
+        'saves_mib': change.saves_mib,
+        'cost': change.cost,
+    }
+
+
+def _time(time: TimeEstimate | None) -> dict[str, Any] | None:
+    if time is None:
+        return None
+    return {
+        'iteration_s': _rough(time.iteration_s),
+        'total_hours': _rough(time.total_hours),
+        'bound': time.bound,
+        'samples_per_s': _rough(time.samples_per_s),
+        'loader_s': _rough(time.loader_s),
+    }
+
+
+def _rough(number: float | None) -> float | None:
+    return number and float(f'{number:.3g}')
 
 
 def _phase(phase: PhaseEstimate) -> dict[str, Any]:

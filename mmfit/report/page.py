@@ -15,6 +15,7 @@ from mmfit.report.charts import batch_chart, step_chart
 from mmfit.report.config_diff import config_diff
 from mmfit.report.markup import Child, bullets, meter, section, table, tag
 from mmfit.report.other_cards import cards_that_hold, spare_mib
+from mmfit.report.time_words import time_lines
 
 SIGNATURE = '<!DOCTYPE html>\n<!-- A report by mmfit. -->\n'
 _TONES = {'fits': 'yes', 'tight': 'tight', 'no': 'no', None: 'plain'}
@@ -52,6 +53,18 @@ def fit_page(
 
 
 def _page(estimate: Estimate, verdict: wording.Summary, next_command: str, *sections: Child) -> str:
+    header = tag(
+        'header',
+        f'wide {_TONES[verdict.tone]}',
+        tag('p', 'quiet', wording.job_words(estimate)),
+        tag('h1', '', verdict.headline),
+        *(tag('p', '', detail) for detail in (*verdict.details, *time_lines(estimate))),
+        tag('pre', '', next_command) if next_command else None,
+    )
+    return whole_page(Path(estimate.config).name, header, *sections)
+
+
+def whole_page(title: str, *parts: Child) -> str:
     policy = "default-src 'none'; style-src 'unsafe-inline'"
     head = tag(
         'head',
@@ -59,18 +72,10 @@ def _page(estimate: Estimate, verdict: wording.Summary, next_command: str, *sect
         tag('meta', charset='utf-8'),
         Element('meta', name='viewport', content='width=device-width, initial-scale=1'),
         tag('meta', http_equiv='Content-Security-Policy', content=policy),
-        tag('title', '', f'mmfit: {Path(estimate.config).name}'),
+        tag('title', '', f'mmfit: {title}'),
         tag('style', '', Path(__file__).with_name('page.css').read_text(encoding='utf-8')),
     )
-    header = tag(
-        'header',
-        f'wide {_TONES[verdict.tone]}',
-        tag('p', 'quiet', wording.job_words(estimate)),
-        tag('h1', '', verdict.headline),
-        *(tag('p', '', detail) for detail in verdict.details),
-        tag('pre', '', next_command) if next_command else None,
-    )
-    html = tag('html', '', head, tag('body', '', tag('main', '', header, *sections)), lang='en')
+    html = tag('html', '', head, tag('body', '', tag('main', '', *parts)), lang='en')
     return SIGNATURE + tostring(html, encoding='unicode', method='html') + '\n'
 
 

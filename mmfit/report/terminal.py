@@ -15,6 +15,7 @@ from mmfit.core.units import format_mib
 from mmfit.report import wording
 from mmfit.report.console import make_console, print_table
 from mmfit.report.escaping import printable
+from mmfit.report.time_words import time_lines
 
 _TONES = {'fits': 'green', 'tight': 'yellow', 'no': 'red', None: 'cyan'}
 _COLOURS = ('blue', 'cyan', 'magenta', 'green', 'yellow', 'bright_red', 'bright_blue')
@@ -26,6 +27,8 @@ _LARGEST = 5
 def print_estimate(estimate: Estimate, next_command: str) -> None:
     out = Printer()
     out.verdict(wording.estimate_verdict(estimate))
+    for line in time_lines(estimate):
+        out.line(line)
     out.memory(estimate)
     out.items('Warnings', wording.estimate_warnings(estimate), 'yellow')
     out.items('Assumed', estimate.assumptions)
@@ -35,6 +38,8 @@ def print_estimate(estimate: Estimate, next_command: str) -> None:
 def print_fit(result: FitResult, next_command: str) -> None:
     out = Printer()
     out.verdict(wording.fit_verdict(result))
+    for line in time_lines(result.after):
+        out.line(line)
     for note in result.notes:
         out.line(note, 'bold')
     out.items('Warnings', wording.fit_warnings(result), 'yellow')
@@ -115,7 +120,7 @@ class Printer:
         if not result.changes:
             return
         self.heading('Changes' if result.usable else 'The closest plan')
-        rows: list[list[str | Text]] = [_titles('Lever', 'Saves', 'What and why')]
+        rows: list[list[str | Text]] = [titles('Lever', 'Saves', 'What and why')]
         for change in result.changes:
             words = self.text(change.why)
             if change.changes_results:
@@ -137,9 +142,9 @@ class Printer:
             'rl', [(format_mib(mib), module or '(outside any module)') for module, mib in largest]
         )
         self.heading(wording.job_words(estimate))
-        titles = _titles('', 'Allocated', 'Required', 'Worst input')
+        columns = titles('', 'Allocated', 'Required', 'Worst input')
         host = ('host RAM', '', f'{estimate.host.required_mib} MiB', '')
-        self.table('lrrl', [titles, *wording.totals(estimate), host])
+        self.table('lrrl', [columns, *wording.totals(estimate), host])
         self.line(f'  {wording.ALLOCATED_AND_REQUIRED}', 'dim')
 
     def _bar(self, phase: PhaseEstimate, card_mib: int | None) -> None:
@@ -179,5 +184,5 @@ class Printer:
         self.table('lrl', rows)
 
 
-def _titles(*titles: str) -> list[str | Text]:
-    return [Text(title, 'dim') for title in titles]
+def titles(*words: str) -> list[str | Text]:
+    return [Text(title, 'dim') for title in words]

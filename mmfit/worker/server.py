@@ -24,6 +24,7 @@ QUESTIONS = {
     'load': 'mmfit.worker.loading.questions:load',
     'load_natively': 'mmfit.worker.loading.questions:load_natively',
     'switches': 'mmfit.worker.switches:switches',
+    'time_samples': 'mmfit.worker.loader_timing:time_samples',
     'trace': 'mmfit.worker.tracing:trace',
 }
 # What a config reads reaches a trace as its tree, unless its code can touch a package. `load` has a

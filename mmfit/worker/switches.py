@@ -45,6 +45,7 @@ def switches(
         if _trainable_elements(module)
         for switch in _checkpoint_switches(path, node, module)
     ]
+    found = [switch for switch in found if not any(_hands_down(it, switch) for it in found)]
     served = {name.partition('.')[0] for name in wrapped}
     served |= {switch['path'][0] for switch in found if switch['path']}
     parts = [part for part in _WRAPPED_PARTS if part not in served]
@@ -146,6 +147,13 @@ def _checkpoint_switches(path: KeyPath, node: Tree, module: nn.Module) -> Iterat
             'on': on >= value,
             'fairscale': _uses_fairscale(owner),
         }
+
+
+def _hands_down(outer: dict[str, Any], inner: dict[str, Any]) -> bool:
+    """A module passes its own key to what it builds from a `..._cfg`, and twice is an error."""
+    *above, name = inner['path'] or ['']
+    is_inside = list(outer['path']) == above[: len(outer['path'])] and outer is not inner
+    return is_inside and outer['key'] == inner['key'] and str(name).endswith('_cfg')
 
 
 def _uses_fairscale(cls: type) -> bool:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Sequence
 from mmfit.config.model_wrappers import wrapper_key
 from mmfit.core.errors import ModelError
 from mmfit.core.job import DataFacts, Generation, LoadedConfig, Phase, Settings
+from mmfit.packages import package_of
 from mmfit.worker import remarks
 from mmfit.worker.framework import activate, import_package
 from mmfit.worker.steps.failures import explained
@@ -52,7 +53,7 @@ def trace(
     )
 
     platform = Platform(torch_version, capability, generation)
-    job = Job(config, cfg, Settings(**settings), platform, distributed)
+    job = Job(config, cfg, Settings(**settings), platform, distributed, ranks)
     training = phase == 'train'
     size = job.settings.train_batch if training else job.settings.val_batch or 1
     train = record_training_step if lucky else record_training  # a lower bound needs no hooks
@@ -88,7 +89,8 @@ def trace(
                     real['unfollowed'] += map(asdict, batch.if_refused)
         return traces
 
-    with quiet_logs(), warnings.catch_warnings(), gathering_from(ranks):
+    gathers = package_of(config).task.gathers_batches
+    with quiet_logs(), warnings.catch_warnings(), gathering_from(ranks if gathers else 1):
         warnings.simplefilter('ignore')
         built = [build()]  # first, because a fault in the model matters more than one in the data
         batches = find()

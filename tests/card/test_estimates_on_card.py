@@ -115,3 +115,45 @@ def test_mmsyncbn_keeps_its_normalised_input_in_fp32(trainer, workers, stock_con
     wide = assert_agree(trainer, workers, job_with('MMSyncBN'), 0.02).train
     assert wide.allocated_mib > 1.2 * usual.allocated_mib
     assert wide.facts.live_batch_norms == usual.facts.live_batch_norms == 20
+
+
+FEWER_COPIES = {
+    'lean-optimizer': {'optim_wrapper.optimizer.foreach': False},
+    'bucket-view': {'model_wrapper_cfg.gradient_as_bucket_view': True},
+    'zero': {
+        'optim_wrapper.optimizer.type': 'ZeroRedundancyOptimizer',
+        'optim_wrapper.optimizer.optimizer_type': 'AdamW',
+    },
+    'accumulation': {'optim_wrapper.accumulative_counts': 2},
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    'used',
+    [
+        'lean-optimizer+bucket-view+zero',
+        *(
+            pytest.param(used, marks=pytest.mark.exhaustive)
+            for used in ('lean-optimizer', 'bucket-view', 'zero', 'bucket-view+accumulation')
+        ),
+    ],
+)
+def test_fewer_copies_of_the_weights_save_what_is_estimated(trainer, workers, stock_config, used):
+    def job_with(*names):
+        options = {'optim_wrapper.optimizer': {'_delete_': True, 'type': 'AdamW', 'lr': 1e-3}}
+        options.update({'train_dataloader.batch_size': 2, 'val_dataloader.batch_size': 2})
+        options['model.head.num_classes'] = 8000
+        for name in names:
+            for key, value in FEWER_COPIES[name].items():
+                *_, last = key.split('.')
+                if key.startswith('optim_wrapper.optimizer.'):
+                    options['optim_wrapper.optimizer'][last] = value
+                else:
+                    options[key] = value
+        job = stock_job(stock_config, 'mmengine', 'classifier', options=options)
+        return replace(job, ranks=2, iterations=4)
+
+    usual = estimate_without_cudnn(workers, job_with(), TORCH).train
+    lean = assert_agree(trainer, workers, job_with(*used.split('+')), 0.05).train
+    assert lean.allocated_mib < usual.allocated_mib - 0.2 * usual.breakdown['parameters']

@@ -167,3 +167,31 @@ def test_freezing_and_checkpointing_under_ddp(trainer, ranks):
     frozen = [changed for changed, trains in zip(moved, first['trainable']) if not trains]
     assert frozen and not any(frozen) and sum(moved) > len(moved) / 2
     assert (first['recomputed'] > 0) == (trainer.package != 'mmseg')
+
+
+def test_fewer_copies_of_the_weights_train_alike_on_two_ranks_and_resume(
+    tmp_path, workers, real_python
+):
+    import torch
+
+    write_dataset(tmp_path)
+    trainer = Trainer('mmpretrain', 'mmengine', tmp_path, workers, real_python('mmengine'))
+    tree = tiny_config('mmpretrain', 'mmengine', tmp_path)
+    groups = dict(custom_keys={'head': dict(lr_mult=2)}, norm_decay_mult=0)
+    tree['optim_wrapper'].update(optimizer=dict(type='AdamW', lr=0.01), paramwise_cfg=groups)
+    tree['param_scheduler'] = [dict(type='ExponentialLR', gamma=0.5), dict(type='LinearMomentum')]
+    original = write(tmp_path / 'original.py', tree)
+    levers = {'zero', 'bucket-view', 'lean-optimizer'}
+    child = trainer.fit(original, 'child', gpus=2, forced=levers, base_batch=2 * BATCH)
+    assert all(word in child.read_text() for word in ('ZeroRed', 'bucket_view', 'foreach'))
+    jobs = {
+        'original': (original, 2),
+        'sharded': (child, 2),
+        'resumed': (child, 2, '--resume', str(tmp_path / 'sharded' / 'epoch_1.pth')),
+    }
+    records = trainer.train(jobs)
+    assert len(records['resumed'][0]['updates']) == 2 * len(records['original'][0]['updates']) / 3
+    wanted, *others = (torch.load(tmp_path / it / 'epoch_3.pth', weights_only=False) for it in jobs)
+    for other in others:
+        torch.testing.assert_close(other['state_dict'], wanted['state_dict'], rtol=0, atol=1e-6)
+        torch.testing.assert_close(other['optimizer']['state'], wanted['optimizer']['state'])

@@ -31,8 +31,8 @@ def unmodelled_keys(config):
         (engine(compile={}), 'compile'),
         (engine(runner_type='FlexibleRunner'), 'runner_type'),
         (
-            engine(model_wrapper_cfg=dict(gradient_as_bucket_view=True, bucket_cap_mb=5)),
-            'model_wrapper_cfg.gradient_as_bucket_view',
+            engine(model_wrapper_cfg=dict(device_mesh='mesh', bucket_cap_mb=5)),
+            'model_wrapper_cfg.device_mesh',
         ),
         (engine(model_wrapper_cfg=dict(type='Mine', size=2)), 'model_wrapper_cfg.type=Mine'),
         (engine(optim_wrapper=dict(optimizer=SGD, offload=False)), 'optim_wrapper.offload'),
@@ -66,7 +66,7 @@ def test_what_is_unmodelled_or_unknown_is_named_but_casts_no_doubt_on_a_misfit(c
     [
         engine(my_size=3, my_hook=dict(type='Unused'), gradient_as_bucket_view=True),
         engine(efficient_conv_bn_eval=None, compile=False, runner_type='Runner', sync_bn='torch'),
-        engine(model_wrapper_cfg=dict(gradient_as_bucket_view=False, find_unused_parameters=True)),
+        engine(model_wrapper_cfg=dict(gradient_as_bucket_view=True, find_unused_parameters=True)),
         engine(default_hooks=dict(logger=None, mmfit=dict(type='MMFitHook', gpu='t4'))),
         engine(custom_hooks=[dict(type='ValCapHook', max_edge=800), dict(type='mmdet.EMAHook')]),
         mmcv1(efficient_conv_bn_eval=['backbone'], default_hooks=dict(mine=dict(type='Dead'))),
@@ -96,7 +96,6 @@ def test_what_rewrites_the_step_is_told_once(settings, feature):
     ('config', 'most_mib', 'spares'),
     [
         (engine(efficient_conv_bn_eval=['backbone']), 0, 'activations'),
-        (engine(model_wrapper_cfg=dict(gradient_as_bucket_view=True)), 0, 'ddp'),
         (engine(custom_hooks=[dict(type='EMAHook', device='cpu')]), 0, 'ema'),
         (engine(dict(multiprocessing_context='spawn')), 0, None),
         (mmcv1(workflow=[('train', 1), ('val', 1)]), 0, None),
@@ -163,16 +162,13 @@ def test_a_new_setting_reaches_the_trace_and_a_host_setting_does_not(phase):
 
 def test_an_estimate_gains_the_warnings_and_keeps_its_figures(workers, stock_config):
     path = stock_config('mmpretrain', 'mmengine', 'resnet/resnet18_8xb16_cifar10.py')
-    options = ['efficient_conv_bn_eval=[backbone]', 'model_wrapper_cfg.gradient_as_bucket_view=1']
+    options = ['efficient_conv_bn_eval=[backbone]']
     estimator = Estimator(workers, Target(gpus=2))
     plain, told = (estimator.estimate(workers.load(path, each)) for each in ([], options))
     assert plain.warnings == ()
-    assert told.warnings == (
-        warning('efficient_conv_bn_eval'),
-        warning('model_wrapper_cfg.gradient_as_bucket_view'),
-    )
+    assert told.warnings == (warning('efficient_conv_bn_eval'),)
     assert (told.train.breakdown, told.required_mib) == (plain.train.breakdown, plain.required_mib)
-    assert told.train.least_mib < plain.train.least_mib  # both keys may save memory
+    assert told.train.least_mib < plain.train.least_mib  # the key may save memory
 
 
 @pytest.mark.parametrize(

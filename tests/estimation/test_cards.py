@@ -51,7 +51,7 @@ def test_every_card_is_found_by_its_key_and_by_its_name():
         ('voodoo', 't4'),
         # Each holds the name of a larger card, which must not be taken for it.
         ('NVIDIA A100-SXM4-40GB MIG 1g.5gb', 'a100-40gb'),
-        ('NVIDIA GeForce RTX 5090 Laptop GPU', 'rtx5090'),
+        ('NVIDIA GeForce RTX 3090 Laptop GPU', 'rtx3090'),
         ('t4-8gb', 't4'),
     ],
 )

@@ -98,5 +98,24 @@ def test_nothing_is_offered(config, refusal, why):
 def test_forcing_overrules_a_hazard_in_the_trace_with_a_warning():
     estimator = Arithmetic(20000, facts=replace(LIVE_NORM, amp_hazards=('nms',)))
     assert fit(job(), estimator, forced=['amp']).warnings == (
-        'amp was forced, but the trace shows calls that fail in fp16: nms.',
+        'amp was forced, but the trace shows calls that fail in half precision: nms.',
     )
+
+
+@pytest.mark.parametrize(
+    ('changed', 'dtype'),
+    [
+        ({}, 'bfloat16'),
+        (dict(head='RetinaHead'), 'float16'),
+        (dict(generation='mmcv1'), 'float16'),
+        (dict(capability=(7, 5)), 'float16'),
+        (dict(suits_bf16=False), 'float16'),
+    ],
+)
+def test_bf16_only_where_fp16_is_in_doubt_and_everything_has_it(changed, dtype):
+    given = dict(head='NovelHead', generation='mmengine', capability=(8, 6), suits_bf16=True)
+    head, generation, capability, suits_bf16 = {**given, **changed}.values()
+    facts = replace(LIVE_NORM, suits_bf16=suits_bf16)
+    estimator = Arithmetic(20000, facts=facts, capability=capability)
+    result = fit(job(head=head, generation=generation), estimator, forced=['amp'])
+    assert dialect_for(result.fitted).settings().amp == dtype

@@ -83,3 +83,9 @@ def test_a_model_that_cannot_be_probed_says_why(ask, load_stock):
     config = load_stock('mmdet', 'mmengine', 'rtmdet/rtmdet_tiny_8xb32-300e_coco.py')
     found = ask(config, 'switches', probe_shape=(1, 5, 64, 64), wrapped=())
     assert found['blocks'] == [] and 'expects 3 channels but got 5' in found['untried']
+
+
+def test_a_key_that_a_module_hands_down_is_set_only_once(ask, load_stock):
+    unet = load_stock('mmseg', 'mmengine', 'unet/unet-s5-d16_fcn_4xb4-160k_cityscapes-512x1024.py')
+    found = ask(unet, 'switches', probe_shape=None, wrapped=())
+    assert [tuple(switch['path']) for switch in found['switches']] == [('backbone',)]

@@ -51,6 +51,7 @@ class Arithmetic:
     facts: StepFacts = StepFacts(trainable=frozenset({'backbone', 'head'}))
     doubt: int = 0  # by which the least memory is below the required
     gpus: int = 1
+    capability: tuple = (7, 0)
     host_limit: int = None
     freezes_late: bool = False
     spoil: object = None  # (config, facts) -> facts, or raises ModelError
@@ -59,7 +60,7 @@ class Arithmetic:
 
     @property
     def target(self):
-        return Target(Card('card', self.limit, (7, 0)), self.gpus, (2, 1), self.host_limit)
+        return Target(Card('card', self.limit, self.capability), self.gpus, (2, 1), self.host_limit)
 
     def cost(self, batch, amp, checkpoint, frozen=0, side=SIDE):
         """MiB, and seconds per step."""

@@ -10,9 +10,10 @@ import pytest
 from mmfit.arguments import make_target
 from mmfit.config.option_words import option_words
 from mmfit.core.difference import same
+from mmfit.core.results import Estimate, HostEstimate, PhaseEstimate
 from mmfit.core.tree import Edit
 from mmfit.estimation.estimator import Estimator
-from mmfit.planner.launch import launch_command
+from mmfit.planner.launch import allocator_setting, launch_command
 from mmfit.report.other_cards import spare_mib
 from tests.config.config_samples import engine, mmcv1, write
 
@@ -76,3 +77,14 @@ def test_the_buckets_and_nccl_of_that_launch_are_counted(workers, load_stock):
     estimate, card = estimator.estimate(synced), estimator.target.card
     assert estimate.train.overheads['nccl'] == estimate.val.overheads['nccl'] > 0
     assert spare_mib(estimate, card) == card.memory_mib - estimate.required_mib
+
+
+@pytest.mark.parametrize(
+    ('card', 'torch', 'is_set'),
+    [(950, '2.1', 1), (950, '2.0', 0), (850, '2.1', 0), (1000, '2.1', 0)],
+)
+def test_expandable_segments_where_fragmentation_alone_decides(card, torch, is_set):
+    step = PhaseEstimate(900, 1000, (), {}, {'fragmentation': 100})
+    target = make_target(memory=f'{card}MiB', torch=torch)
+    estimate = Estimate('', 'mmdet', 'mmengine', target, step, None, HostEstimate(0))
+    assert ('expandable_segments:True' in allocator_setting(estimate)) == is_set

@@ -30,7 +30,7 @@ def best_by_enumeration(estimator, size, doubtful):
         return not any(fits(*point) for point in less if point != (batch, amp, checkpoint))
 
     def harm(point):
-        norm_batch = point[0] if estimator.facts.live_batch_norms else 0
+        norm_batch = min(point[0], 16) if estimator.facts.live_batch_norms else 0
         return -norm_batch, doubtful and point[1], estimator.cost(*point)[1] / point[0]
 
     sizes = [each for each in range(1, size + 1) if size % each == 0]
@@ -76,7 +76,7 @@ def test_each_lever_is_priced_against_the_plan_without_it():
         'amp': 16000 * 0.4 - 3840,
         'checkpoint': 16000 * 0.6 - 3840,
     }
-    assert result.changes[0].cost == 'probably faster'
+    assert result.changes[0].cost == 'about 60% less time'
     assert '20% more' in result.changes[1].cost
     assert 'BatchNorm keeps its batch of 16' in why_not(result, 'batch')
 

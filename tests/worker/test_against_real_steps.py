@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_flatten
 from mmfit.core.job import DataFacts, Settings
 from mmfit.runtime.batches import worst_batches
 from mmfit.worker.framework import activate
+from mmfit.worker.hollow.kernel_log import KernelLog
 from mmfit.worker.hollow.ledger import Ledger
 from mmfit.worker.hollow.mode import Platform
 from mmfit.worker.steps import hollow_steps
@@ -64,7 +65,7 @@ class RealMode(TorchDispatchMode):
     def __init__(self, platform):
         super().__init__()
         self.ledger, self.platform = Ledger(), platform
-        self.seconds = self.checkpointed_calls = 0
+        self.kernels, self.checkpointed_calls = KernelLog(), 0
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         result = op(*args, **(kwargs or {}))

@@ -199,9 +199,8 @@ def test_a_convolution_takes_the_time_of_its_multiplications(kind):
     model = kind(256, 256, 3, padding=1, bias=False)
     with device(model) as meter:
         image = torch.empty(8, 256, 64, 64, device='cuda')
-        before = meter.mode.seconds
         model(image)
-        assert meter.mode.seconds - before == pytest.approx(2 * image.numel() * 256 * 9 / 11e12)
+        assert meter.mode.kernels.total.winograd == 2 * image.numel() * 256 * 9
 
 
 def backward_peak(loss_of, version=(2, 1)):
@@ -321,3 +320,17 @@ def test_a_softmax_from_half_to_float_has_values(op):
         scores = op(torch.arange(4, device='cuda').half(), 0, True)
         assert (scores.dtype, int(scores.argmax())) == (torch.float32, 3)
         assert not meter.mode.unfollowed
+
+
+@pytest.mark.parametrize(
+    ('step', 'suits'),
+    [
+        (lambda x: x.relu().argmax(1).cpu().numpy(), True),
+        (lambda x: x.relu().cpu().numpy(), False),
+        (lambda x: nn.functional.grid_sample(x, x[..., :2], align_corners=False), False),
+    ],
+)
+def test_a_step_tells_whether_it_could_run_in_bf16(step, suits):
+    with device() as meter:
+        step(torch.ones(1, 4, 4, 4, device='cuda'))
+        assert meter.mode.suits_bf16 == suits

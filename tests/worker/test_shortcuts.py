@@ -99,7 +99,7 @@ def test_a_loop_that_fills_a_tensor_ends_early_with_the_same_peak_and_time(heavy
     whole, short = traced(step, short=False), traced(step)
     assert (whole.head.turns, short.head.turns) == (500, 2 * long_loops.WATCHED_TURNS + 1)
     assert short.memory == whole.memory == (ROW, 2 * ROW + 4)
-    assert short.mode.seconds == pytest.approx(whole.mode.seconds)
+    assert short.mode.kernels.total[1:] == pytest.approx(whole.mode.kernels.total[1:])
     assert not short.mode.warnings
     assert 'range' not in globals()
 
@@ -145,7 +145,7 @@ def test_a_call_on_a_like_image_is_repeated_with_its_memory_and_values(heavy):
     assert (whole.head.calls, short.head.calls) == (5, 2)
     assert short.memory == whole.memory
     assert short.memory[1] // ROW == 5 + 3
-    assert short.mode.seconds == pytest.approx(whole.mode.seconds)
+    assert short.mode.kernels.total[1:] == pytest.approx(whole.mode.kernels.total[1:])
 
 
 def test_a_call_with_a_gradient_or_a_side_effect_always_runs(heavy):

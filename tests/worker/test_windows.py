@@ -63,7 +63,7 @@ def run(method, argument, short=True):
     with device(model) as meter, torch.no_grad():
         with shortcuts(meter.mode, model) if short else nullcontext():
             getattr(model, method)(argument)
-        return model.passes, meter.peak, meter.mode.seconds, len(meter.mode.ledger.events)
+        return model.passes, meter.peak, meter.mode.kernels.total, len(meter.mode.ledger.events)
 
 
 def test_two_windows_each_way_give_the_peak_and_time_of_all():

@@ -36,6 +36,7 @@ class Dialect(ABC):
     random_resizer: ClassVar[str]  # the part of a model that draws a new input size now and then
     fails_in_amp: ClassVar[Mapping[str, str]] = {}  # a type in the model, and what goes wrong
     proposals_in_fp32: ClassVar[bool] = False  # under AMP, they are cast back before their NMS
+    takes_bf16: ClassVar[bool] = False
     square_is_wide: ClassVar[bool]  # to the samplers that keep wide and tall images apart
     keys: ClassVar[Vocabulary]
 
@@ -103,8 +104,8 @@ class Dialect(ABC):
         """Update once every `steps` iterations."""
 
     @abstractmethod
-    def amp(self) -> Edits:
-        """Train in float16 with a dynamic loss scale."""
+    def amp(self, dtype: str = 'float16') -> Edits:
+        """Train with a dynamic loss scale. Another `dtype` needs `takes_bf16`."""
 
     @abstractmethod
     def val_batch(self, size: int, phase: Phase = 'val') -> Edits:
@@ -254,6 +255,21 @@ class Dialect(ABC):
 
     def amp_refusal(self) -> str:
         """Why `amp` cannot be used on this config, or ''."""
+        return ''
+
+    def optimizers(self) -> dict[KeyPath, Tree]:
+        return {path: self._get(*path) or {} for path in self._optimizer_paths()}
+
+    def bucket_view(self) -> Edits:
+        """Keep the gradients in DDP's buckets. Empty where the wrapper cannot be told to."""
+        return ()
+
+    def zero_refusal(self) -> str:
+        """Why the optimizer cannot be wrapped in ZeRO, or ''."""
+        return f'{self.keys.title} has no sharded optimizer'
+
+    def foreign_engine(self) -> str:
+        """A library that holds the weights and the optimizer's state in torch's place, or ''."""
         return ''
 
     def lr(self) -> float | None:

@@ -8,6 +8,7 @@ from typing import Any, Iterator, Sequence
 
 from mmfit.config.dialects.base import CAP_HOOK, Dialect, Edits
 from mmfit.config.dialects.keys import ENGINE, LOADER_PROCESSES, OPTIM_WRAPPER, Keys
+from mmfit.config.optimizers import ZERO, ZERO_HOOK, is_zero
 from mmfit.config.pipelines import routes
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import LoadedConfig, Phase, Settings
@@ -28,6 +29,8 @@ _VAL = 'val_dataloader'
 _OF_A_LOOP = ('dataloader', 'cfg', 'evaluator')
 _ONLY_TRAINS = (_TRAIN, 'train_cfg', 'optim_wrapper', 'compile')
 _ADD_TTA = 'Add tta_model and tta_pipeline, as tools/test.py needs them, or drop --tta.'
+_BUCKET_VIEW = ('model_wrapper_cfg', 'gradient_as_bucket_view')
+_DDP = 'MMDistributedDataParallel'
 _BATCH_SAMPLER_SIZE = (_TRAIN, 'batch_sampler', 'batch_size')
 # Of the default hooks, these change a step. A trace is sent them as custom hooks.
 _TRACED_HOOKS = {'train': 'EMA|Switch', 'val': f'^{CAP_HOOK}$'}
@@ -41,6 +44,7 @@ class EngineDialect(Dialect):
     scope_key = 'default_scope'
     random_resizer = 'BatchSyncRandomResize'
     square_is_wide = True
+    takes_bf16 = True
     keys = ENGINE
 
     def settings(self) -> Settings:
@@ -61,6 +65,7 @@ class EngineDialect(Dialect):
             grad_clip=self._get(*wrapper, 'clip_grad') or None,
             find_unused_parameters=not self.find_unused_parameters(),
             cudnn_benchmark=bool(self._get('env_cfg', 'cudnn_benchmark')),
+            bucket_view=bool(self._get(*_BUCKET_VIEW)),
         )
 
     @staticmethod
@@ -143,6 +148,15 @@ class EngineDialect(Dialect):
             yield (
                 'A read_base() config ignores custom_imports. Import the class and use it as type.'
             )
+        saver = self._get('default_hooks', 'checkpoint', default={})
+        saves_state = saver is not None and saver.get('save_optimizer', True)
+        gathers = any(type_name(hook) == ZERO_HOOK for _, hook in self.hooks())
+        is_sharded = any(map(is_zero, self.optimizers().values()))
+        if is_sharded and self._has_stock_runner() and saves_state and not gathers:
+            yield (
+                f'{ZERO} stalls at the first checkpoint, as only rank 0 is asked for its state. '
+                f'Add mmfit.hooks.zero to custom_imports, and {ZERO_HOOK} to custom_hooks.'
+            )
 
     def by_iteration(self) -> bool:
         loop = self._get('train_cfg') or {}
@@ -198,13 +212,13 @@ class EngineDialect(Dialect):
         )
 
     def accumulation_refusal(self, gpus: int = 1) -> str:
-        if self._wrapper_type(self._wrapper_paths()[0]) == 'DeepSpeedOptimWrapper':
+        if self.foreign_engine() == 'DeepSpeed':
             return 'DeepSpeed takes its accumulation from the strategy, which mmfit does not edit'
         if gpus > 1 and self._get('model_wrapper_cfg', 'static_graph'):
             return 'DDP with static_graph=True fails on the no_sync() steps that accumulation takes'
         return ''
 
-    def amp(self) -> Edits:
+    def amp(self, dtype: str = 'float16') -> Edits:
         if self.amp_refusal():
             raise MMFitError(f'AMP cannot be switched on: {self.amp_refusal()}.')
         edits = []
@@ -214,6 +228,7 @@ class EngineDialect(Dialect):
                 kind = Reference('mmengine.optim', 'AmpOptimWrapper')
                 edits.append(Edit((*wrapper, 'type'), kind if by_class else kind.name))
                 edits.append(Edit((*wrapper, 'loss_scale'), 'dynamic'))
+                edits += [Edit((*wrapper, 'dtype'), dtype)] * (dtype != 'float16')
         return self._changed(edits)
 
     def amp_refusal(self) -> str:
@@ -222,6 +237,32 @@ class EngineDialect(Dialect):
             if kind != 'OptimWrapper' and self._amp_dtype(wrapper) is None:
                 return f'it would replace the custom optimizer wrapper {kind}'
         return ''
+
+    def bucket_view(self) -> Edits:
+        given = self._get('model_wrapper_cfg')
+        if not self._has_stock_runner():
+            return ()
+        if given is not None:
+            return (Edit(_BUCKET_VIEW, True),) if type_name(given) in ('', _DDP) else ()
+        # The runner's own two arguments are lost once a wrapper is configured.
+        unused = {'find_unused_parameters': True} if self._get('find_unused_parameters') else {}
+        wrapper = {'type': _DDP, _BUCKET_VIEW[-1]: True, 'broadcast_buffers': False, **unused}
+        return (Edit(('model_wrapper_cfg',), wrapper),)
+
+    def zero_refusal(self) -> str:
+        wrapper = self._wrapper_paths()[0]
+        constructor = str(self._get('optim_wrapper', 'constructor', default='Default'))
+        if not self._has_stock_runner():
+            return 'the config has a runner of its own'
+        if self._wrapper_type(wrapper) not in OPTIM_WRAPPER.types.split():
+            return f'{self._wrapper_type(wrapper)} may not work with a sharded optimizer'
+        if not re.search('Default|Decay', constructor):
+            return f'{constructor} may not build a sharded optimizer'
+        return ''
+
+    def foreign_engine(self) -> str:
+        named = ' '.join(type_name(self._get(key)) for key in ('strategy', 'optim_wrapper'))
+        return next((name for name in ('DeepSpeed', 'ColossalAI') if name in named), '')
 
     def val_batch(self, size: int, phase: Phase = 'val') -> Edits:
         if self.dataset_path(phase) is None:
@@ -301,6 +342,9 @@ class EngineDialect(Dialect):
 
     def _parts(self) -> list[tuple[KeyPath, Keys]]:
         return [*super()._parts(), *((path, OPTIM_WRAPPER) for path in self._wrapper_paths())]
+
+    def _has_stock_runner(self) -> bool:
+        return self._get('runner_type') in (None, 'Runner')
 
     def _persistent(self, loader: str) -> bool:
         default = self.package.persistent_workers

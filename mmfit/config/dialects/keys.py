@@ -123,10 +123,11 @@ ENGINE = Vocabulary(
             'MultiDataAspectRatioBatchSampler',
         ),
         'model_wrapper_cfg': Keys(
+            'gradient_as_bucket_view',
             # The buckets add up to the gradients, however large each is.
             harmless='bucket_cap_mb find_unused_parameters broadcast_buffers static_graph dim '
             'detect_anomalous_params device_ids output_device process_group check_reduction',
-            unmodelled='gradient_as_bucket_view mixed_precision delay_all_reduce_named_params '
+            unmodelled='mixed_precision delay_all_reduce_named_params '
             'param_to_hook_all_reduce device_mesh',
             types='MMDistributedDataParallel MMSeparateDistributedDataParallel '
             'DistributedDataParallel',
@@ -154,7 +155,7 @@ ENGINE = Vocabulary(
     'SegVisualizationHook TrackVisualizationHook GroundingVisualizationHook MeanTeacherHook '
     'DenseCLHook SimSiamHook SwAVHook SetAdaptiveMarginsHook WarmupParamHook '
     'YOLOv5ParamSchedulerHook PPYOLOEParamSchedulerHook '
-    'PoseVisualizationHook BadCaseAnalysisHook',
+    'PoseVisualizationHook BadCaseAnalysisHook ZeroCheckpointHook',
 )
 
 _MMCV1_LOADER = Keys(
@@ -235,7 +236,6 @@ _OF_THE_WEIGHTS = ('parameters', 'gradients', 'optimizer', 'ddp', 'ema')
 # categories that it can shrink. The first match counts, and with none nothing bounds it.
 _EFFECTS: dict[str, tuple[int | None, tuple[str, ...]]] = {
     r'efficient_conv_bn_eval': (0, _OF_THE_STEP),
-    r'model_wrapper_cfg\.gradient_as_bucket_view': (0, ('ddp', 'gradients')),
     r'.*_hooks\.\w+\.device': (0, ('ema',)),
     # A validation entry of a workflow takes training's batches, without gradients.
     r'workflow|.*\.multiprocessing_context|env_cfg\..*': (0, ()),

@@ -200,7 +200,7 @@ class Mmcv1Dialect(Dialect):
     def accumulation_refusal(self, gpus: int = 1) -> str:
         return '' if self._has(*self._accumulation_path()) else self._hook_refusal()
 
-    def amp(self) -> Edits:
+    def amp(self, dtype: str = 'float16') -> Edits:
         if self._is_half():
             return ()
         if self.amp_refusal():

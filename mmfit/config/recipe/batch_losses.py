@@ -8,6 +8,7 @@ from typing import Iterator, NamedTuple
 from mmfit.config import dialect_for
 from mmfit.config.dialects.rates import is_number, tidy
 from mmfit.config.header import Recipe
+from mmfit.config.optimizers import update_rule
 from mmfit.config.recipe.owners import owned_parts
 from mmfit.core.job import LoadedConfig
 from mmfit.core.results import Change
@@ -44,7 +45,7 @@ def altered_loss(config: LoadedConfig, recipe: Recipe, gpus: int, batch: int) ->
     summed = _summed_loss(config)
     if summed and len(_losses(config)) > 1:
         return f'{summed} is summed over the batch and the other losses are averaged'
-    optimizer = type_name(lookup(config.tree, 'optim_wrapper', 'optimizer')) or 'the optimizer'
+    optimizer = update_rule(lookup(config.tree, 'optim_wrapper', 'optimizer')) or 'the optimizer'
     if summed and optimizer not in _SCALE_FREE:
         return f'{summed} is summed over the batch, and the steps of {optimizer} shrink with it'
     return ''

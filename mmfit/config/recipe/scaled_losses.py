@@ -15,6 +15,7 @@ from mmfit.config import dialect_for
 from mmfit.config.chain import read_chain
 from mmfit.config.dialects.rates import is_number, tidy
 from mmfit.config.header import Recipe, read_header
+from mmfit.config.optimizers import update_rule
 from mmfit.config.recipe.batch_losses import depends_on_batch
 from mmfit.config.recipe.owners import owned_parts
 from mmfit.core.errors import MMFitError
@@ -41,7 +42,7 @@ def depends_on_shape(config: LoadedConfig) -> bool:
 def lr_suits_any_shape(config: LoadedConfig) -> bool:
     """Whether the loss is a sum over all GPUs' samples, so that each sample's step is fixed."""
     sums = [head.loss.by_gpus and head.loss.by_batch for head in _heads(config)]
-    optimizer = type_name(lookup(config.tree, 'optim_wrapper', 'optimizer'))
+    optimizer = update_rule(lookup(config.tree, 'optim_wrapper', 'optimizer'))
     return bool(sums) and all(sums) and optimizer == 'SGD'
 
 

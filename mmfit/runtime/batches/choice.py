@@ -19,7 +19,7 @@ from mmfit.runtime.batches.frameworks import PhaseData, phase_data
 from mmfit.runtime.batches.own_data import doubts_of_synthetic, find_obstacle, has_own_code
 from mmfit.runtime.batches.random_draws import Progress
 from mmfit.runtime.batches.real.batching import real_batches
-from mmfit.runtime.batches.real.datasets import RealData, forget_surveys
+from mmfit.runtime.batches.real.datasets import RealData, forget_surveys, sandbox
 from mmfit.runtime.batches.real.gaps import find_gap, known_facts, without_recalled
 from mmfit.runtime.batches.real.places import places_of
 from mmfit.runtime.batches.real.supplement import supplemented
@@ -177,7 +177,7 @@ class _Request:
         facts = without_recalled(self.facts)
         batches: list[WorstBatch] = []
         known, gap, is_complete = facts, '', True
-        with real.sandbox():
+        with sandbox(places, data):
             for description in self._stages():
                 try:
                     survey = real.survey(description, grouped)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from mmfit.worker.hollow.mode import HollowMode
 from mmfit.worker.hollow.real_ops import LARGEST_REAL_TENSOR
 from mmfit.worker.hollow.rules import FUNCTIONS
 
@@ -22,6 +23,7 @@ class _Broadcast(np.ndarray):
 
 @FUNCTIONS.register(Tensor.numpy)
 def _numpy(func: Any, tensor: Tensor, **options: Any) -> Any:
+    HollowMode.current.left_torch |= tensor.is_floating_point()
     array = func(tensor, **options)
     is_broadcast = array.size > LARGEST_REAL_TENSOR and not any(array.strides)
     return array.view(_Broadcast) if is_broadcast else array

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from typing import Any, Callable, Iterable
 
 import torch
@@ -33,6 +34,10 @@ _LARGE_NOISE = 1 << 16
 _COPIED_WHEN_CAPTURED = 1 << 16  # small CPU operands, which the code may write to later
 _BOOKKEEPING = ('prim', 'profiler')  # namespaces whose ops allocate nothing
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+# On CUDA, in some torch from 2.1 on.
+_LACKS_BF16 = re.compile(
+    r'grid_sampler|fft|linalg_(?!vector_norm)|median|kthvalue|unpool|replication_pad|lstm|gru|ctc'
+)
 _USE_CUBLAS = frozenset({*MATRIX_PRODUCTS, aten.mv, aten.addmv, aten.dot})
 _SAME_TYPE_OPERANDS = {  # CUDA refuses these when their floats differ in type
     aten.convolution: slice(0, 2),
@@ -53,6 +58,7 @@ class HollowMode(TorchDispatchMode):
         self.ledger = Ledger()
         self.updates = in_place.InPlaceUpdates(platform.torch)
         self.kernels = KernelLog()
+        self.left_torch = False  # a float went to a compiled kernel or to numpy
         self.effort_limit: float = 1 << 21  # values that take milliseconds to compute
         self.values_matter = True  # off after the forward pass, which saves time
         self.score_thresholds: frozenset[float] = frozenset()
@@ -106,7 +112,12 @@ class HollowMode(TorchDispatchMode):
         """A compiled kernel takes as long as gathering its inputs and outputs."""
         moved = moved_bytes(tensor for tensor in touched if tensor.is_meta)
         if moved:
+            self.left_torch = True
             self.kernels.add(KernelWork(launches=1, gathered=moved))
+
+    @property
+    def suits_bf16(self) -> bool:
+        return not (self.left_torch or any(_LACKS_BF16.search(str(op)) for op in self._handlers))
 
     def note_hazard(self, what: str) -> None:
         module, function = self.ledger.caller()

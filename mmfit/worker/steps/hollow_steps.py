@@ -7,6 +7,7 @@ import sys
 from collections import Counter
 from contextlib import contextmanager
 from functools import partial
+from types import SimpleNamespace
 from typing import Any, ContextManager, Iterator
 
 import torch
@@ -18,6 +19,7 @@ from mmfit.core.tree import type_name
 from mmfit.runtime.engine import EngineSteps
 from mmfit.runtime.mmcv1 import Mmcv1Steps
 from mmfit.worker.hollow.mode import META, HollowMode, Platform
+from mmfit.worker.steps.optimizers import stood_in
 
 _FREES_GRADIENTS = (2, 0)  # before this torch, `zero_grad` only zeroes them
 
@@ -25,14 +27,17 @@ _FREES_GRADIENTS = (2, 0)  # before this torch, `zero_grad` only zeroes them
 class Observer:
     """Follows a training step through its stages, and notes what the planner must know."""
 
-    def __init__(self, model: nn.Module, mode: HollowMode) -> None:
+    def __init__(self, model: nn.Module, mode: HollowMode, in_buckets: bool = False) -> None:
         self.mode = mode
+        self.in_buckets = in_buckets  # DDP makes each finished gradient a view of its bucket
+        self._keeps_gradients = False
         self.wrapped = _trainable(model)  # DDP takes its list before train() freezes more
         model.train()
         self.trainable = _trainable(model)
         self._gradients: Counter[str] = Counter()
         self._batch_norms: dict[str, bool] = {}  # name -> fed one value per image and channel
         self.step_work: list[KernelWork] = []  # forward and backward
+        self._ran_plain_norm = False
         self.synced_norms = 0  # calls of BatchNorm layers that collect from every rank
         for name, parameter in self.trainable.items():
             parameter.register_post_accumulate_grad_hook(partial(self._got_gradient, name))
@@ -42,6 +47,7 @@ class Observer:
 
     def keep_gradients(self) -> None:
         """Start as a later iteration does when the last one's gradients are still allocated."""
+        self._keeps_gradients = True
         self.mode.ledger.category = 'gradients'
         for parameter in self.trainable.values():
             parameter.grad = torch.empty_like(parameter)
@@ -62,6 +68,8 @@ class Observer:
 
     def finish(self) -> dict[str, Any]:
         """The fields of `StepFacts`."""
+        if self.in_buckets and self._keeps_gradients:
+            self.keep_gradients()  # the steps that only accumulate make their own again
         gc.collect()
         self.mode.ledger.close()
         return {
@@ -71,6 +79,7 @@ class Observer:
             'reduced_twice': [name for name, count in self._gradients.items() if count > 1],
             'checkpointed_calls': self.mode.checkpointed_calls,
             'live_batch_norms': len(self._batch_norms),
+            'synced_batch_norms': self.synced_norms > 0 and not self._ran_plain_norm,
             'pooled_batch_norms': [name for name, pooled in self._batch_norms.items() if pooled],
         }
 
@@ -78,9 +87,14 @@ class Observer:
         if parameter.grad is not None:
             self._gradients[name] += 1
             self.mode.ledger.label(parameter.grad, 'gradients')
+            if self.in_buckets:
+                parameter.grad = torch.empty_like(parameter)
+                self.mode.ledger.erase(parameter.grad)
 
     def _ran_batch_norm(self, name: str, module: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        self.synced_norms += 'Sync' in type(module).__name__
+        is_synced = 'Sync' in type(module).__name__
+        self.synced_norms += is_synced
+        self._ran_plain_norm |= not is_synced
         pooled = bool(inputs) and inputs[0].shape[2:].numel() == 1
         self._batch_norms[name] = pooled or self._batch_norms.get(name, False)
 
@@ -93,6 +107,8 @@ class HollowEngineSteps(EngineSteps):
             description['type'] = 'OptimWrapper'
             for key in ('loss_scale', 'dtype', 'use_fsdp'):
                 description.pop(key, None)
+        if description.get('optimizer'):
+            description['optimizer'] = stood_in(description['optimizer'])
         description.pop('accumulative_counts', None)  # the traced step is the one that updates
         super().build_optimizer({'optim_wrapper': description})
 
@@ -100,7 +116,7 @@ class HollowEngineSteps(EngineSteps):
         wrapper, platform = self.optimizer, observer.mode.platform
         _choose_kernels(wrapper.optimizer, platform)
         frees = self.settings.accumulation == 1 and platform.torch >= _FREES_GRADIENTS
-        if not frees:
+        if not frees and (self.settings.accumulation > 1 or not observer.in_buckets):
             observer.keep_gradients()
         zero_grad = wrapper.zero_grad
         wrapper.zero_grad = lambda **_: zero_grad(set_to_none=frees)
@@ -112,6 +128,9 @@ class HollowEngineSteps(EngineSteps):
 
 
 class HollowMmcv1Steps(Mmcv1Steps):
+    def build_optimizer(self, cfg: Any) -> None:
+        super().build_optimizer(SimpleNamespace(optimizer=stood_in(cfg.optimizer)))
+
     def report_to(self, observer: Observer) -> None:
         self._observer = observer
         _choose_kernels(self.optimizer, observer.mode.platform)

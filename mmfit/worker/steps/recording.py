@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from mmfit.config import dialect_for
+from mmfit.config.optimizers import is_zero
 from mmfit.core.job import LoadedConfig, Settings
 from mmfit.core.kernel_work import KernelWork, StepWork
 from mmfit.core.units import MIB
@@ -31,6 +32,7 @@ from mmfit.worker.hollow.peak import peak_bytes
 from mmfit.worker.hollow.scratch import size_of
 from mmfit.worker.steps.building import build_model
 from mmfit.worker.steps.hollow_steps import HOLLOW_STEPS, Observer
+from mmfit.worker.steps.optimizers import update_one_share
 from mmfit.worker.steps.shortcuts import shortcuts
 from mmfit.worker.steps.unknown_hooks import thaw, unfollowed_hooks
 
@@ -47,6 +49,7 @@ class Job:
     settings: Settings
     platform: Platform
     distributed: bool
+    ranks: int = 1  # where their number changes the step
 
 
 def record_training(job: Job, model: nn.Module, data: Any) -> dict[str, Any]:
@@ -87,7 +90,10 @@ def record_training_step(job: Job, model: nn.Module, data: Any) -> dict[str, Any
         if has_mask_per_positive(model, job.config.tree):
             mode.effort_limit *= _EXACT_ASSIGNMENT
         steps.build_optimizer(job.cfg)
-        observer = Observer(model, mode)
+        observer = Observer(model, mode, in_buckets=job.distributed and job.settings.bucket_view)
+        is_sharded = any(map(is_zero, dialect_for(job.config).optimizers().values()))
+        if is_sharded:
+            update_one_share(getattr(steps.optimizer, 'optimizer', steps.optimizer), job.ranks)
         if job.distributed:
             _allocate_buckets(mode.ledger, observer.wrapped.values())
         averages = dialect_for(job.config).ema_copies()
@@ -100,7 +106,8 @@ def record_training_step(job: Job, model: nn.Module, data: Any) -> dict[str, Any
             steps.train(data)
         iteration = observer.step_work + [_averaging(model)] * averages
         gradients = sum(map(size_of, observer.wrapped.values())) * job.distributed
-        work = StepWork(iteration, mode.kernels.take(), gradients, observer.synced_norms)
+        update = mode.kernels.take()
+        work = StepWork(iteration, update, gradients, observer.synced_norms, gradients * is_sharded)
         return _result(mode, start, shapes, observer.finish(), work)
 
 
@@ -187,7 +194,7 @@ def _result(
         'work': work,
         'used_blas': mode.used_blas,
         'input_shape': max(shapes, key=lambda shape: torch.Size(shape).numel(), default=[]),
-        'facts': {**facts, 'amp_hazards': list(mode.amp_hazards)},
+        'facts': {**facts, 'amp_hazards': list(mode.amp_hazards), 'suits_bf16': mode.suits_bf16},
         'warnings': list(mode.warnings),
         'unfollowed': list(map(asdict, mode.unfollowed.values())),
     }

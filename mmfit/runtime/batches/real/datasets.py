@@ -21,6 +21,14 @@ REMEMBERED = 4
 _remembered: dict[str, Survey | Exception] = {}
 
 
+@contextmanager
+def sandbox(places: Places, data: PhaseData) -> Iterator[None]:
+    """Leaves the files and the random generators as they were."""
+    with tempfile.TemporaryDirectory(prefix='mmfit-') as scratch:  # noqa: SIM117
+        with data.scope(), steered_random(()), read_only(places.folders, scratch):
+            yield
+
+
 class RealData:
     """The files of one phase, as they are now."""
 
@@ -31,13 +39,6 @@ class RealData:
         states = file_states(places.found)
         self._files = {os.path.normpath(path): state for path, state in states.items()}
         self.stamp = stamp_of(states)
-
-    @contextmanager
-    def sandbox(self) -> Iterator[None]:
-        """Leaves the files and the random generators as they were."""
-        with tempfile.TemporaryDirectory(prefix='mmfit-') as scratch:  # noqa: SIM117
-            with self.data.scope(), steered_random(()), read_only(self.places.folders, scratch):
-                yield
 
     def survey(self, description: Any, grouped: bool) -> Survey:
         """Raises what the dataset raises, also when it is asked again."""

@@ -1,0 +1,19 @@
+"""What an optimizer's config says, also where ZeRO wraps it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mmfit.core.tree import lookup, type_name
+
+ZERO = 'ZeroRedundancyOptimizer'
+ZERO_HOOK = 'ZeroCheckpointHook'
+
+
+def is_zero(optimizer: Any) -> bool:
+    return type_name(optimizer) == ZERO
+
+
+def update_rule(optimizer: Any) -> str:
+    """Such as SGD or AdamW."""
+    return str(lookup(optimizer, 'optimizer_type')) if is_zero(optimizer) else type_name(optimizer)
