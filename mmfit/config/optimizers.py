@@ -1,4 +1,4 @@
-"""What an optimizer's config says, also where ZeRO wraps it."""
+"""What an optimizer's config says, also where ZeRO wraps it, and the names of what shards it."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any
 from mmfit.core.tree import lookup, type_name
 
 ZERO = 'ZeroRedundancyOptimizer'
+STOCK_FSDP, OWN_FSDP = 'FSDPStrategy', 'RecipeFSDPStrategy'
 ZERO_HOOK = 'ZeroCheckpointHook'
 
 

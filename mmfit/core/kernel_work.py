@@ -64,6 +64,7 @@ class StepWork(NamedTuple):
     gradient_bytes: int = 0  # that DDP sums over the ranks
     synced_norms: int = 0  # calls of BatchNorm layers that collect from every rank
     broadcast_bytes: int = 0  # of updated weights, that ZeRO's ranks send each other
+    sharded_bytes: int = 0  # of weights, that FSDP gathers twice and reduces once in each step
 
     @classmethod
     def from_json(cls, fields: Sequence[Any]) -> StepWork:

@@ -43,6 +43,9 @@ class StepFacts:
     live_batch_norms: int = 0  # BatchNorm layers that ran in training mode
     pooled_batch_norms: tuple[str, ...] = ()  # of those, the ones fed one value per image
     amp_hazards: tuple[str, ...] = ()  # calls that autocast refuses or that have no half kernel
+    block_types: tuple[str, ...] = ()  # the backbone's repeated classes, which FSDP could shard
+    unit_bytes: tuple[int, ...] = ()  # under FSDP: of the root and each unit that is gathered
+    bypassed_units: tuple[str, ...] = ()  # of those, the ones whose weights are used from outside
     suits_bf16: bool = False  # every op has a kernel for it, and no float went to numpy
     synced_batch_norms: bool = False  # all that train take their statistics from every rank
 

@@ -8,14 +8,14 @@ from typing import Callable
 
 from mmfit.config import dialect_for
 from mmfit.config.lint import lint
-from mmfit.config.optimizers import is_zero
+from mmfit.config.optimizers import OWN_FSDP, is_zero
 from mmfit.config.run_length import mixed_last_batch, with_run_length
 from mmfit.config.step_keys import step_settings, unfollowed_in_testing, unfollowed_keys
 from mmfit.core.cache_folder import cache_dir
 from mmfit.core.errors import MMFitError, ModelError
 from mmfit.core.job import PHASE_NAMES, DataFacts, LoadedConfig, Phase, Target, Workload
 from mmfit.core.results import Estimate, HostEstimate, PhaseEstimate
-from mmfit.core.tree import lookup
+from mmfit.core.tree import lookup, type_name
 from mmfit.data import data_facts
 from mmfit.data.surveyed import as_surveyed
 from mmfit.estimation.bf16 import bf16_fault, bf16_warnings, least_capability
@@ -40,6 +40,7 @@ from mmfit.estimation.schedule import (
     training_schedule,
     validation_schedule,
 )
+from mmfit.estimation.sharding import sharded_training, sharded_validation
 from mmfit.estimation.testing import with_testing
 from mmfit.estimation.timing import can_be_timed, typical_data, with_time
 from mmfit.estimation.trace import Trace
@@ -214,8 +215,8 @@ class Estimator:
         unfollowed = self.phase(config, phase).unfollowed
         unfollowed += self.train(config).unfollowed if phase == 'val' else ()
         spared = {category for each in unfollowed for category in each.may_spare}
-        if phase == 'test':
-            spared.add('ddp')  # frozen weights get no bucket
+        if phase == 'test' or dialect_for(config).fsdp():
+            spared.add('ddp')  # frozen weights get no bucket, and FSDP's gathered units are a bound
 
         def most(some: list[Trace], spared: set[str]) -> int:
             return max(least_tensor_mib(self._schedule(config, phase, it), spared) for it in some)
@@ -370,11 +371,18 @@ class Estimator:
 
     def _schedule(self, config: LoadedConfig, phase: Phase, trace: Trace) -> Schedule:
         platform = (self._capability, self._torch(config))
-        if phase == 'train':
-            return training_schedule(trace, *platform)
         if phase == 'test':
             return testing_schedule(trace, *platform, self._copies(config, phase))
-        return validation_schedule(self.traces(config, 'train')[0], trace, *platform)
+        training = trace if phase == 'train' else self.traces(config, 'train')[0]
+        if training.facts.unit_bytes:
+            dialect, gpus = dialect_for(config), self.target.gpus
+            # Under no_sync(), FSDP leaves the gradients whole.
+            whole = type_name(dialect.fsdp()) != OWN_FSDP and dialect.settings().accumulation > 1
+            training = sharded_training(training, gpus, whole)
+            trace = sharded_validation(trace, gpus)
+        if phase == 'train':
+            return training_schedule(training, *platform)
+        return validation_schedule(training, trace, *platform)
 
     def _copies(self, config: LoadedConfig, phase: Phase) -> list[str]:
         """Of the weights, that a test process makes although it never trains."""

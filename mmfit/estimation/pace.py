@@ -12,6 +12,7 @@ from mmfit.core.job import PeakRates, Target
 from mmfit.core.kernel_work import KernelWork, StepWork
 from mmfit.estimation.cards import find_card, rates_of
 from mmfit.estimation.context import capability_of, has_nvlink
+from mmfit.estimation.host_ram import GPUS_PER_MACHINE
 
 _ASSUMED_CARD = 'rtx3090'
 _TF32_FROM, _TF32_PRODUCTS_UNTIL = (1, 7), (1, 11)  # the torch versions that use it unasked
@@ -37,7 +38,7 @@ class Efficiencies(NamedTuple):
 FITTED = Efficiencies()
 LIKELY_RANGE = (0.8, 1.6)  # of the prediction: 80% of the logged runs took so long
 # Allowances, in bytes a second.
-_PCIE, _NVLINK = 6e9, 100e9
+_PCIE, _NETWORK, _NVLINK = 6e9, 20e9, 100e9
 _COLLECTIVE_S = 100e-6  # of one small exchange between the ranks
 _BACKWARD_SHARE = 0.6  # of a step, during which DDP's all-reduce is hidden
 
@@ -56,10 +57,18 @@ def pace_of(work: StepWork, target: Target, fitted: Efficiencies = FITTED) -> Pa
     (step, idle), (update, idle_update) = map(prices.of, (work.iteration, work.update))
     if target.gpus > 1:
         step += 2 * work.synced_norms * _COLLECTIVE_S
-        per_byte = (target.gpus - 1) / target.gpus / (_NVLINK if has_nvlink(target) else _PCIE)
+        per_byte = (target.gpus - 1) / target.gpus / _link_rate(target)
         update += max(0, 2 * work.gradient_bytes * per_byte - _BACKWARD_SHARE * step)  # in a ring
         update += work.broadcast_bytes * per_byte
+        if work.sharded_bytes:
+            step, update = max(step, 3 * work.sharded_bytes * per_byte), update / target.gpus
     return Pace(step, update, idle + idle_update)
+
+
+def _link_rate(target: Target) -> float:
+    if not has_nvlink(target):
+        return _PCIE
+    return _NVLINK if target.gpus <= GPUS_PER_MACHINE else _NETWORK
 
 
 class _Prices:

@@ -41,6 +41,10 @@ def estimate_phase(
     hazards = [
         f'Mixed precision will fail here: {hazard}.' for hazard in trace.facts.amp_hazards[:3]
     ]
+    hazards += [
+        f'FSDP will fail here: the weights of {name} are used without calling it.'
+        for name in trace.facts.bypassed_units[:1]
+    ]
     return PhaseEstimate(
         allocated_mib=allocated,
         required_mib=allocated + sum(extra.values()),

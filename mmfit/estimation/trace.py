@@ -9,6 +9,7 @@ from mmfit.core.kernel_work import Convolution, StepWork
 from mmfit.core.results import StepFacts, TensorUse, Unfollowed
 from mmfit.data.surveyed import Surveyed
 
+_SEQUENCES = ('pooled_batch_norms', 'amp_hazards', 'block_types', 'unit_bytes', 'bypassed_units')
 _NAME_SETS = ('trainable', 'without_gradient', 'frozen_late', 'reduced_twice')
 
 
@@ -36,7 +37,7 @@ class Trace:
     @classmethod
     def from_answer(cls, answer: dict[str, Any]) -> Trace:
         fields = _frozen(answer, 'input_shape', 'assumptions', 'warnings')
-        facts = _frozen(answer['facts'], 'pooled_batch_norms', 'amp_hazards')
+        facts = _frozen(answer['facts'], *_SEQUENCES)
         facts.update({name: frozenset(facts.get(name, ())) for name in _NAME_SETS})
         fields['facts'] = StepFacts(**facts)
         fields['origins'] = {

@@ -77,6 +77,7 @@ class Lever:
     # Where `options` is costly: the only levers that bear on it. It then sees the config
     # without the others, so its edits must not overlap any other lever's.
     depends_on: tuple[str, ...] | None = None
+    excludes: tuple[str, ...] = ()  # training levers that no plan may hold beside it
 
     # Forecasts spare traces. Without `least_left`, a lever might save anything and is traced.
     least_left: Callable[[PeakParts, Option], PeakParts] | None = (

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Callable
+from typing import Callable, Collection
 
 from mmfit.core.plugins import discover
 from mmfit.levers.base import Lever, Part
@@ -17,6 +17,12 @@ GRADED = {name: lever for name, lever in LEVERS.items() if lever.options}
 
 def named(predicate: Callable[[Lever], object]) -> frozenset[str]:
     return frozenset(name for name, lever in LEVERS.items() if predicate(lever))
+
+
+def clash(names: Collection[str]) -> tuple[str, str] | None:
+    """Two of these levers that cannot be used together."""
+    pairs = ((name, other) for name in sorted(names) for other in LEVERS[name].excludes)
+    return next((pair for pair in pairs if pair[1] in names), None)
 
 
 def relieving(part: Part) -> list[Lever]:

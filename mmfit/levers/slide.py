@@ -21,6 +21,8 @@ def options(situation: Situation) -> list[Option]:
         raise Unavailable("It is for a segmentor's validation.")
     if lookup(tree, *path, 'mode') == 'slide':
         raise AlreadyApplied('The model already slides a window.')
+    if dialect_for(situation.config).fsdp():
+        raise Unavailable('Under FSDP, ranks with unlike numbers of windows would wait for ever.')
     window = _training_crop(situation)
     if math.prod(situation.before.phases[phase].input_shape[-2:]) <= math.prod(window):
         raise Unavailable(f'The images in {PHASE_NAMES[phase]} are no larger than its crop.')

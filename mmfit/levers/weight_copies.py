@@ -29,24 +29,24 @@ _ZERO_TIME = 1.05
 
 
 def lean_options(situation: Situation) -> list[Option]:
-    path, optimizer = _torchs_optimizer(situation)
+    path, optimizer = torchs_optimizer(situation)
     if optimizer.get('fused') or optimizer.get('foreach') is False:
         raise AlreadyApplied('The optimizer already updates without large temporaries.')
     if _torch(situation) < _FOREACH_FROM and not optimizer.get('foreach'):
         raise AlreadyApplied('Before torch 2.0 the optimizer updates one tensor at a time anyway.')
-    _check_worth(situation, copies=2)
+    check_worth(situation, copies=2)
     why = 'update one tensor at a time, with no temporary copy of all the weights.'
     return [Option(Change('lean-optimizer', (Edit((*path, 'foreach'), False),), why))]
 
 
 def bucket_view_options(situation: Situation) -> list[Option]:
     dialect = dialect_for(situation.config)
-    _check_ranks(situation)
+    check_ranks(situation)
     if dialect.settings().bucket_view:
         raise AlreadyApplied("The gradients already live in DDP's buckets.")
     if not dialect.bucket_view() or _torch(situation) < _BUCKET_VIEW_FROM:
         raise Unavailable("This job's DDP wrapper takes no such option.")
-    _check_worth(situation, copies=1)
+    check_worth(situation, copies=1)
     why = "keep the gradients in DDP's buckets, not beside them."
     return [Option(Change('bucket-view', dialect.bucket_view(), why))]
 
@@ -54,8 +54,8 @@ def bucket_view_options(situation: Situation) -> list[Option]:
 def zero_options(situation: Situation) -> list[Option]:
     config, gpus = situation.config, situation.before.target.gpus
     dialect = dialect_for(config)
-    _check_ranks(situation)
-    path, optimizer = _torchs_optimizer(situation)
+    check_ranks(situation)
+    path, optimizer = torchs_optimizer(situation)
     if is_zero(optimizer):
         raise AlreadyApplied('The optimizer is already sharded.')
     if dialect.zero_refusal():
@@ -63,7 +63,7 @@ def zero_options(situation: Situation) -> list[Option]:
     if _torch(situation) < _ZERO_GROUPS_FROM:
         raise Unavailable('ZeRO takes parameter groups only from torch 1.12.')
     rule = update_rule(optimizer)
-    _check_worth(situation, _STATE_COPIES[rule] * (1 - 1 / gpus))
+    check_worth(situation, _STATE_COPIES[rule] * (1 - 1 / gpus))
     edits = [Edit((*path, 'type'), ZERO), Edit((*path, 'optimizer_type'), rule)]
     schedulers = (type_name(node) for _, node in walk(config.tree.get('param_scheduler')))
     if 'Adam' in rule and 'betas' not in optimizer and any('Momentum' in it for it in schedulers):
@@ -78,22 +78,22 @@ def _torch(situation: Situation) -> tuple[int, int]:
     return situation.before.target.torch or (0, 0)
 
 
-def _torchs_optimizer(situation: Situation) -> tuple[KeyPath, Tree]:
+def torchs_optimizer(situation: Situation) -> tuple[KeyPath, Tree]:
     (path, optimizer), *others = dialect_for(situation.config).optimizers().items()
     if others or update_rule(optimizer) not in _STATE_COPIES:
         raise Unavailable(f'It needs a single optimizer, one of {", ".join(_STATE_COPIES)}.')
     return path, optimizer
 
 
-def _check_ranks(situation: Situation) -> None:
+def check_ranks(situation: Situation) -> None:
     if situation.before.target.gpus == 1:
         raise Unavailable('It needs several GPUs.')
 
 
-def _check_worth(situation: Situation, copies: float) -> None:
+def check_worth(situation: Situation, copies: float, share: float = _WORTHWHILE) -> None:
     card = situation.before.target.card
     most = copies * situation.before.training.breakdown.get('parameters', 0)
-    if card and not situation.forced and most < _WORTHWHILE * card.memory_mib:
+    if card and not situation.forced and most < share * card.memory_mib:
         raise Unavailable(f'It could save only {format_mib(most)}.')
 
 

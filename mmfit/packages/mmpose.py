@@ -29,6 +29,7 @@ MMPOSE_1 = Package(
         distillers={'DWPoseDistiller': 'two_dis'},
     ),
     preprocessor_key='preprocess_cfg',
+    takes_runner_type=False,
     testing=Testing(tta_flag=''),
 )
 MMPOSE_0 = replace(

@@ -32,6 +32,7 @@ class Package:
     model_rank: int = 9
     train_script: str = 'tools/train.py'
     distributed_script: str = 'tools/dist_train.sh'
+    takes_runner_type: bool = True  # mmengine: the script builds the runner that a config names
     testing: Testing = Testing()
     usual_gpus: int | None = None  # of the stock configs whose names give no count
     # Where some heads' losses are not means: every head of the package, by its type.

@@ -12,7 +12,7 @@ from mmfit.core.results import FitOptions, FitResult
 from mmfit.estimation.estimator import Estimator
 from mmfit.levers.base import AlreadyApplied, Lever, Part, Situation, cannot_force
 from mmfit.levers.batch import check_batch_wishes
-from mmfit.levers.catalogue import GRADED, named, relieving
+from mmfit.levers.catalogue import GRADED, clash, named, relieving
 from mmfit.planner import bisection
 from mmfit.planner.evaluation import Trials
 from mmfit.planner.explanation import explain
@@ -81,6 +81,9 @@ def _sample_seconds(trials: Trials, plan: Plan) -> float:
 
 def _check(options: FitOptions) -> None:
     check_batch_wishes(options)
+    pair = clash(options.forced & GRADED.keys())
+    if pair:
+        raise MMFitError(f'{" and ".join(pair)} cannot be used together.', 'Drop one of them.')
     contradicted = sorted(options.forced & _HARMFUL) if options.keep_recipe else []
     if contradicted:
         raise MMFitError(
@@ -110,7 +113,7 @@ def _forced_plan(trials: Trials, batch: int) -> Plan:
     """The least that the user's wishes and the recipe call for."""
     plan = Plan(batch)
     forced = [lever for lever in GRADED if lever in trials.wishes.forced]
-    for lever in sorted(forced, key=lambda name: bool(GRADED[name].depends_on)):
+    for lever in sorted(forced, key=lambda name: len(GRADED[name].depends_on or ())):
         if trials.options(plan, lever):
             plan = plan.using(lever, 0)
         elif not isinstance(trials.refusal(plan, lever), AlreadyApplied):

@@ -7,7 +7,7 @@ import math
 from typing import Collection, Iterator
 
 from mmfit.core.results import PhaseEstimate
-from mmfit.levers.catalogue import relieving
+from mmfit.levers.catalogue import clash, relieving
 from mmfit.planner import bisection, forecast
 from mmfit.planner.evaluation import Trials
 from mmfit.planner.plan import OFF, Plan
@@ -95,7 +95,9 @@ class TrainingSearch:
             for lever, grade in zip(_HARMLESS, grades):
                 plan = plan.using(lever, grade)
             plans.append(plan)
-        return [plan for plan in plans if self.start.levers <= plan.levers]
+        return [
+            plan for plan in plans if self.start.levers <= plan.levers and not clash(plan.levers)
+        ]
 
     def _strongest(self, base: Plan) -> Plan | None:
         """The usable plan on `base` that should need the least memory, traced."""

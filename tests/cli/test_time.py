@@ -6,18 +6,22 @@ from PIL import Image
 import mmfit
 from tests.support.commands import JOB, SMALL, document, names, run
 
-pytestmark = pytest.mark.usefixtures('job_folder')
-
 IMAGENET = 1_281_167
 SLOW = """
 import time
-from mmpretrain.datasets import CustomDataset, TRANSFORMS
+from mmpretrain.registry import TRANSFORMS
 @TRANSFORMS.register_module(force=True)
 class Dawdle:
     def __call__(self, results):
         time.sleep(0.02)
         return results
 """
+
+
+@pytest.fixture(autouse=True)
+def on_imagenet(job_folder, tmp_path):
+    known = JOB.replace("'absent'", "'imagenet'").replace('num_classes=10', 'num_classes=1000')
+    (tmp_path / 'job.py').write_text(known)
 
 
 def test_time_needs_a_named_card_and_covers_the_run():

@@ -178,7 +178,9 @@ def test_fewer_copies_of_the_weights_train_alike_on_two_ranks_and_resume(
     trainer = Trainer('mmpretrain', 'mmengine', tmp_path, workers, real_python('mmengine'))
     tree = tiny_config('mmpretrain', 'mmengine', tmp_path)
     groups = dict(custom_keys={'head': dict(lr_mult=2)}, norm_decay_mult=0)
-    tree['optim_wrapper'].update(optimizer=dict(type='AdamW', lr=0.01), paramwise_cfg=groups)
+    tree['optim_wrapper'].update(
+        optimizer=dict(type='AdamW', lr=0.01, weight_decay=0.1), paramwise_cfg=groups
+    )
     tree['param_scheduler'] = [dict(type='ExponentialLR', gamma=0.5), dict(type='LinearMomentum')]
     original = write(tmp_path / 'original.py', tree)
     levers = {'zero', 'bucket-view', 'lean-optimizer'}

@@ -197,7 +197,7 @@ class Dialect(ABC):
         """What replaces the model or the way it is stepped: its key or type, and a description."""
         wrapper = type_name(self._get('model_wrapper_cfg'))
         hooks = map(type_name, self._get('custom_hooks') or ())
-        strategy = self._get('strategy')
+        strategy = None if self.fsdp() else self._get('strategy')
         found = (
             ('compile', 'torch.compile', self._get('compile')),
             ('strategy', f'the {type_name(strategy)} strategy', strategy),
@@ -210,7 +210,8 @@ class Dialect(ABC):
         """The path and name of each key or type that is not modelled and not known as harmless."""
         for key in self.keys.runner.unmodelled.split():
             # An empty dict switches `compile` on, with its defaults.
-            if self._get(key) not in (None, False, [], 'Runner'):
+            is_modelled = key in ('strategy', 'runner_type') and self.fsdp()
+            if self._get(key) not in (None, False, [], 'Runner') and not is_modelled:
                 yield (key,), key
         for path, keys in self._parts():
             if isinstance(self._get(*path), dict):
@@ -267,6 +268,14 @@ class Dialect(ABC):
     def zero_refusal(self) -> str:
         """Why the optimizer cannot be wrapped in ZeRO, or ''."""
         return f'{self.keys.title} has no sharded optimizer'
+
+    def fsdp(self) -> Tree | None:
+        """The strategy, where training really runs under FSDP."""
+        return None
+
+    def fsdp_refusal(self) -> str:
+        """Why FSDP would not train this config alike, or ''."""
+        return f'{self.keys.title} has no FSDP'
 
     def foreign_engine(self) -> str:
         """A library that holds the weights and the optimizer's state in torch's place, or ''."""

@@ -7,8 +7,8 @@ import re
 from typing import Any, Iterator, Sequence
 
 from mmfit.config.dialects.base import CAP_HOOK, Dialect, Edits
-from mmfit.config.dialects.keys import ENGINE, LOADER_PROCESSES, OPTIM_WRAPPER, Keys
-from mmfit.config.optimizers import ZERO, ZERO_HOOK, is_zero
+from mmfit.config.dialects.keys import ENGINE, FSDP_PARTS, LOADER_PROCESSES, OPTIM_WRAPPER, Keys
+from mmfit.config.optimizers import OWN_FSDP, STOCK_FSDP, ZERO, ZERO_HOOK, is_zero
 from mmfit.config.pipelines import routes
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import LoadedConfig, Phase, Settings
@@ -30,6 +30,11 @@ _OF_A_LOOP = ('dataloader', 'cfg', 'evaluator')
 _ONLY_TRAINS = (_TRAIN, 'train_cfg', 'optim_wrapper', 'compile')
 _ADD_TTA = 'Add tta_model and tta_pipeline, as tools/test.py needs them, or drop --tta.'
 _BUCKET_VIEW = ('model_wrapper_cfg', 'gradient_as_bucket_view')
+_LOST_UNDER_FSDP = ('runner_type', 'strategy', 'model_wrapper_cfg', 'sync_bn', 'compile')
+_SUITS_FSDP = re.compile(  # hooks that never touch a weight
+    r'^$|Visualization|^(MMFit|Checkpoint|IterTimer|DistSamplerSeed|Logger|RuntimeInfo|EmptyCache'
+    r'|ParamScheduler|EarlyStopping|NumClassCheck|ClassNumCheck|PipelineSwitch)Hook$'
+)
 _DDP = 'MMDistributedDataParallel'
 _BATCH_SAMPLER_SIZE = (_TRAIN, 'batch_sampler', 'batch_size')
 # Of the default hooks, these change a step. A trace is sent them as custom hooks.
@@ -125,6 +130,8 @@ class EngineDialect(Dialect):
         unseen = [(f'{phase}_dataloader', key) for key in LOADER_PROCESSES.split()]
         unseen.append(('optim_wrapper', 'accumulative_counts'))  # travels in `Settings`
         tree = {**super().step_tree(phase), 'custom_hooks': hooks}
+        if phase == 'train' and not self._has_stock_runner():
+            tree.update({key: self._get(key) for key in ('runner_type', 'strategy')})
         return apply_edits(tree, (Edit(path, REMOVE) for path in unseen))
 
     def test_tree(self) -> Tree:
@@ -147,6 +154,12 @@ class EngineDialect(Dialect):
         if self.config.style == 'lazy' and self.custom_imports():
             yield (
                 'A read_base() config ignores custom_imports. Import the class and use it as type.'
+            )
+        flat = ('paramwise_cfg', 'clip_grad') if type_name(self.fsdp()) == STOCK_FSDP else ()
+        for key in (key for key in flat if self._get('optim_wrapper', key)):
+            yield (
+                f"Under {STOCK_FSDP}, {key} sees only a rank's flattened shards, so training can "
+                f'differ from that without FSDP. {OWN_FSDP}, from mmfit.hooks.fsdp, mends that.'
             )
         saver = self._get('default_hooks', 'checkpoint', default={})
         saves_state = saver is not None and saver.get('save_optimizer', True)
@@ -260,6 +273,28 @@ class EngineDialect(Dialect):
             return f'{constructor} may not build a sharded optimizer'
         return ''
 
+    def fsdp(self) -> Tree | None:
+        is_run = self._get('runner_type') == 'FlexibleRunner' and self.package.takes_runner_type
+        is_fsdp = type_name(self._get('strategy')) in (STOCK_FSDP, OWN_FSDP)
+        return self._get('strategy') if is_run and is_fsdp else None
+
+    def fsdp_refusal(self) -> str:
+        if not self.package.takes_runner_type:
+            return f"{self.config.package}'s train script builds only the plain Runner"
+        if self.config.style == 'lazy':
+            return 'a read_base() config cannot import its strategy'
+        if self._get('model', 'test_cfg', 'mode') == 'slide':
+            return 'ranks with unlike numbers of sliding windows would wait for ever'
+        if any(map(is_zero, self.optimizers().values())):
+            return 'the optimizer is sharded by ZeRO'
+        if self._wrapper_type(self._wrapper_paths()[0]) not in OPTIM_WRAPPER.types.split():
+            return 'the optimizer wrapper may not work with shards'
+        keys = [key for key in _LOST_UNDER_FSDP if self._get(key) not in (None, False, 'Runner')]
+        hooks = [
+            type_name(hook) for _, hook in self.hooks() if not _SUITS_FSDP.search(type_name(hook))
+        ]
+        return next((f'`{name}` may not work under FSDP' for name in (*keys, *hooks)), '')
+
     def foreign_engine(self) -> str:
         named = ' '.join(type_name(self._get(key)) for key in ('strategy', 'optim_wrapper'))
         return next((name for name in ('DeepSpeed', 'ColossalAI') if name in named), '')
@@ -313,14 +348,21 @@ class EngineDialect(Dialect):
         return self._changed([Edit((*owner, 'find_unused_parameters'), True)])
 
     def checkpointed_modules(self) -> tuple[str, ...]:
-        names = self._get('activation_checkpointing') or ()
+        path = (
+            ('activation_checkpointing',)
+            if self._has_stock_runner()
+            else ('strategy', 'recomputed')
+        )
+        names = self._get(*path) or ()
         return (names,) if isinstance(names, str) else tuple(names)
 
     def checkpoint_modules(self, names: Sequence[str]) -> Edits:
         wrapped = tuple(dict.fromkeys((*self.checkpointed_modules(), *names)))
         if wrapped == self.checkpointed_modules():
             return ()
-        return (Edit(('activation_checkpointing',), list(wrapped)),)
+        if type_name(self.fsdp()) == OWN_FSDP:
+            return (Edit(('strategy', 'recomputed'), list(wrapped)),)
+        return (Edit(('activation_checkpointing',), list(wrapped)),) * self._has_stock_runner()
 
     def _tta_edits(self) -> Iterator[Edit]:
         if not self.package.testing.tta_flag:
@@ -341,7 +383,8 @@ class EngineDialect(Dialect):
                 yield Edit((*route.dataset, 'batch_shapes_cfg'), None)
 
     def _parts(self) -> list[tuple[KeyPath, Keys]]:
-        return [*super()._parts(), *((path, OPTIM_WRAPPER) for path in self._wrapper_paths())]
+        wrappers = ((path, OPTIM_WRAPPER) for path in self._wrapper_paths())
+        return [*super()._parts(), *wrappers, *(FSDP_PARTS.items() if self.fsdp() else ())]
 
     def _has_stock_runner(self) -> bool:
         return self._get('runner_type') in (None, 'Runner')

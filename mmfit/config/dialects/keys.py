@@ -77,6 +77,18 @@ OPTIM_WRAPPER = Keys(
     'use_fsdp',
     types='OptimWrapper AmpOptimWrapper',
 )
+FSDP_PARTS: dict[KeyPath, Keys] = {
+    ('strategy',): Keys(
+        'model_wrapper recomputed',
+        'state_dict_cfg skip_init_weights',
+        types='FSDPStrategy RecipeFSDPStrategy',
+    ),
+    ('strategy', 'model_wrapper'): Keys(
+        'auto_wrap_policy',
+        'use_orig_params limit_all_gathers sync_module_states',
+        types='MMFullyShardedDataParallel',
+    ),
+}
 ENGINE = Vocabulary(
     'mmengine',
     signs='train_dataloader val_dataloader optim_wrapper param_scheduler default_scope '
@@ -242,7 +254,7 @@ _EFFECTS: dict[str, tuple[int | None, tuple[str, ...]]] = {
     r'evaluation\.(?!gpu_collect$|test_fn$|type=).*': (0, ()),  # the dataset's, on the host
     r'runner\.type=(Epoch|Iter)BasedRunnerAmp': (0, ()),  # it only adds apex's state to checkpoints
     r'compile|optim_wrapper\.(.*\.)?type=Apex.*': (None, _OF_THE_STEP),
-    r'strategy|.*(Sharded|DeepSpeed|Colossal).*|.*\.(use_fsdp|mixed_precision|device_mesh)': (
+    r'strategy.*|.*(Sharded|DeepSpeed|Colossal).*|.*\.(use_fsdp|mixed_precision|device_mesh)': (
         None,
         (*_OF_THE_WEIGHTS, *_OF_THE_STEP),
     ),

@@ -66,6 +66,9 @@ class Observer:
         self.step_work += self.mode.kernels.take()
         ledger.category = 'optimizer'
 
+    def with_gradient(self) -> set[nn.Parameter]:
+        return {self.trainable[name] for name in self._gradients}
+
     def finish(self) -> dict[str, Any]:
         """The fields of `StepFacts`."""
         if self.in_buckets and self._keeps_gradients:

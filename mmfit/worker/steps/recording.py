@@ -16,6 +16,7 @@ from mmfit.config import dialect_for
 from mmfit.config.optimizers import is_zero
 from mmfit.core.job import LoadedConfig, Settings
 from mmfit.core.kernel_work import KernelWork, StepWork
+from mmfit.core.tree import lookup
 from mmfit.core.units import MIB
 from mmfit.runtime.batches import largest_augments
 from mmfit.runtime.trained_model import (
@@ -31,6 +32,7 @@ from mmfit.worker.hollow.mode import HollowMode, Platform
 from mmfit.worker.hollow.peak import peak_bytes
 from mmfit.worker.hollow.scratch import size_of
 from mmfit.worker.steps.building import build_model
+from mmfit.worker.steps.fsdp_units import Units, block_types
 from mmfit.worker.steps.hollow_steps import HOLLOW_STEPS, Observer
 from mmfit.worker.steps.optimizers import update_one_share
 from mmfit.worker.steps.shortcuts import shortcuts
@@ -94,7 +96,9 @@ def record_training_step(job: Job, model: nn.Module, data: Any) -> dict[str, Any
         is_sharded = any(map(is_zero, dialect_for(job.config).optimizers().values()))
         if is_sharded:
             update_one_share(getattr(steps.optimizer, 'optimizer', steps.optimizer), job.ranks)
-        if job.distributed:
+        strategy = dialect_for(job.config).fsdp() and job.cfg.strategy
+        units = strategy and Units(model, lookup(strategy, 'model_wrapper', 'auto_wrap_policy'))
+        if job.distributed and not units:
             _allocate_buckets(mode.ledger, observer.wrapped.values())
         averages = dialect_for(job.config).ema_copies()
         for _ in range(averages):
@@ -106,9 +110,17 @@ def record_training_step(job: Job, model: nn.Module, data: Any) -> dict[str, Any
             steps.train(data)
         iteration = observer.step_work + [_averaging(model)] * averages
         gradients = sum(map(size_of, observer.wrapped.values())) * job.distributed
-        update = mode.kernels.take()
-        work = StepWork(iteration, update, gradients, observer.synced_norms, gradients * is_sharded)
-        return _result(mode, start, shapes, observer.finish(), work)
+        facts = {'block_types': block_types(model)}
+        facts.update(units.facts(observer.with_gradient()) if units else {})
+        work = StepWork(
+            iteration,
+            mode.kernels.take(),
+            gradient_bytes=gradients * (not units),
+            synced_norms=observer.synced_norms,
+            broadcast_bytes=gradients * is_sharded,
+            sharded_bytes=sum(map(size_of, model.parameters())) * bool(units),
+        )
+        return _result(mode, start, shapes, {**observer.finish(), **facts}, work)
 
 
 def _averaging(model: nn.Module) -> KernelWork:

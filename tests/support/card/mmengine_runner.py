@@ -74,12 +74,14 @@ def _idle_metric():
 def train(cfg, job, prepare):
     from mmengine.hooks import Hook
     from mmengine.model import is_model_wrapper
-    from mmengine.runner import IterBasedTrainLoop, Runner
+    from mmengine.runner import FlexibleRunner, IterBasedTrainLoop, Runner
 
     class EndEarly(Hook):
         """The schedulers are built by now, so they keep the config's own length."""
 
         def before_train(self, runner):
+            if is_flexible:  # it builds its model late
+                prepare(runner.model.module)
             loop = runner.train_loop
             by_iteration = isinstance(loop, IterBasedTrainLoop)
             loop._max_iters = job.epochs * job.iterations
@@ -88,7 +90,9 @@ def train(cfg, job, prepare):
             loop.val_interval = job.iterations if by_iteration else 1
             loop.dynamic_milestones, loop.dynamic_intervals = [0], [loop.val_interval]
 
-    runner = Runner.from_cfg(cfg)
+    is_flexible = cfg.get('runner_type') == 'FlexibleRunner'
+    runner = (FlexibleRunner if is_flexible else Runner).from_cfg(cfg)
     runner.register_hook(EndEarly(), 'HIGHEST')
-    prepare(runner.model.module if is_model_wrapper(runner.model) else runner.model)
+    if not is_flexible:
+        prepare(runner.model.module if is_model_wrapper(runner.model) else runner.model)
     runner.train()
