@@ -221,6 +221,7 @@ class FitOptions:
     allow_tight: bool = False  # take the closest plan where only a doubt keeps it from fitting
     ran_short: frozenset[str] = frozenset()  # parts that really did, so that there is no doubt
     fastest: bool = False  # search even where the config fits
+    grows: bool = True  # the batch may, in the place of accumulation
     largest_batch: bool = False  # in the place of `batch`
 
 

@@ -112,6 +112,7 @@ def _fit(
     settings = dialect_for(config).settings()
     # The run in the log is the recipe, whatever its files were once called.
     options = FitOptions(base_batch=settings.train_batch * settings.accumulation * logged.gpus)
+    options = replace(options, grows=False)  # the job has just needed more than expected
     same_card = request.target.card in (None, logged.card)
     if same_card and diagnosis.cause in _SHORT_PHASES:
         options = replace(options, ran_short=frozenset({_SHORT_PHASES[diagnosis.cause]}))

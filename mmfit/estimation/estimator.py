@@ -60,8 +60,10 @@ class Estimator:
         target: Target,
         workload: Workload | None = None,
         progress: Callable[[str], None] | None = None,
+        tells_time: bool = True,
     ) -> None:
         self.workers = workers
+        self.tells_time = tells_time  # which can take another trace, and real samples
         self.target = target
         self.workload = workload or Workload()
         self.traces_made = 0
@@ -89,7 +91,8 @@ class Estimator:
         beside_training = with_test and not self.workload.test
         if not beside_training:
             return estimate
-        return with_time(with_testing(estimate, self, config), self, config)
+        estimate = with_testing(estimate, self, config)
+        return with_time(estimate, self, config) if self.tells_time else estimate
 
     def _under_older_torch(
         self, config: LoadedConfig, break_even: bool, error: ModelError
@@ -260,7 +263,7 @@ class Estimator:
         key = trace_key(worker.fingerprint, {'timed': dataset, 'facts': asdict(facts)})
         if key not in self._timed:
             answer = self._disk.read(key, worker.would_read)
-            with suppress(ModelError):
+            with suppress(MMFitError):  # even a crash of the worker costs only this figure
                 if answer is None:
                     self.progress('Timing the training data')
                     question = {'config': config.for_worker, 'imports': list(self.workload.imports)}

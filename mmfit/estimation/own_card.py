@@ -32,7 +32,7 @@ def read_card(name: str) -> Card:
     try:
         fields = YAML(typ='safe', pure=True).load(decode_file(path.read_bytes())[0])
         # A header holds no absolute path.
-        return _card(fields, path.stem, key=path.name if os.path.isabs(path) else name)
+        return _card(fields, path.stem, key=os.path.relpath(path))
     except OSError as error:
         raise MMFitError(f'The card {name} cannot be read: {error.strerror}.', _FORM) from None
     except (YAMLError, ValueError, MMFitError) as error:

@@ -163,7 +163,9 @@ class Check:
             )
 
     def _estimator(self, target: Target) -> Estimator:
-        return Estimator(self._workers, target, self._workload, self.deadline.check)
+        return Estimator(
+            self._workers, target, self._workload, self.deadline.check, tells_time=False
+        )
 
     def _estimate(self) -> Estimate:
         estimator = self._estimator(self._target)

@@ -13,7 +13,7 @@ from mmfit.config.header import Recipe, read_header
 from mmfit.config.recipe.batch_losses import altered_loss
 from mmfit.config.recipe.finding import find_recipe, written_values
 from mmfit.config.recipe.rebatch import Rebatch, allowed_batches, rebatch, steps_as_given
-from mmfit.config.recipe.small_data import for_dataset
+from mmfit.config.recipe.small_data import few_updates, for_dataset
 from mmfit.core.errors import MMFitError
 from mmfit.core.results import FitOptions, StepFacts
 from mmfit.levers.base import Lever, Option, Situation, as_sentence, cannot_force
@@ -58,6 +58,7 @@ class Batches:
         )
         self.original = self._dialect.settings().train_batch
         self.recipe = recipe_to_keep(situation, wishes)
+        self._images = situation.estimator.traced_data(situation.config, 'train').images
         self._settled = self._was_fitted()
         self._ranks_in_norms = self._gpus if self._facts.synced_batch_norms else 1
         in_recipe = (
@@ -74,10 +75,15 @@ class Batches:
 
     def larger(self) -> list[int]:
         """The batches above the config's own that make up the recipe's total in fewer steps."""
-        wishes, per_gpu = self._wishes, self.recipe.total_batch / self._gpus
-        if wishes.batch or {'batch'} & wishes.forbidden or wishes.forced & {'batch', 'accumulate'}:
+        wishes = self._wishes
+        is_set = (
+            wishes.batch or 'batch' in wishes.forbidden or wishes.forced & {'batch', 'accumulate'}
+        )
+        if is_set or not (self._may_accumulate and wishes.grows):
             return []
-        sizes = (size for size in range(self.original + 1, int(per_gpu) + 1) if per_gpu % size == 0)
+        per_gpu = self.recipe.total_batch / self._gpus / (1 if self._accumulates else self._steps)
+        most = int(min(per_gpu, (self._images or math.inf) / self._gpus))
+        sizes = (size for size in range(self.original + 1, most + 1) if per_gpu % size == 0)
         usable = (size for size in sizes if self._accumulates or size == per_gpu)
         return [
             size
@@ -106,11 +112,12 @@ class Batches:
 
     def warnings(self, batch: int, facts: StepFacts) -> list[str]:
         warnings = list(self._rebatch(batch).warnings)
-        images = self._situation.estimator.traced_data(self._situation.config, 'train').images
-        if batch > self.original and images and self._gpus * batch > _GOOD_SHARE * images:
+        images, samples = self._images, self._gpus * batch
+        is_starved = few_updates(self._situation.config, images, samples)
+        if batch > self.original and images and (is_starved or samples > _GOOD_SHARE * images):
             warnings.append(
-                f'One iteration takes {self._gpus * batch} of the {images} images, so an epoch '
-                'makes few updates. A smaller batch may train better.'
+                f'One iteration takes {samples} of the {images} images, so an epoch makes few '
+                'updates. A smaller batch may train better.'
             )
         is_small = batch * self._ranks_in_norms < _SMALL_FOR_BATCH_NORM
         if facts.live_batch_norms and is_small and batch < self.original:
@@ -210,7 +217,7 @@ class Batches:
                 batch,
                 accumulate=self._may_accumulate,
                 scale_lr='lr' not in self._wishes.forbidden,
-                images=self._situation.estimator.traced_data(config, 'train').images,
+                images=self._images,
                 needs_pairs=bool(self._facts.pooled_batch_norms),
             )
         return self._rebatched[batch]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from mmfit.core.job import LoadedConfig
 from mmfit.core.results import Comparison, FitOptions
 from mmfit.estimation.estimator import Estimator
@@ -18,8 +20,9 @@ def compare_on(
 ) -> Comparison:
     """`price` is that of one card for an hour."""
     wishes = FitOptions(fastest=True, keep_recipe=True)
-    config, wishes, _ = unfitted(config, wishes, estimator.workers)
+    config, wishes, notes = unfitted(config, wishes, estimator.target.gpus, estimator.workers)
     best = plan(config, estimator, wishes)
+    best = replace(best, warnings=(*notes, *best.warnings))
     card, gpus = best.before.target.card, best.before.target.gpus
     assert card is not None
     trials = Trials(Situation(config, best.before, estimator), FitOptions(), card)

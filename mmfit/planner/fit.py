@@ -50,11 +50,13 @@ def fit_config(
     if replaced and replaced.workload.recorded and replaced.workload.test == testing:
         # A refit where the dataset is absent must not forget what the first fit read from it.
         known = replace(estimator.workload, recorded=replaced.workload.recorded)
-        estimator = Estimator(estimator.workers, estimator.target, known, estimator.progress)
+        estimator = Estimator(
+            estimator.workers, estimator.target, known, estimator.progress, estimator.tells_time
+        )
 
     notes: tuple[str, ...] = ()
     if options.fastest:
-        config, options, notes = unfitted(config, options, estimator.workers)
+        config, options, notes = unfitted(config, options, estimator.target.gpus, estimator.workers)
     result = plan(config, estimator, options)
     result = replace(result, notes=(*notes, *result.notes))
     if not result.usable:
@@ -116,7 +118,8 @@ def _gain_of_fastest(
     if options.fastest or now is None:
         return ()
     with suppress(MMFitError):
-        base, wishes, _ = unfitted(config, replace(options, fastest=True), estimator.workers)
+        wishes = replace(options, fastest=True)
+        base, wishes, _ = unfitted(config, wishes, estimator.target.gpus, estimator.workers)
         fastest = plan(base, estimator, wishes)
         then = fastest.after.time if fastest.usable else None
         saved = 1 - now.samples_per_s / then.samples_per_s if then else 0

@@ -61,13 +61,13 @@ def _fastest(trials: Trials, start: Plan, needed: Plan) -> Plan:
     best = grown(trials, needed)
     for lever in relieving('train'):
         offers = trials.options(start, lever.name) if lever.time_factor(0, trials.card) < 1 else ()
-        if lever.changes_results or lever.name in best.levers or not offers or offers[0].doubt:
+        if lever.changes_results or not offers or offers[0].doubt:
             continue
         with suppress(MMFitError):
             other = grown(trials, _solve(trials, start.using(lever.name, 0)))
             harms = [(_damage(trials, it), trials.batches.harm(it.batch)) for it in (other, best)]
             new, old = (_sample_seconds(trials, it) for it in (other, best))
-            gains = new < (1 - NOTICEABLE) * old
+            gains = new < (1 - NOTICEABLE * (lever.name not in best.levers)) * old
             if gains and harms[0] <= harms[1]:
                 start, best = start.using(lever.name, 0), other
     return best

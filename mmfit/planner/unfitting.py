@@ -5,12 +5,15 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import NamedTuple
 
-from mmfit.config.header import JSON_KEY, read_header
+from mmfit.config.header import JSON_KEY, Header, headers_along, read_header
+from mmfit.config.recipe.finding import find_recipe, written_values
 from mmfit.core.difference import edits_between
 from mmfit.core.job import LoadedConfig
 from mmfit.core.results import FitOptions
 from mmfit.planner.staleness import training_base
 from mmfit.stacks import Workers
+
+_HOW_THE_TOTAL_IS_KEPT = frozenset({'accumulate', 'lr'})
 
 
 class Unfitted(NamedTuple):
@@ -19,25 +22,48 @@ class Unfitted(NamedTuple):
     notes: tuple[str, ...]
 
 
-def unfitted(config: LoadedConfig, options: FitOptions, workers: Workers) -> Unfitted:
-    """What the earlier fits were told about the recipe, and what they were forbidden, holds."""
-    base, name = config, ''
+def unfitted(config: LoadedConfig, options: FitOptions, gpus: int, workers: Workers) -> Unfitted:
+    """The recipe stays, and so does what the earlier fits were forbidden."""
+    for _, header in headers_along(config.files):
+        options = _with_earlier(options, header.options)
+    base, notes = config, []
     while base.path and base.files[1:]:
         header = read_header(base.path)
         if header is None or not header.fingerprint:
             break
-        earlier, overrides = header.options, (*header.overrides, *base.overrides)
-        options = replace(
-            options,
-            base_batch=options.base_batch or earlier.base_batch,
-            forbidden=options.forbidden | (earlier.forbidden - options.forced),
-            hook=options.hook or earlier.hook,
-        )
         name, written = training_base(header, base.files[1:], workers)
-        base = replace(written.edited(overrides), overrides=overrides, file_tree=written.tree)
-    if not name:
-        return Unfitted(config, options, ())
-    # The file may have been edited by hand since, so all that it held is named.
-    keys = [edit.key for edit in edits_between(config.tree, base.tree) if edit.path[0] != JSON_KEY]
-    note = f'This plan starts again from {name}, without what the fitted config set'
-    return Unfitted(base, options, (f'{note}: {", ".join(keys) or "nothing"}.',))
+        overrides = (*header.overrides, *base.overrides)
+        earlier = replace(written.edited(overrides), overrides=overrides, file_tree=written.tree)
+        if _is_edited(base, earlier, header):
+            break
+        base, notes = earlier, [f'This plan starts again from {name}, without the earlier levers.']
+    for path, _ in list(headers_along(base.files))[:1]:
+        notes.append(f'The levers of {path.name} stay on, as it was edited or is inherited from.')
+    total = find_recipe(config, gpus, options.base_batch).total_batch
+    if find_recipe(base, gpus, options.base_batch).total_batch != total:
+        options = replace(options, base_batch=total)
+    return Unfitted(base, options, tuple(notes))
+
+
+def _with_earlier(options: FitOptions, earlier: FitOptions) -> FitOptions:
+    is_chosen_anew = (options.forced | options.forbidden) & _HOW_THE_TOTAL_IS_KEPT
+    forced = options.forced | (earlier.forced & {'lr'} if not is_chosen_anew else frozenset())
+    return replace(
+        options,
+        forced=forced,
+        forbidden=options.forbidden | (earlier.forbidden - forced),
+        keep_recipe=options.keep_recipe or (earlier.keep_recipe and not options.forced),
+        hook=options.hook or earlier.hook,
+    )
+
+
+def _is_edited(child: LoadedConfig, base: LoadedConfig, header: Header) -> bool:
+    """Whether the child sets more than the fit wrote, or another batch or lr."""
+
+    def was_written(key: str) -> bool:
+        pairs = ((f'{key}.', f'{known}.') for known in (*header.fingerprint, 'work_dir', JSON_KEY))
+        return any(own.startswith(known) or known.startswith(own) for own, known in pairs)
+
+    keys = (edit.key for edit in edits_between(base.tree, child.tree))
+    is_as_fitted = child.overrides or header.written == written_values(child)
+    return not (is_as_fitted and all(map(was_written, keys)))

@@ -52,14 +52,24 @@ def test_a_slow_loader_sets_the_pace(tmp_path):
 
 
 def test_fastest_takes_an_earlier_fits_levers_off(tmp_path):
-    small = document('fit', 'job.py', *SMALL, '--without', 'amp', '-o', 'small.py')
+    small = document(
+        'fit', 'job.py', '--memory', '3GiB', '--gpus', '2', '--without', 'amp', '-o', 'small.py'
+    )
     assert 'batch' in [change['lever'] for change in small['changes']]
     hint = document('fit', 'job.py', '--gpu', 'v100-32gb')
     assert hint['output'] is None and '--fastest would save' in hint['notes'][-1]
     large = document('fit', 'small.py', '--gpu', 'v100-32gb', '--fastest', '--with', 'amp')
-    assert large['after']['train']['input_shape'][0] == 128
-    assert 'job.py' in large['text'] and 'starts again from job.py' in large['notes'][0]
+    assert large['after']['train']['input_shape'][0] == 2 * 128
+    assert 'job.py' in large['text'] and 'starts again from job.py' in str(large['notes'])
     assert run('check', large['output']).exit_code == 0
+
+
+def test_fastest_keeps_what_the_user_added_to_a_fitted_config(tmp_path):
+    child = tmp_path / document('fit', 'job.py', *SMALL, '--without', 'amp')['output']
+    child.write_text(child.read_text() + 'randomness = dict(seed=7)\n')
+    again = document('fit', child.name, '--gpu', 'v100-32gb', '--fastest', '--dry-run')
+    assert 'levers of job_fit.py stay on' in again['notes'][0] and 'job_fit.py' in again['text']
+    assert [change['lever'] for change in again['changes']] == ['batch', 'accumulate']
 
 
 def test_compare_has_a_row_for_each_config_and_card_and_goes_past_a_bad_one(tmp_path):

@@ -1,5 +1,7 @@
 """A larger batch: in the place of accumulation, for --fastest and for --batch max."""
 
+import itertools
+import random
 from dataclasses import replace
 
 import pytest
@@ -47,3 +49,31 @@ def test_batch_norm_needs_sixteen_samples_in_its_statistics(synced, wanted):
     estimator = Arithmetic(10000, gpus=4, facts=replace(LIVE_NORM, synced_batch_norms=synced))
     result = fit(job(256), estimator, forbidden=['amp'], base_batch=1024)
     assert (batch(result), 'checkpoint' in levers(result)) == wanted
+
+
+@pytest.mark.parametrize('wish', [dict(forbidden=['accumulate']), dict(forced=['lr'])])
+def test_whoever_asks_for_a_scaled_lr_keeps_the_batch(wish):
+    result = fit(job(2), Arithmetic(80000), base_batch=16, fastest=True, **wish)
+    assert shape(result) == (2, 1) and 'lr' in levers(result)
+
+
+def test_the_batch_never_outgrows_the_dataset_and_a_good_share_is_warned_of():
+    estimator = Arithmetic(80000)
+    known = estimator.data(None, 'train')
+    estimator.data = lambda config, phase: replace(known, images=12)
+    result = fit(job(2), estimator, base_batch=16)
+    assert shape(result) == (8, 2) and '8 of the 12 images' in ' '.join(result.warnings)
+
+
+def test_the_fastest_plan_is_the_one_that_enumeration_finds():
+    rng = random.Random(0)
+    for _ in range(60):
+        size, total = rng.choice((1, 2, 8)), rng.choice((8, 32))
+        estimator = Arithmetic(rng.randint(2000, 40000), per_val_sample=0)
+        result = fit(job(size), estimator, base_batch=total, fastest=True, keep_recipe=True)
+        sizes = [each for each in range(1, total + 1) if total % each == 0]
+        points = itertools.product(sizes, (False, True), (False, True))
+        costs = ((*estimator.cost(*point), point) for point in points)
+        fitting = [(time / point[0], point) for mib, time, point in costs if mib <= estimator.limit]
+        found = (batch(result), 'amp' in levers(result), 'checkpoint' in levers(result))
+        assert found == min(fitting)[1]
