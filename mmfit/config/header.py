@@ -151,7 +151,8 @@ def read_any_header(path: Path | str) -> Header | None:
         detail = f'{error} is missing' if isinstance(error, KeyError) else error
         raise MMFitError(
             f'The mmfit header of {path} is damaged: {detail}.',
-            'Write the file again with `mmfit fit --force`, or delete the header.',
+            'Write the file again with `mmfit fit --force`, or delete '
+            + (f'its {JSON_KEY} key.' if path.suffix == '.json' else 'its `# mmfit:` lines.'),
         ) from error
 
 
@@ -221,7 +222,8 @@ def _stored_fields(path: Path, text: str) -> dict[str, Any]:
     if path.suffix == '.json':
         return dict(json.loads(text).get(JSON_KEY, {})) if f'"{JSON_KEY}"' in text else {}
     fields: dict[str, Any] = {}
-    for line in text.split('\n'):
+    # Older children have the lines at the top. Settings may follow, and a formatter may indent.
+    for line in map(str.lstrip, text.split('\n')):
         if line.startswith(COMMENT_PREFIX + '{'):
             fields.update(json.loads(line[len(COMMENT_PREFIX) :]))
     return fields

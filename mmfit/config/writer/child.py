@@ -14,10 +14,11 @@ from mmfit.config.header import JSON_KEY, Header, header_fields
 from mmfit.config.origins import origins
 from mmfit.config.recipe.finding import written_values
 from mmfit.config.recipe.rebatch import LEVERS, recipe_after
-from mmfit.config.writer import preamble
 from mmfit.config.writer.data_files import json_text, require_expressible, yaml_text
 from mmfit.config.writer.literals import PythonSource, comment, is_literal, is_name
 from mmfit.config.writer.overrides import merged_overrides, pinned_paths
+from mmfit.config.writer.preamble import preamble
+from mmfit.config.writer.trailer import trailer
 from mmfit.config.writer.work_dir import WORK_DIR
 from mmfit.core.config_file import STYLES
 from mmfit.core.difference import edits_between
@@ -85,9 +86,11 @@ def render_child(
     python = PythonSource(fitted.tree, inherits_imports=lazy)
     if style != 'python':
         require_expressible(body, base, style)
+    about = preamble(config, source, output, header)
     if style == 'json':
-        notes = [preamble.summary(header), *map(_reason, changes)]
-        text = json_text({JSON_KEY: {**header_fields(header), 'notes': notes}, **body}, indent=2)
+        # JSON has no comments, and a second key of ours would be one more setting in the config.
+        record = {'notes': [*about, *map(_reason, changes)], **header_fields(header)}
+        text = json_text({**body, JSON_KEY: record}, indent=2)
     else:
         if lazy:
             statements = [
@@ -100,11 +103,12 @@ def render_child(
             opening = [] if flat else [statements.pop(0).text]
         else:
             statements, opening = _python_body(python, body, config.style == 'lazy')
-        lines = preamble.preamble(config, source, header) + opening
+        lines = [line for words in about for line in comment(words, wrap=False)] + opening
         text = '\n'.join(lines + _commented(statements, changes, in_order=flat))
         if style == 'python' and python.imports and config.style != 'lazy':
             # Left in the config, a class would break the dump that the runner writes.
             text += f'\n\ndel {", ".join(python.imports)}'
+        text += '\n'.join(['', '', *trailer(header)])
 
     warnings = [
         f'{value} has no literal form, so the fitted config holds it pickled.'

@@ -73,9 +73,13 @@ def test_a_child_is_short_and_says_why(workers, tmp_path):
     figures = dict(required_mib=11469, was_mib=21504, options=options)
     text, warnings = render(config, changes, tmp_path / 'fitted.py', **figures)
     assert warnings == ()
-    assert [line for line in text.split('\n') if not line.startswith('# mmfit: ')] == [
+    settings, _, trailer = text.partition('\n# Keep the lines below')
+    assert all(line.startswith('# ') and len(line) < 80 for line in trailer.splitlines()[1:])
+    assert settings.split('\n') == [
         '# Fitted by mmfit to 4 x Tesla T4 (14.6 GiB): needs 11.2 GiB, was 21.0 GiB.',
-        '#   mmfit fit net_16xb4.py --gpu t4 --gpus 4 --batch 2 --without amp --without freeze',
+        '# To make it again (paths are from this folder):',
+        '#   mmfit fit net_16xb4.py --gpu t4 --gpus 4 --batch 2 --without amp --without freeze'
+        ' -o fitted.py --force',
         "_base_ = ['./net_16xb4.py']",
         '',
         '# batch: 4 -> 2 per GPU.',
