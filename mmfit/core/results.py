@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from mmfit.core.brief import Brief
 from mmfit.core.job import Card, Generation, LoadedConfig, Phase, Target
 from mmfit.core.tree import Edit
 from mmfit.core.units import format_mib
@@ -29,9 +30,12 @@ class TensorUse:
     function: str  # the Python function that made it, such as MaskFormerFusionHead.predict
 
 
-@dataclass(frozen=True)
-class StepFacts:
+@dataclass(frozen=True, repr=False)
+class StepFacts(Brief):
     """What a trace shows besides memory."""
+
+    _in_repr = 'seconds trainable checkpointed_calls live_batch_norms'
+    _in_notebook = 'without_gradient amp_hazards'
 
     seconds: float = 0.0  # of a forward and backward pass; with no card named, on an RTX 3090
     update_seconds: float = 0.0  # the same for one optimizer update
@@ -65,8 +69,11 @@ class Unfollowed:
         return self.what + (f' It could add {format_mib(self.most_mib)}.' if self.most_mib else '')
 
 
-@dataclass(frozen=True)
-class PhaseEstimate:
+@dataclass(frozen=True, repr=False)
+class PhaseEstimate(Brief):
+    _in_repr = 'allocated_mib required_mib least_mib input_shape'
+    _in_notebook = 'breakdown overheads warnings assumptions'
+
     allocated_mib: int  # predicts torch.cuda.max_memory_allocated
     required_mib: int  # the smallest card that runs it
     input_shape: tuple[int, ...]
@@ -93,17 +100,23 @@ class PhaseEstimate:
         return 'tight' if self.required_mib > card_mib or self.could_overflow(card_mib) else 'fits'
 
 
-@dataclass(frozen=True)
-class HostEstimate:
+@dataclass(frozen=True, repr=False)
+class HostEstimate(Brief):
+    _in_repr = 'required_mib least_mib'
+    _in_notebook = 'breakdown assumptions'
+
     required_mib: int
     breakdown: dict[str, int] = field(default_factory=dict)
     assumptions: tuple[str, ...] = ()
     least_mib: int = 0  # that the job holds for certain
 
 
-@dataclass(frozen=True)
-class TimeEstimate:
+@dataclass(frozen=True, repr=False)
+class TimeEstimate(Brief):
     """Of training, on a typical batch. Validation is left out."""
+
+    _in_repr = 'iteration_s total_hours bound'
+    _in_notebook = 'samples_per_s loader_s'
 
     iteration_s: float
     total_hours: float | None  # None where the run's length is not known
@@ -116,8 +129,11 @@ class TimeEstimate:
         return self.samples / self.iteration_s
 
 
-@dataclass(frozen=True)
-class Estimate:
+@dataclass(frozen=True, repr=False)
+class Estimate(Brief):
+    _in_repr = 'config target.card.name verdict required_mib depends_on warnings'
+    _in_notebook = 'break_even unsupported target.gpus train val test host time assumptions'
+
     config: str
     package: str
     generation: Generation
@@ -187,9 +203,12 @@ class Estimate:
         return self.verdict == 'fits' or (allow_tight and self.verdict == 'tight')
 
 
-@dataclass(frozen=True)
-class Change:
+@dataclass(frozen=True, repr=False)
+class Change(Brief):
     """One lever as applied."""
+
+    _in_repr = 'lever saves_mib changes_results'
+    _in_notebook = 'why cost keys'
 
     lever: str
     edits: tuple[Edit, ...]
@@ -202,6 +221,14 @@ class Change:
     @property
     def keys(self) -> tuple[str, ...]:
         return tuple(edit.key for edit in self.edits)
+
+    def _in_a_line(self) -> str:
+        mib = self.saves_mib or 0
+        saves = f'saves {format_mib(mib)}' * (mib > 0)
+        price = '; '.join(
+            filter(None, [saves, self.cost, 'changes results' * self.changes_results])
+        )
+        return f'{self.lever}: {self.why}' + f' ({price})' * bool(price)
 
 
 @dataclass(frozen=True)
@@ -225,8 +252,11 @@ class FitOptions:
     largest_batch: bool = False  # in the place of `batch`
 
 
-@dataclass(frozen=True)
-class FitResult:
+@dataclass(frozen=True, repr=False)
+class FitResult(Brief):
+    _in_repr = 'after.verdict before.required_mib after.required_mib changes output warnings'
+    _in_notebook = 'after.depends_on after.warnings after.target.card.name after.time notes launch'
+
     before: Estimate
     after: Estimate  # when nothing fits, the closest that the levers came
     changes: tuple[Change, ...]
@@ -260,9 +290,12 @@ class FitResult:
         return to_native(self.fitted.tree, self.fitted.generation, lazy=True)
 
 
-@dataclass(frozen=True)
-class Comparison:
+@dataclass(frozen=True, repr=False)
+class Comparison(Brief):
     """One config on one card, under its fastest plan that keeps the results."""
+
+    _in_repr = 'config gpu fits largest_batch time.total_hours cost error'
+    _in_notebook = 'changes time plan.after.depends_on plan.warnings'
 
     config: str
     card: Card
