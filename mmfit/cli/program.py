@@ -9,8 +9,10 @@ from contextlib import contextmanager, suppress
 from typing import Any, Iterator, Sequence
 
 import click
+from click.shell_completion import CompletionItem
 
 from mmfit import __version__
+from mmfit.cli.completion import add_completion
 from mmfit.cli.output import as_error, flush_output, print_error, print_json
 from mmfit.core.errors import MMFitError
 from mmfit.report import SCHEMA
@@ -36,11 +38,21 @@ class Program(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
+            if ctx.resilient_parsing:  # the shell is asking what comes next
+                return None
             raise MMFitError(
                 f'There is no command called {cmd_name!r}.',
                 f'The commands are: {", ".join(COMMANDS)}.',
             )
-        return getattr(importlib.import_module(f'mmfit.cli.{cmd_name}'), cmd_name)
+        command = getattr(importlib.import_module(f'mmfit.cli.{cmd_name}'), cmd_name)
+        add_completion(command)
+        return command
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        """click's own would import every command for its summary."""
+        names = (name for name in COMMANDS if name.startswith(incomplete))
+        options = click.Command.shell_complete(self, ctx, incomplete)
+        return [*(CompletionItem(name, help=COMMANDS[name]) for name in names), *options]
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section('Commands'):
@@ -110,4 +122,8 @@ def main() -> None:
 
     Exit status: 0 done; 1 does not fit (check) or nothing fits (fit); 2 bad input, or no estimate
     could be made.
+
+    \b
+    Tab completion, for ~/.bashrc (or with zsh_source, ~/.zshrc):
+      eval "$(_MMFIT_COMPLETE=bash_source mmfit)"
     """
