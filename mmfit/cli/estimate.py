@@ -30,6 +30,7 @@ from mmfit.report.terminal import print_estimate
 @options.python_option
 @options.html_option
 @click.option('--force', is_flag=True, help='Let --html overwrite any file.')
+@options.verbose_option
 @options.json_option
 def estimate(config: str, html: str | None, force: bool, as_json: bool, **given: Any) -> None:
     """Say how much memory CONFIG needs, and whether it fits the card.
@@ -54,7 +55,7 @@ def estimate(config: str, html: str | None, force: bool, as_json: bool, **given:
     if as_json:
         print_json(estimate_document(result))
     else:
-        print_estimate(result, following)
+        print_estimate(result, following, given['verbose'])
 
 
 def _next_command(config: str, result: Estimate, batch: int | None) -> str:

@@ -48,6 +48,7 @@ from mmfit.report.terminal import print_fit
 @click.option('--dry-run', is_flag=True, help='Show the child config instead of writing it.')
 @options.python_option
 @options.html_option
+@options.verbose_option
 @options.json_option
 def fit(config: str, html: str | None, force: bool, as_json: bool, **given: Any) -> None:
     """Write a child of CONFIG that fits the card and trains the same recipe.
@@ -81,7 +82,7 @@ def fit(config: str, html: str | None, force: bool, as_json: bool, **given: Any)
     if as_json:
         print_json(fit_document(result))
     else:
-        print_fit(result, following)
+        print_fit(result, following, given['verbose'])
     sys.exit(0 if result.usable else 1)
 
 

@@ -74,6 +74,9 @@ python_option = click.option(
     help='The Python that runs the model, with torch 2.1 or later. Or set MMFIT_PYTHON.',
 )
 html_option = click.option('--html', metavar='FILE', help='Also write the report as a web page.')
+verbose_option = click.option(
+    '-v', '--verbose', is_flag=True, help='Say everything, not only what fits one screen.'
+)
 json_option = click.option('--json', 'as_json', is_flag=True, help='Print one JSON document.')
 
 
@@ -103,13 +106,13 @@ def command_line(command: str, config: str, **replaced: Any) -> str:
     words = ['mmfit', command, config]
     for option in context.command.params:
         value = values.get(option.name or '')
-        if not isinstance(option, click.Option) or value in (None, False, ()):
+        if not isinstance(option, click.Option) or value is False or value in (None, ()):
             continue
         flag = option.opts[-1]
         if option.name == 'cfg_options':
             words += [flag, *value]
         elif option.multiple:
             words += [word for item in value for word in (flag, item)]
-        elif option.name not in ('html', 'as_json'):
+        elif option.name not in ('html', 'as_json', 'verbose'):
             words += [flag] if option.is_flag else [flag, str(value)]
     return shlex.join(words)

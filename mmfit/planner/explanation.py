@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 
+from mmfit.core.errors import MMFitError
 from mmfit.core.results import Change, Estimate, FitResult, Rejection
-from mmfit.levers.base import Option
+from mmfit.levers.base import Lever, Option
 from mmfit.levers.batch import BATCH
 from mmfit.levers.catalogue import GRADED, LEVERS, relieving
 from mmfit.planner.evaluation import Trials
@@ -75,7 +77,7 @@ def _priced(trials: Trials, plan: Plan, after: Estimate, option: Option) -> Chan
 def _time_cost(ratio: float) -> str:
     if abs(ratio - 1) < NOTICEABLE:
         return 'about the same time'
-    percent = max(5, 5 * round(20 * abs(ratio - 1)))
+    percent = max(5, 5 * round(20 * abs(max(ratio, 0.05) - 1)))  # never 100% less
     return f'about {percent}% {"more" if ratio > 1 else "less"} time'
 
 
@@ -121,7 +123,18 @@ def _refusal(trials: Trials, plan: Plan, lever: str) -> str:
     return str(trials.refusal(plan, lever) or '') if lever in GRADED else ''
 
 
+def _is_worth_asking(lever: Lever, after: Estimate) -> bool:
+    """To say what can be recomputed or frozen takes a worker seconds."""
+    if lever.effect == 'recomputes':
+        return bool(after.train and after.train.facts.checkpointed_calls)
+    return lever.effect != 'freezes'
+
+
 def _why_unused(trials: Trials, plan: Plan, lever: str, after: Estimate) -> str:
+    # Only a lever that has been asked can say that the config has it already.
+    if _is_worth_asking(GRADED[lever], after):
+        with suppress(MMFitError):  # the plan stands without this lever
+            trials.options(plan, lever)
     if _refusal(trials, plan, lever):
         return _refusal(trials, plan, lever)
     ban = next((ban for ban in trials.bans if ban.lever == lever), None)
@@ -138,7 +151,6 @@ def _why_unused(trials: Trials, plan: Plan, lever: str, after: Estimate) -> str:
         if instead:
             return f'Not enough without {instead}, and not needed with it.'
         return 'Not needed, and it changes results.'
-    # The options are asked for only if need be: that can take a worker seconds.
     drawback = GRADED[lever].drawback or next(
         (option.doubt for option in trials.options(plan, lever) if option.doubt), ''
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from itertools import groupby
 from typing import Callable, Sequence
 from xml.etree.ElementTree import Element
@@ -12,36 +13,46 @@ from mmfit.core.units import format_mib
 from mmfit.levers.catalogue import GRADED
 from mmfit.report.markup import bullets, meter, section, table, tag
 from mmfit.report.page import whole_page
+from mmfit.report.screen import Entry
 from mmfit.report.terminal import Printer, titles
 from mmfit.report.time_words import duration, rough
+from mmfit.report.wording import fit_warnings
 
-_COLUMNS = ('Card', 'Plan', 'Needs', 'Max batch', 'Samples/s', 'Time', 'Cost')
 _LEGEND = (
-    'Each plan is the fastest that keeps the results; `mmfit fit --fastest` writes it. Max batch '
-    'is without levers. Times are rough, and leave out validation.'
+    'Each plan is the fastest that keeps the results, as batch per GPU x steps of accumulation, '
+    'and levers; `mmfit fit --fastest` writes it. Max batch is without levers. Times are rough, '
+    'and leave out validation.'
 )
+_WORDS = ('Card', 'Plan')  # the other columns hold figures
 _VERDICTS = {'no': 'nothing fits', 'tight': 'tight'}
 
 
 def print_comparison(rows: Sequence[Comparison]) -> None:
-    out = Printer()
-    for config, some in groupby(rows, key=lambda row: row.config):
-        out.heading(config)
-        out.table('llrrrrr', [titles(*_COLUMNS), *map(_cells, some)])
-    out.items('Warnings', _remarks(rows), 'yellow')
-    out.line(f'\n{_LEGEND}', 'dim')
+    out, columns = Printer(), _columns(rows)
+    # Titles on two lines leave the plan room at 80 columns.
+    words = [title.rpartition(' ')[::2] for title in columns]
+    heads = [titles(*line) for line in zip(*words) if any(line)]
+    sides = ''.join('l' if title in _WORDS else 'r' for title in columns)
+    for index, (config, some) in enumerate(groupby(rows, key=lambda row: row.config)):
+        out.line('\n' * bool(index) + config, 'bold')
+        out.table(sides, [*heads, *(_cells(row, columns) for row in some)])
+    remarks = [Entry(it, style='yellow', heading='Warnings', lead='  - ') for it in _remarks(rows)]
+    out.entries([*remarks, Entry(_LEGEND, style='dim', heading='')])
 
 
 def comparison_page(rows: Sequence[Comparison]) -> str:
-    columns = [(title, 'number' if index > 1 else '') for index, title in enumerate(_COLUMNS)]
-    listed = table([('Config', ''), *columns], [(row.config, *_cells(row)) for row in rows])
+    columns = _columns(rows)
+    listed = table(
+        [('Config', ''), *((it, 'after-number' if it in _WORDS else 'number') for it in columns)],
+        [(row.config, *_cells(row, columns)) for row in rows],
+    )
     return whole_page(
         'comparison',
         tag('header', 'wide plain', tag('h1', '', 'Configs and cards'), tag('p', 'quiet', _LEGEND)),
         section('Plans', listed, css='wide'),
         _bars('Samples a second', rows, _samples_per_s, rough),
         _bars('Time for the run', rows, _hours, duration),
-        _bars('Cost of the run', rows, lambda row: row.cost, rough),
+        _bars('Cost of the run', rows, lambda row: row.cost, _money),
         _bars('Largest batch', rows, lambda row: row.largest_batch, str),
         bullets('Warnings', _remarks(rows), 'warnings'),
     )
@@ -67,17 +78,34 @@ def _bars(
     return section(title, table([('', ''), ('', 'bar'), ('', 'number')], bars)) if bars else None
 
 
-def _cells(row: Comparison) -> list[str]:
+def _columns(rows: Sequence[Comparison]) -> list[str]:
+    """The titles of those that any row has something for."""
+    filled = [_by_column(row) for row in rows]
+    return [title for title in filled[0] if any(each[title] for each in filled)]
+
+
+def _cells(row: Comparison, columns: Sequence[str]) -> list[str]:
+    figures = _by_column(row)
+    return [figures[title] or '-' for title in columns]
+
+
+def _by_column(row: Comparison) -> dict[str, str]:
     time = row.time
-    return [
-        row.gpu,
-        _plan_words(row),
-        format_mib(row.plan.after.required_mib) if row.plan else '-',
-        str(row.largest_batch or '-'),
-        rough(time.samples_per_s) if time else '-',
-        duration(time.total_hours) if time and time.total_hours else '-',
-        '-' if row.cost is None else rough(row.cost),
-    ]
+    return {
+        'Card': row.gpu,
+        'Needs': format_mib(row.plan.after.required_mib) if row.plan else '',
+        'Max batch': str(row.largest_batch or ''),
+        'Samples /s': rough(time.samples_per_s) if time else '',
+        'Time': duration(time.total_hours) if time and time.total_hours else '',
+        'Cost': '' if row.cost is None else _money(row.cost),
+        'Plan': _plan_words(row),
+    }
+
+
+def _money(cost: float) -> str:
+    if 0 < cost < 0.01:
+        return '<0.01'
+    return rough(cost) if cost >= 10 else f'{float(f"{cost:.2g}"):.2f}'
 
 
 def _plan_words(row: Comparison) -> str:
@@ -87,18 +115,24 @@ def _plan_words(row: Comparison) -> str:
     if not row.plan.usable:
         return doubt or ''
     settings = dialect_for(row.plan.fitted).settings()
-    steps = f' x {settings.accumulation}' if settings.accumulation > 1 else ''
-    batch = f'batch {settings.train_batch}{steps}'
+    batch = f'{settings.train_batch} x {settings.accumulation}'
     others = [change.lever for change in row.changes if change.lever in GRADED]
     return ', '.join([batch, *others]) + f' ({doubt})' * bool(doubt)
 
 
 def _remarks(rows: Sequence[Comparison]) -> list[str]:
-    """What a row cannot say, once for each config."""
-    remarks = []
+    """What a row cannot say, once for each config, with the cards unless it holds for all."""
+    cards: dict[tuple[str, str], list[str]] = {}
     for row in rows:
-        said = [row.error] if row.plan is None else [*row.plan.after.depends_on, *row.plan.warnings]
+        said = [row.error]
+        if row.plan:
+            said = [*row.plan.after.depends_on, *fit_warnings(row.plan)]
         if row.time and row.time.bound == 'loader':
             said.append('The data loader sets the pace, as timed on this machine.')
-        remarks += [f'{row.config}: {" ".join(each.split())}' for each in said]
-    return list(dict.fromkeys(remarks))
+        for each in dict.fromkeys(said):
+            cards.setdefault((row.config, ' '.join(each.split())), []).append(row.gpu)
+    count = Counter(row.config for row in rows)
+    return [
+        config + f' on {", ".join(some)}' * (len(some) < count[config]) + f': {words}'
+        for (config, words), some in cards.items()
+    ]

@@ -47,7 +47,7 @@ def fit_page(
         section('The child config', tag('pre', '', result.text), css='wide')
         if result.text
         else None,
-        bullets('Levers not used', [f'{each.lever}: {each.why}' for each in result.rejected]),
+        bullets('Levers not used', wording.unused_levers(result)),
         bullets('Assumed', wording.fit_assumptions(result)),
     )
 
@@ -58,7 +58,7 @@ def _page(estimate: Estimate, verdict: wording.Summary, next_command: str, *sect
         f'wide {_TONES[verdict.tone]}',
         tag('p', 'quiet', wording.job_words(estimate)),
         tag('h1', '', verdict.headline),
-        *(tag('p', '', detail) for detail in (*verdict.details, *time_lines(estimate))),
+        *(tag('p', '', it) for it in (*verdict.details, *verdict.outcome, *time_lines(estimate))),
         tag('pre', '', next_command) if next_command else None,
     )
     return whole_page(Path(estimate.config).name, header, *sections)
@@ -90,7 +90,7 @@ def _changes(original: LoadedConfig, result: FitResult) -> list[Element]:
                 '',
                 change.why,
                 tag('mark', '', 'changes results') if change.changes_results else None,
-                tag('div', 'quiet', f'Cost: {change.cost}') if change.cost else None,
+                tag('div', 'quiet', wording.cost_words(change)) if change.cost else None,
             ),
             wording.saving_words(change),
         )

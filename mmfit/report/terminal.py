@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import sys
+from dataclasses import replace
 from itertools import cycle
-from typing import Iterable, Sequence, TextIO
+from typing import Iterable, Sequence, Sized, TextIO
 
 from rich.padding import Padding
 from rich.table import Table
@@ -13,44 +15,55 @@ from mmfit.core.errors import MMFitError
 from mmfit.core.results import Estimate, FitResult, PhaseEstimate
 from mmfit.core.units import format_mib
 from mmfit.report import wording
+from mmfit.report.answers import TONES, estimate_answer, fit_answer, memory_in_brief, next_step
 from mmfit.report.console import make_console, print_table
 from mmfit.report.escaping import printable
-from mmfit.report.time_words import time_lines
+from mmfit.report.screen import Entry, counted, headed, shortened
 
-_TONES = {'fits': 'green', 'tight': 'yellow', 'no': 'red', None: 'cyan'}
 _COLOURS = ('blue', 'cyan', 'magenta', 'green', 'yellow', 'bright_red', 'bright_blue')
 _MARKS = '#=%*+@&$o'  # tell the parts of a bar apart without colour
 _BAR_CELLS = 60
 _LARGEST = 5
 
 
-def print_estimate(estimate: Estimate, next_command: str) -> None:
-    out = Printer()
-    out.verdict(wording.estimate_verdict(estimate))
-    for line in time_lines(estimate):
-        out.line(line)
-    out.memory(estimate)
-    out.items('Warnings', wording.estimate_warnings(estimate), 'yellow')
-    out.items('Assumed', estimate.assumptions)
-    out.command(next_command)
+def print_estimate(estimate: Estimate, next_command: str, verbose: bool = False) -> None:
+    out, answer, ending = Printer(), estimate_answer(estimate), next_step(next_command)
+    if verbose:
+        out.entries(answer)
+        out.memory(estimate)
+        out.entries(_listed('Assumed', estimate.assumptions))
+    else:
+        more = _more(assumption=estimate.assumptions)
+        answer, ending = shortened([*answer, *memory_in_brief(estimate)], ending, more, out.stream)
+        out.entries(answer)
+    out.entries(ending)
 
 
-def print_fit(result: FitResult, next_command: str) -> None:
-    out = Printer()
-    out.verdict(wording.fit_verdict(result))
-    for line in time_lines(result.after):
-        out.line(line)
-    for note in result.notes:
-        out.line(note, 'bold')
-    out.items('Warnings', wording.fit_warnings(result), 'yellow')
-    out.changes(result)
-    out.items('Not used', [f'{each.lever}: {each.why}' for each in result.rejected])
-    out.memory(result.after)
-    if result.usable and result.text and not result.output:
+def print_fit(result: FitResult, next_command: str, verbose: bool = False) -> None:
+    out, answer, ending = Printer(), fit_answer(result), next_step(next_command)
+    assumptions = wording.fit_assumptions(result)
+    if verbose:
+        out.entries([*answer, *_listed('Not used', wording.unused_levers(result))])
+        out.memory(result.after)
+        out.entries(_listed('Assumed', assumptions))
+    else:
+        more = _more(unused_lever=result.rejected, assumption=assumptions)
+        answer, ending = shortened(answer, ending, more, out.stream)
+        out.entries(answer)
+    if result.usable and result.text and not result.output:  # --dry-run asks for it
         out.heading('The config that would be written')
         out.line(result.text.rstrip('\n'))
-    out.items('Assumed', wording.fit_assumptions(result))
-    out.command(next_command)
+    out.entries(ending)
+
+
+def _more(**lists: Sized) -> list[str]:
+    """What only -v shows."""
+    counts = (counted(len(it), noun.replace('_', ' ')) for noun, it in lists.items() if len(it))
+    return [*counts, 'what fills the card']
+
+
+def _listed(heading: str, items: Iterable[str]) -> list[Entry]:
+    return [Entry(item, heading=heading, lead='  - ') for item in items]
 
 
 def print_check(
@@ -65,7 +78,7 @@ def print_check(
         label, summary = ('ERROR', 'bold red'), str(outcome)
     else:
         passes = outcome.passes(allow_tight) and not fault
-        label = ('ok   ', _TONES[outcome.verdict]) if passes else ('FAIL ', 'bold red')
+        label = ('ok   ', TONES[outcome.verdict]) if passes else ('FAIL ', 'bold red')
         doubts = wording.doubts(outcome)
         summary = ' '.join([wording.estimate_verdict(outcome).headline, *doubts])
         summary += ''.join(f' Warning: {each}' for each in outcome.warnings if each not in summary)
@@ -76,7 +89,8 @@ def print_check(
 
 class Printer:
     def __init__(self, stream: TextIO | None = None) -> None:
-        self.console = make_console(stream)
+        self.stream = stream or sys.stdout
+        self.console = make_console(self.stream)
 
     def text(self, words: str, style: str = '') -> Text:
         return Text(printable(words, self.console.file), style)
@@ -106,29 +120,12 @@ class Printer:
         for item in items:
             self.line(f'  {bullet}{item}', style)
 
-    def command(self, command: str) -> None:
-        if command:
-            self.heading('Next')
-            self.line(f'  {command}', 'cyan')
-
-    def verdict(self, verdict: wording.Summary) -> None:
-        self.line(verdict.headline, f'bold {_TONES[verdict.tone]}')
-        for detail in verdict.details:
-            self.line(detail)
-
-    def changes(self, result: FitResult) -> None:
-        if not result.changes:
-            return
-        self.heading('Changes' if result.usable else 'The closest plan')
-        rows: list[list[str | Text]] = [titles('Lever', 'Saves', 'What and why')]
-        for change in result.changes:
-            words = self.text(change.why)
-            if change.changes_results:
-                words.append(' CHANGES RESULTS.', 'bold yellow')
-            if change.cost:
-                words.append(self.text(f'\nCost: {change.cost}', 'dim'))
-            rows.append([change.lever, wording.saving_words(change), words])
-        self.table('lrl', rows)
+    def entries(self, entries: Iterable[Entry]) -> None:
+        """Broken between words in a terminal. In a pipe each stays one line, for grep."""
+        width = self.console.width if self.stream.isatty() else None
+        for entry in headed(entries):
+            spelled = replace(entry, text=printable(entry.text, self.stream))
+            self.line('\n'.join(spelled.rows(width)), entry.style)
 
     def memory(self, estimate: Estimate) -> None:
         name, phase = wording.tightest_phase(estimate)
@@ -145,7 +142,7 @@ class Printer:
         columns = titles('', 'Allocated', 'Required', 'Worst input')
         host = ('host RAM', '', f'{estimate.host.required_mib} MiB', '')
         self.table('lrrl', [columns, *wording.totals(estimate), host])
-        self.line(f'  {wording.ALLOCATED_AND_REQUIRED}', 'dim')
+        self.entries([Entry(wording.ALLOCATED_AND_REQUIRED, style='dim', lead='  ')])
 
     def _bar(self, phase: PhaseEstimate, card_mib: int | None) -> None:
         solid = self.console.color_system is not None and not self.console.options.ascii_only

@@ -11,28 +11,44 @@ _BOUNDS = {
     'loader': 'The data loader sets the pace, as timed on this machine. More workers or smaller '
     'files would help, and a faster card would not.',
 }
-_HOURS_FROM, _DAYS_FROM = 1.5, 72
+# Each unit's seconds, and from how many seconds on it is used.
+_UNITS = {'days': (86400, 72 * 3600), 'h': (3600, 5400), 'min': (60, 90), 's': (1, 0.1)}
+_BLINK_S = 60  # a shorter run is mostly its start-up, which is not estimated
 
 
 def time_lines(estimate: Estimate) -> list[str]:
     time = estimate.time
     if time is None or estimate.verdict == 'no':
         return []
-    low, high = LIKELY_RANGE
-    each = f'{rough(time.iteration_s)} s an iteration'
-    if time.total_hours is None:
-        spread = f'{rough(low * time.iteration_s)} to {rough(high * time.iteration_s)}'
-        line = f'Time: about {each} (likely {spread}).'
+    line = f'Time: about {_span(time.iteration_s)} an iteration'
+    total = None if time.total_hours is None else 3600 * time.total_hours
+    if total is None:
+        line += f' (likely {_likely(time.iteration_s)}).'
+    elif total < _BLINK_S:
+        line += ', and under a minute in all.'
     else:
-        spread = ' to '.join(duration(factor * time.total_hours) for factor in (low, high))
-        line = f'Time: about {each}, and {duration(time.total_hours)} in all (likely {spread}).'
+        line += f', and {_span(total)} in all (likely {_likely(total)}).'
     return [line, *filter(None, [_BOUNDS[time.bound]])]
 
 
 def duration(hours: float) -> str:
-    if hours >= _DAYS_FROM:
-        return f'{rough(hours / 24)} days'
-    return f'{rough(hours)} h' if hours >= _HOURS_FROM else f'{rough(60 * hours)} min'
+    return '<1 min' if 3600 * hours < _BLINK_S else _span(3600 * hours)
+
+
+def _unit(seconds: float) -> tuple[str, float]:
+    units = ((name, size) for name, (size, least) in _UNITS.items() if seconds >= least)
+    return next(units, ('ms', 0.001))
+
+
+def _span(seconds: float) -> str:
+    name, size = _unit(seconds)
+    return f'{rough(seconds / size)} {name}'
+
+
+def _likely(seconds: float) -> str:
+    name, size = _unit(seconds)
+    low, high = (rough(factor * seconds / size) for factor in LIKELY_RANGE)
+    return f'{low} to {high} {name}'
 
 
 def rough(number: float) -> str:

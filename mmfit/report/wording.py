@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Iterable
 
 from mmfit.core.job import PHASE_NAMES, Card
+from mmfit.core.need_words import need_words
 from mmfit.core.results import (
     Change,
     Estimate,
@@ -16,6 +17,7 @@ from mmfit.core.results import (
     Verdict,
 )
 from mmfit.core.units import format_mib
+from mmfit.levers.base import as_sentence
 from mmfit.report.other_cards import suggested_cards
 
 _UNFOLLOWED = 'without what mmfit could not follow'
@@ -29,6 +31,7 @@ class Summary:
     tone: Verdict | None
     headline: str
     details: tuple[str, ...] = ()
+    outcome: tuple[str, ...] = ()  # what `fit` did, which is said however short the room
 
 
 def estimate_verdict(estimate: Estimate) -> Summary:
@@ -64,14 +67,16 @@ def fit_verdict(result: FitResult) -> Summary:
         return Summary(
             'no',
             f'Nothing fits {_machine(after)}: at the closest, {_shortfall(after)}.',
-            (*_overflow_details(after), *_what_would_do(result), 'No config was written.'),
+            (*_overflow_details(after), *_what_would_do(result)),
+            ('No config was written.',),
         )
     if not result.usable:
         unwritten = 'No config was written. --allow-tight writes the closest plan.'
         return Summary(
             'tight',
             f'Tight on {_machine(after)}: at the closest, {_shortfall(after)}.',
-            (*doubts(after), *_overflow_details(after), *_what_would_do(result), unwritten),
+            (*doubts(after), *_overflow_details(after), *_what_would_do(result)),
+            (unwritten,),
         )
     need = format_mib(after.required_mib)
     tight = f'Tight on {_machine(after)}: ' + (_shortfall(after) or f'needs {need}, {_UNFOLLOWED}')
@@ -79,24 +84,29 @@ def fit_verdict(result: FitResult) -> Summary:
         if not after.fits:
             room = '--batch or --with' if after.train else '--with'
             unwritten = f'The rest fits, so no config was written. {room} makes more room.'
-            return Summary('tight', f'{tight}.', (*doubts(after), unwritten))
+            return Summary('tight', f'{tight}.', doubts(after), (unwritten,))
         headline = f'Already fits {_machine(after)}: needs {need}.'
         unwritten = 'Nothing needs to change, so no config was written.'
-        return Summary('fits', headline, (*doubts(after), unwritten))
-    details = [f'Wrote {result.output}' if result.output else 'Dry run: no config was written.']
+        return Summary('fits', headline, doubts(after), (unwritten,))
+    outcome = [f'Wrote {result.output}' if result.output else 'Dry run: no config was written.']
+    details = []
     if 'val' in before.overflows and 'train' not in before.overflows and before.val:
         details += ['Validation overflowed, not training.']
         details += _largest_tensor('validation', before.val, 'was')
     if card and 'host' in before.overflows:
-        was, now = format_mib(before.host.required_mib), format_mib(after.host.required_mib)
-        details.append(f'Host RAM: needs {now}, was {was}.')
+        needs = after.host.required_mib, before.host.required_mib
+        details.append(f'Host RAM: {need_words(*needs, after.target.host_memory_mib)}.')
     altering = [change.lever for change in result.changes if change.changes_results]
     if altering:
-        details.append(f'Results will change, because of: {", ".join(altering)}.')
+        outcome.append(f'Results will change, because of: {", ".join(altering)}.')
     was = format_mib(before.required_mib)
-    fitted = f'Fitted to {_machine(after)}: needs {need}, was {was}.'
-    headline = fitted if after.fits else f'{tight}. Unchanged it needs {was}.'
-    return Summary(after.verdict, headline, (*doubts(after), *details))
+    if after.fits:
+        limit = card.memory_mib if card else None
+        words = need_words(after.required_mib, before.required_mib, limit)
+        headline = f'Fitted to {_machine(after)}: {words}.'
+    else:
+        headline = f'{tight}.' + f' Unchanged it needs {was}.' * (was != need)
+    return Summary(after.verdict, headline, (*doubts(after), *details), tuple(outcome))
 
 
 def doubts(estimate: Estimate) -> tuple[str, ...]:
@@ -125,16 +135,21 @@ def phases(estimate: Estimate) -> list[tuple[str, PhaseEstimate]]:
     return [(PHASE_NAMES[name], phase) for name, phase in estimate.phases.items()]
 
 
+def every_phase(estimate: Estimate) -> list[tuple[str, PhaseEstimate]]:
+    """Also testing, where it does not decide the verdict."""
+    testing = {PHASE_NAMES['test']: estimate.test} if estimate.test else {}
+    return list({**dict(phases(estimate)), **testing}.items())
+
+
 def tightest_phase(estimate: Estimate) -> tuple[str, PhaseEstimate]:
     return max(phases(estimate), key=lambda named: named[1].required_mib)
 
 
 def totals(estimate: Estimate) -> list[tuple[str, str, str, str]]:
     """Each phase's name, allocated and required memory, and worst input."""
-    testing = {PHASE_NAMES['test']: estimate.test} if estimate.test else {}
     return [
         (name, f'{it.allocated_mib} MiB', f'{it.required_mib} MiB', shape_words(it.input_shape))
-        for name, it in {**dict(phases(estimate)), **testing}.items()
+        for name, it in every_phase(estimate)
     ]
 
 
@@ -155,7 +170,20 @@ def origin_words(tensor: TensorUse) -> str:
 
 
 def saving_words(change: Change) -> str:
-    return format_mib(change.saves_mib) if change.saves_mib and change.saves_mib > 0 else '-'
+    return format_mib(change.saves_mib) if change.saves_mib and change.saves_mib > 0 else ''
+
+
+def cost_words(change: Change) -> str:
+    """A sentence with no label, as the price may be a gain."""
+    return change.cost and as_sentence(change.cost)
+
+
+def unused_levers(result: FitResult) -> list[str]:
+    """Those with the same reason share a line."""
+    by_reason: dict[str, list[str]] = {}
+    for each in result.rejected:
+        by_reason.setdefault(each.why, []).append(each.lever)
+    return [f'{", ".join(levers)}: {why}' for why, levers in by_reason.items()]
 
 
 def fit_warnings(result: FitResult) -> tuple[str, ...]:

@@ -38,7 +38,7 @@ def test_estimate_exits_0_whatever_the_verdict():
 
 def test_the_next_command_of_an_estimate_fits_the_same_job(tmp_path):
     overrides = ('--cfg-options', 'optim_wrapper.optimizer.lr=0.2', 'note=a b')
-    report = run('estimate', 'job.py', *SMALL, *overrides).stdout
+    report = run('estimate', 'job.py', '-v', *SMALL, *overrides).stdout
     assert report.startswith('Does not fit a card of 2.0 GiB: training needs')
     program, *arguments = shlex.split(report.splitlines()[-1])
     assert [program, *arguments] == ['mmfit', 'fit', 'job.py', *SMALL, *overrides]

@@ -26,6 +26,18 @@ def test_fit_writes_once_and_only_when_asked(tmp_path):
     assert (tmp_path / 'job.py').read_text() == JOB
 
 
+def test_the_command_at_the_top_of_a_child_makes_it_again(tmp_path):
+    short = run('fit', 'job.py', *SMALL, '-o', 'my child.py').stdout
+    assert len(short.splitlines()) <= 24 and 'Assumed' not in short
+    child = tmp_path / 'my child.py'
+    text = child.read_text()
+    child.write_text(text + 'randomness = dict(seed=1)\n')
+    assert run('check', child.name).exit_code == 0
+    again = run(*shlex.split(text.splitlines()[2].lstrip('#'))[1:], '-v')
+    assert 'Assumed' in again.stdout and 'Not used' in again.stdout
+    assert child.read_text() == text and names(tmp_path) == ['job.py', 'my child.py']
+
+
 def test_when_nothing_fits_it_exits_1_and_its_next_command_names_a_card_that_does(tmp_path):
     result = run('fit', 'job.py', '--memory', '100MiB', '--keep-recipe')
     assert (result.exit_code, names(tmp_path)) == (1, ['job.py'])

@@ -60,7 +60,7 @@ def test_text_from_users_files_stays_text(capsys):
     estimate = replace(job(), config=ODD, train=phase(5000, ODD), warnings=(ODD,))
     config, result = fitted(job(20000), estimate, ODD)
     shown = ODD.replace('\x1b', '\\x1b')
-    print_fit(result, ODD)
+    print_fit(result, ODD, verbose=True)
     out = capsys.readouterr().out
     assert out.count(shown) >= 5
     assert '\x1b' not in out

@@ -10,7 +10,7 @@ from tests.report.sample_results import fitted, job
 
 
 def test_overflowing_validation_is_told_from_training_and_its_tensor_is_named(capsys):
-    print_estimate(job(val=45000), '')
+    print_estimate(job(val=45000), '', verbose=True)
     out = capsys.readouterr().out
     assert 'It is validation, not training, that overflows' in out
     assert '900 x 3000 x 4000 float32, from upsample in Head.run' in out
@@ -20,7 +20,7 @@ def test_overflowing_validation_is_told_from_training_and_its_tensor_is_named(ca
 
 
 def test_the_bar_is_to_scale_and_shows_where_the_card_ends(capsys):
-    print_estimate(job(2 * 14913), '')
+    print_estimate(job(2 * 14913), '', verbose=True)
     inside, beyond = re.search(r'^  \[(\S+)\](\S*)$', capsys.readouterr().out, re.M).groups()
     assert (len(inside), len(beyond), beyond.count(':')) == (30, 30, 2)
 
