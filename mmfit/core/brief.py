@@ -9,7 +9,8 @@ from typing import Any, ClassVar, Iterator
 _LONGEST_TEXT = 60
 _MOST_ITEMS = 20
 _COLLECTIONS = (tuple, list, set, frozenset, dict)
-_LEFT = 'style="text-align:left;vertical-align:top"'
+_CELL = '<td style="text-align:left">'
+_LABEL = '<th style="text-align:left;vertical-align:top;white-space:nowrap">'
 
 
 class Brief:
@@ -60,14 +61,14 @@ def _html(value: Any) -> str:
         value = dict(value._values(f'{value._in_repr} {value._in_notebook}'))
     if isinstance(value, dict):
         rows = (
-            f'<tr><th {_LEFT}>{escape(str(name))}</th><td {_LEFT}>{_cell(item)}</td></tr>'
+            f'<tr>{_LABEL}{escape(str(name))}</th>{_CELL}{_cell(item)}</td></tr>'
             for name, item in value.items()
         )
         return f'<table>{"".join(rows)}</table>'
     items = sorted(value) if isinstance(value, (set, frozenset)) else value
     lines = [_cell(item) for item in items[:_MOST_ITEMS]]
     lines += [f'and {len(items) - _MOST_ITEMS} more'] * (len(items) > _MOST_ITEMS)
-    return ''.join(f'<div>{line}</div>' for line in lines)
+    return f'<ul style="margin:0">{"".join(f"<li>{line}</li>" for line in lines)}</ul>'
 
 
 def _cell(value: Any) -> str:

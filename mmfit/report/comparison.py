@@ -42,10 +42,8 @@ def print_comparison(rows: Sequence[Comparison]) -> None:
 
 def comparison_page(rows: Sequence[Comparison]) -> str:
     columns = _columns(rows)
-    listed = table(
-        [('Config', ''), *((it, 'after-number' if it in _WORDS else 'number') for it in columns)],
-        [(row.config, *_cells(row, columns)) for row in rows],
-    )
+    heads = [(it.replace(' /', '/'), 'words' if it in _WORDS else 'number') for it in columns]
+    listed = table([('Config', ''), *heads], [(row.config, *_cells(row, columns)) for row in rows])
     return whole_page(
         'comparison',
         tag('header', 'wide plain', tag('h1', '', 'Configs and cards'), tag('p', 'quiet', _LEGEND)),
