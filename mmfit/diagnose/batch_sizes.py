@@ -7,14 +7,15 @@ import re
 from dataclasses import dataclass
 from typing import Any, Iterator
 
-from mmfit.core.config_file import MOST_NESTING, MOST_VALUES, assigned_path
+from mmfit.core.config_file import MOST_NESTING, assigned_path
 from mmfit.core.errors import MMFitError
 from mmfit.core.tree import KeyPath, Tree, walk
+from mmfit.diagnose import yaml_values
+from mmfit.diagnose.yaml_values import TOO_DEEP, beyond_limit
 
 _BATCH_KEY = re.compile(
     r'batch_?size|(^|_)(bs|bsz|batch)$|(samples|imgs|images|videos)_per_(gpu|device)|max_sentences'
 )
-_TOO_DEEP = f'nests more than {MOST_NESTING} levels deep'
 _NUMBER = re.compile(r'\d{1,9}')
 
 
@@ -24,14 +25,11 @@ class Setting:
     value: int
     line: int | None = None  # None where it is inherited
     span: tuple[int, int] | None = None  # of the value in the text
+    variable: str = ''  # that a Python config takes it from
 
     @property
     def key(self) -> str:
         return '.'.join(map(str, self.path))
-
-
-def beyond_limit(name: str, what: str) -> MMFitError:
-    return MMFitError(f'{name} {what}.', 'Check that it is the training config, and not its data.')
 
 
 def is_batch_key(path: KeyPath) -> bool:
@@ -50,82 +48,28 @@ def in_tree(tree: Tree) -> list[Setting]:
     ]
 
 
-@dataclass
-class _Collection:
-    is_mapping: bool
-    anchor: str | None
-    first_value: int  # how many values came before it
-    children: int = 0
-    key: Any = None
-
-
 def in_yaml(text: str, name: str) -> list[Setting]:
-    """Also reads JSON. It follows the parser's events, so no alias is expanded and no tag run."""
-    from ruamel.yaml import YAML, YAMLError
-
-    try:
-        return list(_yaml_settings(YAML(typ='safe', pure=True).parse(text), text, name))
-    except YAMLError as error:
-        mark = getattr(error, 'problem_mark', None)
-        where = f' at line {mark.line + 1}' if mark else ''
-        problem = getattr(error, 'problem', None) or str(error).partition('\n')[0]
-        raise MMFitError(f'{name} does not parse{where}: {problem}.', 'Repair the file.') from None
-
-
-def _yaml_settings(parsed: Iterator[Any], text: str, name: str) -> Iterator[Setting]:
-    from ruamel.yaml import events
-
-    open_collections: list[_Collection] = []
-    anchored: dict[str | None, tuple[int, str]] = {}  # how many values, and a scalar's text
-    values = 0
-    for event in parsed:
-        scalar = ''
-        if isinstance(event, events.CollectionStartEvent):
-            is_mapping = isinstance(event, events.MappingStartEvent)
-            open_collections.append(_Collection(is_mapping, event.anchor, values))
-            if len(open_collections) > MOST_NESTING:
-                raise beyond_limit(name, _TOO_DEEP)
-            continue
-        if isinstance(event, events.CollectionEndEvent):
-            closed = open_collections.pop()
-            values += 1
-            anchored[closed.anchor] = values - closed.first_value, ''
-        elif isinstance(event, events.AliasEvent):
-            if event.anchor not in anchored:
-                raise beyond_limit(name, f'has an alias *{event.anchor} to nothing, or to itself')
-            size, scalar = anchored[event.anchor]
-            values += size
-        elif isinstance(event, events.ScalarEvent):
-            scalar = event.value
-            values += 1
-            anchored[event.anchor] = 1, scalar
-        else:
-            continue
-        if values > MOST_VALUES:
-            raise beyond_limit(name, f'has aliases that expand past {MOST_VALUES:,} values')
-        if not open_collections:
-            continue
-        parent = open_collections[-1]
-        if parent.is_mapping and parent.children % 2 == 0:
-            parent.key = scalar
-        elif _NUMBER.fullmatch(scalar):
-            path = tuple(c.key if c.is_mapping else c.children for c in open_collections)
-            start, end = event.start_mark.index, event.end_mark.index
-            if isinstance(event, events.ScalarEvent):  # leave its anchor, tag and quotes
-                start = max(start, text.rfind(scalar, start, end))
-                end = start + len(scalar)
-            if is_batch_key(path):
-                yield Setting(path, int(scalar), event.start_mark.line + 1, (start, end))
-        parent.children += 1
+    """Also reads JSON. A value is listed wherever an alias or a merge puts it."""
+    return [
+        Setting(path, int(node.text), node.line, node.span)
+        for document in yaml_values.parse(text, name)
+        for path, node in yaml_values.scalars(document)
+        if _NUMBER.fullmatch(node.text) and is_batch_key(path)
+    ]
 
 
 def in_python(text: str, name: str) -> list[Setting]:
+    return [each for each in python_numbers(text, name) if is_batch_key(each.path)]
+
+
+def python_numbers(text: str, name: str) -> list[Setting]:
+    """The batch sizes, and any other value that is taken from a variable."""
     try:
         module = ast.parse(text)
     except (SyntaxError, ValueError) as error:
         raise MMFitError(f'{name} does not parse: {error}.', 'Repair the file.') from None
     except (RecursionError, MemoryError):
-        raise beyond_limit(name, _TOO_DEEP) from None
+        raise beyond_limit(name, TOO_DEEP) from None
     lines = re.findall(r'[^\r\n]*(?:\r\n|\r|\n|$)', text)
     variables: dict[str, int] = {}
     found = []
@@ -135,11 +79,14 @@ def in_python(text: str, name: str) -> list[Setting]:
             continue
         if len(path) == 1:
             variables[str(path[0])] = value
-        if is_batch_key(path):
+        variable = getattr(node, 'id', '')
+        if variable or is_batch_key(path):
             # ast counts columns in UTF-8 bytes.
             line, before = lines[node.lineno - 1].encode(), sum(map(len, lines[: node.lineno - 1]))
             start, end = (len(line[:at].decode()) for at in (node.col_offset, node.end_col_offset))
-            found.append(Setting(path, value, node.lineno, (before + start, before + end)))
+            found.append(
+                Setting(path, value, node.lineno, (before + start, before + end), variable)
+            )
     return found
 
 
@@ -147,7 +94,7 @@ def _python_values(
     node: Any, path: KeyPath, name: str, depth: int
 ) -> Iterator[tuple[KeyPath, Any]]:
     if depth > MOST_NESTING:
-        raise beyond_limit(name, _TOO_DEEP)
+        raise beyond_limit(name, TOO_DEEP)
     children: list[tuple[KeyPath, Any]] = []
     if isinstance(node, (ast.Constant, ast.Name)):
         yield path, node

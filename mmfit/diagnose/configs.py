@@ -14,15 +14,17 @@ from mmfit.core.errors import MMFitError
 from mmfit.core.job import LoadedConfig
 from mmfit.core.text import decode_file
 from mmfit.core.tree import Edit
-from mmfit.diagnose import batch_sizes
-from mmfit.diagnose.batch_sizes import Setting, beyond_limit
+from mmfit.diagnose import batch_sizes, yaml_values
+from mmfit.diagnose.batch_sizes import Setting
 from mmfit.diagnose.diagnosis import Diagnosis
 from mmfit.diagnose.forgotten import find_forgotten, role
 from mmfit.diagnose.request import Request
 from mmfit.diagnose.stream import MOST_CONFIG_BYTES
+from mmfit.diagnose.yaml_values import beyond_limit
 
 SUFFIXES = ('.py', '.yaml', '.yml', '.json', '.toml', '.ini', '.cfg', '.gin')
 
+_YAML_SUFFIXES = ('.yaml', '.yml', '.json')
 _OPENMMLAB = re.compile(r'\b(_base_|read_base|train_dataloader|(samples|imgs)_per_gpu)\b')
 _COMPANIONS = re.compile(r'\bmax_images\b')
 
@@ -43,19 +45,31 @@ class ConfigText:
     def settings(self) -> list[Setting]:
         if self.suffix == '.py':
             found = batch_sizes.in_python(self.text, self.name)
-        elif self.suffix in ('.yaml', '.yml', '.json'):
-            # JSON may be indented with tabs, which YAML forbids.
-            text = self.text.replace('\t', ' ') if self.suffix == '.json' else self.text
-            found = batch_sizes.in_yaml(text.replace('\xa0', ' '), self.name)
+        elif self.suffix in _YAML_SUFFIXES:
+            found = batch_sizes.in_yaml(self._as_yaml(), self.name)
         else:
             found = batch_sizes.in_lines(self.text)
         return list({setting.path: setting for setting in found}.values())
 
-    def with_value(self, spans: Sequence[tuple[int, int]], value: int) -> bytes:
+    def with_value(self, settings: Sequence[Setting], value: int) -> bytes:
+        """Whatever shared a value with these settings keeps the old one."""
+        edits = {each.span: str(value) for each in settings if each.span}
+        if self.suffix in _YAML_SUFFIXES:
+            documents = yaml_values.parse(self._as_yaml(), self.name)
+            edits = yaml_values.edits(documents, {each.path: value for each in settings})
+        elif self.suffix == '.py':
+            for each in batch_sizes.python_numbers(self.text, self.name):
+                if each.span and any(it.path == (each.variable,) for it in settings):
+                    edits.setdefault(each.span, str(each.value))
         text = self.text
-        for start, end in sorted(set(spans), reverse=True):
-            text = f'{text[:start]}{value}{text[end:]}'
+        for (start, end), new in sorted(edits.items(), reverse=True):
+            text = f'{text[:start]}{new}{text[end:]}'
         return self._mark + text.encode(self._encoding)
+
+    def _as_yaml(self) -> str:
+        # JSON may be indented with tabs, which YAML forbids.
+        text = self.text.replace('\t', ' ') if self.suffix == '.json' else self.text
+        return text.replace('\xa0', ' ')
 
 
 def diagnose_config(source: ConfigText, request: Request) -> Diagnosis:
@@ -116,7 +130,7 @@ def _lowered(
     # A copy in another folder would lose its relative bases.
     moved = loaded and loaded.files[1:] and loaded.files[0].parent != output.absolute().parent
     if loaded is None or (len(spans) == len(forgotten) and not moved):
-        return source.with_value(spans, value)
+        return source.with_value(forgotten, value)
     if loaded.style != 'python' or loaded.not_inheritable or output.suffix != '.py':
         raise MMFitError(
             f'{source.name} takes values from other files, so a copy cannot be written there.',

@@ -1,9 +1,12 @@
+import json
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from ruamel.yaml import YAML
 
 from mmfit.cli import main
+from mmfit.core.tree import lookup
 from mmfit.diagnose.stream import MOST_CONFIG_BYTES
 from tests.diagnose.sample_logs import ENGINE_CONFIG, diagnose
 
@@ -58,6 +61,34 @@ def test_other_formats(name, text):
     answer = diagnose(text.replace('@', '128'), '-o', 'copy', name=name)
     assert answer['cause'] == 'second-batch-size'
     assert Path('copy').read_text(encoding='utf-8') == text.replace('@', '4')
+
+
+@pytest.mark.parametrize(
+    ('text', 'lowered'),
+    [
+        ('b: {batch_size: &n 24}\nwidth: *n\nsizes: [*n, *n]', ['b']),
+        ('b: {batch_size: &n 24}\nc: {batch_size: *n}\nwidth: *n', ['b', 'c']),
+        ('b: &b {batch_size: 24, x: 1}\nval: *b\nc: *b', ['b', 'c']),
+        ('b: &b {batch_size: 24}\nval:\n  <<: *b\n  x: 1\nc: {<<: *b, batch_size: 3}', ['b']),
+        ('val: &v {batch_size: 24}\no: &o {x: 1}\nb: {<<: [*o, *v]}', ['b']),
+        ('b: &b {batch_size: 24}\nval: &v {<<: *b}\nc: {<<: *v}\ntest: *v', ['b', 'c']),
+        ('b: {batch_size: &n 24}\nnet: &net {width: *n}\nteacher: *net', ['b']),
+        ('all: &all\n  b:\n    batch_size: 24\n    x: [a b, "1", ~, 1.5]\nval: *all', ['all.b']),
+    ],
+)
+def test_only_the_flagged_values_change_whatever_shares_them(text, lowered):
+    text = f'a: {{batch_size: 2}}\n{text}\n'
+    assert diagnose(text, '-o', 'copy.yaml', name='a.yaml')['status'] == 0
+    expected = json.loads(json.dumps(YAML(typ='safe').load(text)))  # with nothing shared
+    for path in lowered:
+        lookup(expected, *path.split('.'))['batch_size'] = 2
+    assert YAML(typ='safe').load(Path('copy.yaml')) == expected
+
+
+def test_a_python_variable_is_lowered_for_the_batch_alone():
+    text = 'a = dict(batch_size=2)\nbs = {}\nb = dict(batch_size={})\nwidth = {}\n'
+    diagnose(text.format(64, 'bs', 'bs'), '-o', 'copy.py', name='a.py')
+    assert Path('copy.py').read_text() == text.format(2, 2, 64)
 
 
 def test_an_alias_is_replaced_and_its_anchor_left():
