@@ -81,7 +81,7 @@ def _print(diagnosis: Diagnosis) -> None:
     if diagnosis.card:
         count = f'{diagnosis.gpus} x ' if diagnosis.gpus else ''
         torch = f', torch {diagnosis.torch}' if diagnosis.torch else ''
-        unnamed = not count and diagnosis.card.endswith('iB')  # only the error gave its size
+        unnamed = not count and diagnosis.card.partition(' ')[2] in ('MiB', 'GiB')  # only a size
         out.line(f'\nIt ran on {count}{"a card of " * unnamed}{diagnosis.card}{torch}.')
     if diagnosis.memory:
         table = Table('Allocated MiB', box=None, pad_edge=False)

@@ -5,7 +5,7 @@ Each entry is a regular expression, to be matched without regard to case.
 
 GPU = (
     r"""(CUDA|HIP)( error:)? out of mem(?!ory['"] in )""",
-    r'cuda runtime error \(2\)',
+    r'cuda runtime error \(2\)|error=2 : out of memory',
     r'cuda failure.{0,6}out of mem',
     r'CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation',
     r'CU(BLAS|DNN|SOLVER|SPARSE)_STATUS_ALLOC_FAILED',
@@ -26,4 +26,7 @@ HOST = (
     r"DefaultCPUAllocator: (can't allocate|not enough)",
     r'cannot allocate memory(?! in static)',
     r'std::bad_alloc',
+    # The system translates the text that goes with these codes.
+    r'\[(Errno 12|WinError (8|14|1450|1455))\]|error code: <1455>',
+    r'paging file is too? small|页面文件太小',  # a failed import has no code
 )

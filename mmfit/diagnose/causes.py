@@ -1,42 +1,62 @@
-"""Decides among the signs in a log, and says what to do about the cause."""
+"""Decides among the signs in a log."""
 
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 
+from mmfit.core.job import PHASE_NAMES
 from mmfit.core.units import format_mib
-from mmfit.diagnose.cuda_errors import Figures, find_stage, read_figures
+from mmfit.diagnose import remedies
+from mmfit.diagnose.cuda_errors import Figures, read_figures, read_request
 from mmfit.diagnose.diagnosis import Diagnosis
+from mmfit.diagnose.place import Place, find_place
 from mmfit.diagnose.scan import Scan
 from mmfit.diagnose.signs import Sign, shorten
 from mmfit.diagnose.stream import decode
+from mmfit.diagnose.tried import Tried, read_tried
 
 _EXCEPTION = re.compile(r'^.{0,40}?\b[\w.]*(Error|Exception|Interrupt)(:.*)?$', re.MULTILINE)
+_OF_THE_GROUP = re.compile(r'nccl|gloo|c10|distributed|collective|time[d ]*out', re.I)
+_PAGING = re.compile(r'WinError 1455|<1455>|paging file|页面文件', re.I)
+_ARRAY = re.compile(r'array with shape (\([\d, ]{1,60}\))')
+_NO_CARD_HAS_MIB = 2**20
+_NO_LACK = 'Nothing in this log shows a lack of memory.'
+_SITE_WORDS = {
+    'overlaps': ', on a crowded image',
+    'crowd': ', most likely on a crowded image',
+    'results': ", as results were enlarged to the file's size",
+    'optimizer': ", in the optimizer's step",
+    'evaluator': ', in the evaluator',
+}
 
 
-def name_cause(scan: Scan, torch: tuple[int, int] | None) -> Diagnosis:
+def name_cause(scan: Scan, tried: Tried | None) -> Diagnosis:
+    tried = tried or read_tried(scan)
     cuda, host, shm = scan.first('cuda'), scan.first('host'), scan.first('shm')
-    no_space = scan.first('no-space')
+    no_space, stalled = scan.first('no-space'), scan.first('stalled')
     if shm is None and no_space and b'SemLock' in no_space.before[-1000:]:
         shm = no_space
     # Later errors are the other ranks falling over. /dev/shm counts towards a cgroup's limit.
-    if cuda and all(other is None or cuda.position < other.position for other in (host, shm)):
-        return _cuda(scan, scan.signs['cuda'], torch)
+    if cuda and _precedes(cuda, host, shm):
+        return _garbled_size(scan, cuda) or _cuda(scan, scan.signs['cuda'], tried)
     if host:
-        return _host(scan, 'The job ran out of host RAM, not GPU memory.')
+        return _garbled_size(scan, host) or _host(scan, tried)
     if shm:
-        return _shared_memory(scan, shm, 'The data loader filled /dev/shm.')
-    if scan.first('killed') and not scan.first('stopped'):
-        summary = 'The job was killed from outside, most likely for using up host RAM.'
-        return _host(scan, summary).advised(
+        return _shared_memory(scan, shm, 'The data loader filled /dev/shm.', tried)
+    killed, bus, vague = scan.first('killed'), scan.first('bus'), scan.first('vague')
+    if vague and _precedes(vague, killed, bus) and b'device-side assert' not in vague.before:
+        return _likely_cuda(vague, tried)
+    if killed and not scan.first('stopped') and _precedes(killed, stalled):
+        return _host(scan, tried).advised(
             'To be sure, look for the kill in `dmesg -T` or in `sacct -j JOB -o State,MaxRSS`.'
         )
-    bus = scan.first('bus')
     if bus:
-        return _shared_memory(scan, bus, 'A bus error, which mostly means that /dev/shm is full.')
+        summary = 'A bus error, which mostly means that /dev/shm is full.'
+        return _shared_memory(scan, bus, summary, tried)
     if scan.signs['recovered']:
-        return _cuda(scan, scan.signs['recovered'], torch)
-    return _no_cause(scan)
+        return _cuda(scan, scan.signs['recovered'], tried)
+    return _stalled(stalled) if stalled else _no_cause(scan)
 
 
 def overflow_figures(signs: list[Sign]) -> tuple[Sign, Figures | None]:
@@ -45,41 +65,120 @@ def overflow_figures(signs: list[Sign]) -> tuple[Sign, Figures | None]:
     return max(read, key=lambda pair: (bool(pair[1]), bool(pair[1] and pair[1].shared)))
 
 
-def _cuda(scan: Scan, signs: list[Sign], torch: tuple[int, int] | None) -> Diagnosis:
+def _precedes(sign: Sign, *others: Sign | None) -> bool:
+    return all(other is None or sign.position < other.position for other in others)
+
+
+def _is_beyond_any_card(sign: Sign) -> bool:
+    figures = read_figures(sign)
+    return (read_request(sign) or 0) > (figures.total if figures else _NO_CARD_HAS_MIB)
+
+
+def _garbled_size(scan: Scan, sign: Sign) -> Diagnosis | None:
+    """Objects are sent as a length and then bytes. Out of step, other data is read as a length."""
+    place, stalled = find_place(sign), scan.first('stalled')
+    is_absurd = _is_beyond_any_card(sign)
+    if place.site == 'collective':
+        is_garbled = is_absurd or (stalled and stalled.position < sign.position)
+    else:  # with no traceback, only a size that no tensor has
+        is_garbled = not place.frames and is_absurd and (stalled or '1EB' in sign.line)
+    if not is_garbled:
+        return None
+    summary = (
+        'The ranks fell out of step, and one read other data as a size. This is no lack of memory.'
+    )
+    evidence = _distinct(*place.shown_by, sign.line, stalled.line if stalled else '')
+    return Diagnosis('ranks-out-of-step', summary, evidence, remedies.OUT_OF_STEP)
+
+
+def _stalled(sign: Sign) -> Diagnosis:
+    before = decode(sign.before)
+    errors = [error for error in _errors(before) if not _OF_THE_GROUP.search(error)]
+    if errors and 'Traceback' in before:
+        advice = 'One rank hit this other error, and the rest waited for it.'
+        return Diagnosis('none', _NO_LACK, (shorten(errors[-1]), sign.line), (advice,))
+    summary = 'The ranks fell out of step: some waited in a collective that another never joined.'
+    silent = 'A rank that the kernel killed looks the same, so check `dmesg -T` on every machine.'
+    return Diagnosis('ranks-out-of-step', summary, (sign.line,), (*remedies.OUT_OF_STEP, silent))
+
+
+def _cuda(scan: Scan, signs: list[Sign], tried: Tried) -> Diagnosis:
     sign, figures = overflow_figures(signs)
-    stage, shown_by = find_stage(sign)
+    place = find_place(sign)
     if signs[0].kind == 'recovered' and any('in validation' in each.line for each in signs):
-        stage = 'train' if any('forward/backward' in each.line for each in signs) else 'val'
+        place = Place('train' if any('forward/backward' in each.line for each in signs) else 'val')
+    if place.site == 'collective' and place.stage == 'val':
+        place = replace(place, site='evaluator')
     warned = [each.line for each in scan.signs['recovered'][:2]]
-    evidence = _distinct(shown_by, sign.line, *warned)
-    if figures and figures.shared and figures.fits_alone:
+    evidence = _distinct(*place.shown_by, sign.line, *warned)
+    at_site = remedies.at_gpu_site(place, tried)
+    if figures and figures.shared and figures.fits_alone and not figures.capped:
         summary = (
             f'Other processes held {format_mib(figures.others)} of the '
             f"card's {format_mib(figures.total)}."
         )
-        return Diagnosis('shared-gpu', summary, evidence, _SHARED_ADVICE)
-    if figures is None and stage == 'startup':
+        return Diagnosis('shared-gpu', summary, evidence, (*remedies.OTHER_PROCESSES, *at_site))
+    if figures is None and place.stage == 'startup':
         summary = 'The card was already full as the job started, most likely with another process.'
-        return Diagnosis('shared-gpu', summary, evidence, _SHARED_ADVICE)
+        return Diagnosis('shared-gpu', summary, evidence, remedies.OTHER_PROCESSES)
     if figures and figures.fragmented:
-        return _fragmentation(figures, sign, evidence, torch)
-    if stage == 'val':
-        diagnosis = Diagnosis('cuda-val', 'The GPU ran out of memory in validation.', evidence)
-        diagnosis = diagnosis.advised(*_VALIDATION_ADVICE[: 2 if scan.openmmlab else 1])
-    else:
-        diagnosis = Diagnosis('cuda-train', 'The GPU ran out of memory in training.', evidence)
-        diagnosis = diagnosis.advised(*(() if scan.fairseq else _TRAINING_ADVICE))
-    if figures and figures.wanted > figures.total:
-        diagnosis = diagnosis.advised(
-            f'One tensor of {format_mib(figures.wanted)} is larger than the whole card: look for '
-            'a huge image, an image with very many objects, or a shape that is wrong.'
+        return _fragmentation(figures, sign, evidence, tried.torch).advised(*at_site)
+    advice = remedies.on_gpu(place, tried) if place.stage == 'val' or not scan.fairseq else at_site
+    diagnosis = _overflow(place, 'ran', evidence, advice)
+    if figures and figures.capped and figures.allowed:
+        summary = (
+            f'{diagnosis.summary} The process was allowed only {format_mib(figures.allowed)}, '
+            f"{figures.allowed / figures.total:.0%} of the card's {format_mib(figures.total)}."
         )
-    if figures and figures.shared:
-        diagnosis = diagnosis.advised(
+        lift = 'Raise or remove torch.cuda.set_per_process_memory_fraction, if the card is yours.'
+        diagnosis = replace(diagnosis, summary=summary, advice=(lift, *advice))
+    return diagnosis.advised(*_remarks(sign, figures))
+
+
+def _overflow(
+    place: Place, ran: str, evidence: tuple[str, ...], advice: tuple[str, ...]
+) -> Diagnosis:
+    validating = place.stage == 'val'
+    where = f'in {PHASE_NAMES["val" if validating else "train"]}{_SITE_WORDS.get(place.site, "")}'
+    if place.site == 'resume':
+        where = 'while it loaded a checkpoint'
+    summary = f'The GPU {ran} out of memory {where}.'
+    return Diagnosis('cuda-val' if validating else 'cuda-train', summary, evidence, advice, place)
+
+
+def _remarks(sign: Sign, figures: Figures | None) -> list[str]:
+    remarks = []
+    if _is_beyond_any_card(sign):
+        remarks.append(
+            f'One tensor of {format_mib(read_request(sign) or 0)} is larger than the whole card: '
+            'look for a huge image, an image with very many objects, or a shape that is wrong.'
+        )
+    if figures is None or figures.capped:
+        return remarks
+    if figures.shared:
+        remarks.append(
             f'Other processes also held {format_mib(figures.others)}, but the job would have '
             'overflowed without them.'
         )
-    return diagnosis
+    if figures.free > 2 * figures.wanted + 512:
+        remarks.append(
+            f'Yet {format_mib(figures.free)} was free, so it was refused for another reason: '
+            'set_per_process_memory_fraction, a process that came and went, `ulimit -v`, or on '
+            'Windows a full paging file.'
+        )
+    return remarks
+
+
+def _likely_cuda(sign: Sign, tried: Tried) -> Diagnosis:
+    place = find_place(sign)
+    others = (
+        'cuDNN and cuBLAS say this when they get no workspace. If it persists on a free card '
+        'with small inputs, the cause is another: an install whose CUDA, cuDNN and driver do not '
+        'match (check LD_LIBRARY_PATH), a card or type that the build does not support, or an '
+        'earlier bad index, which CUDA_LAUNCH_BLOCKING=1 shows.'
+    )
+    advice = (*remedies.on_gpu(place, tried), others)
+    return _overflow(place, 'most likely ran', _distinct(*place.shown_by, sign.line), advice)
 
 
 def _fragmentation(
@@ -100,32 +199,45 @@ def _fragmentation(
     return Diagnosis('fragmentation', summary, evidence, (setting, headroom))
 
 
-def _host(scan: Scan, summary: str) -> Diagnosis:
+def _host(scan: Scan, tried: Tried) -> Diagnosis:
     signs = sorted(scan.signs['host'][:2] + scan.signs['killed'][:2], key=lambda s: s.position)
-    advice = (
-        'Use fewer data loader workers: every rank starts its own, and each holds prefetched '
-        'batches and a growing copy of the annotations.',
-        "Or ask for more RAM: slurm's --mem or --mem-per-cpu, docker's --memory.",
-    )
-    return Diagnosis('host-memory', summary, _distinct(*(sign.line for sign in signs)), advice)
+    place, first = find_place(signs[0]), signs[0].line
+    if 'killed by signal' in first:  # raised wherever the main process happened to be
+        place = replace(place, site='')
+    where = ' in validation' * (place.stage == 'val')
+    if scan.first('host'):
+        summary = f'The job ran out of host RAM{where}, not GPU memory.'
+    else:
+        summary = f'The job was killed from outside{where}, most likely for using up host RAM.'
+    advice = remedies.on_host(place, tried)
+    array = _ARRAY.search(first)
+    if _PAGING.search(first):
+        paging = (
+            'Windows must back every process in RAM or the paging file, and each one that imports '
+            "torch commits gigabytes for CUDA's libraries. Enlarge the paging file."
+        )
+        advice = (paging, *advice[:-1])
+    elif array:
+        advice = (*advice, f'The array that failed has the shape {array[1]}: is that intended?')
+    evidence = _distinct(*place.shown_by, *(sign.line for sign in signs))
+    return Diagnosis('host-memory', summary, evidence, advice, place)
 
 
-def _shared_memory(scan: Scan, sign: Sign, summary: str) -> Diagnosis:
+def _shared_memory(scan: Scan, sign: Sign, summary: str, tried: Tried) -> Diagnosis:
     advice = (
         'Enlarge /dev/shm: `docker run --shm-size=8g` or `--ipc=host`; on Kubernetes, mount an '
         'emptyDir with `medium: Memory` there. `df -h /dev/shm` shows its size.',
         'Or use fewer data loader workers, whose batches wait there. With none, it is not used.',
     )
     evidence = _distinct(sign.line, *(each.line for each in scan.signs['shm'][-1:]))
-    return Diagnosis('shared-memory', summary, evidence, advice)
+    return Diagnosis('shared-memory', summary, evidence, advice[: 1 if tried.workers == 0 else 2])
 
 
 def _no_cause(scan: Scan) -> Diagnosis:
-    summary = 'Nothing in this log shows a lack of memory.'
     stopped = scan.first('stopped')
     if stopped:
-        return Diagnosis('none', summary, (stopped.line,), ('The scheduler ended the job.',))
-    errors = [match[0].strip() for match in _EXCEPTION.finditer(decode(scan.tail))]
+        return Diagnosis('none', _NO_LACK, (stopped.line,), ('The scheduler ended the job.',))
+    errors = _errors(decode(scan.tail))
     if scan.signs['traceback'] and errors:
         advice = 'The job hit this other error.'
         if any('exited unexpectedly' in error for error in errors):
@@ -133,27 +245,13 @@ def _no_cause(scan: Scan) -> Diagnosis:
                 'A data loader worker died and did not say why. Host RAM and /dev/shm are the '
                 'usual causes: check `dmesg -T` and `df -h /dev/shm`.'
             )
-        return Diagnosis('none', summary, (shorten(errors[-1]),), (advice,))
-    return Diagnosis('none', summary)
+        return Diagnosis('none', _NO_LACK, (shorten(errors[-1]),), (advice,))
+    return Diagnosis('none', _NO_LACK)
+
+
+def _errors(text: str) -> list[str]:
+    return [match[0].strip() for match in _EXCEPTION.finditer(text)]
 
 
 def _distinct(*lines: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, lines)))
-
-
-_SHARED_ADVICE = (
-    '`nvidia-smi` lists who is on the card. Pick a free one with CUDA_VISIBLE_DEVICES, or end '
-    'what is left of an earlier run of yours.',
-    "If they are this job's other ranks, load checkpoints with map_location='cpu' and give each "
-    'rank its own device.',
-)
-_TRAINING_ADVICE = (
-    'Lower the batch per GPU and accumulate gradients to keep the total, or use mixed precision '
-    'or activation checkpointing. More GPUs do not help: each holds a whole model and its batch.',
-)
-_VALIDATION_ADVICE = (
-    'The training batch does not matter here. Lower the validation batch, and check that '
-    'validation runs under torch.no_grad().',
-    'Logits and masks are enlarged to the size of the original file, which a smaller Resize does '
-    'not bound: see `--with val-cap` of `mmfit fit`, and pass --image-size for your largest file.',
-)

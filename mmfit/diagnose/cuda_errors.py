@@ -1,31 +1,16 @@
-"""Reads a CUDA out-of-memory error: its figures, and where in the job it struck."""
+"""Reads a CUDA out-of-memory error's figures."""
 
 from __future__ import annotations
 
 import re
 from dataclasses import dataclass
 
-from mmfit.diagnose.signs import Sign, shorten
-from mmfit.diagnose.stream import decode
+from mmfit.diagnose.signs import Sign
 
-_UNITS = {'bytes': 2**-20, 'KiB': 2**-10, 'MiB': 1, 'GiB': 2**10}
-_AMOUNT = r'(\d{1,12}(?:\.\d+)?)(bytes|[KMG]iB)'
+_UNITS = {'bytes': 2**-20, 'KiB': 2**-10, 'MiB': 1, 'GiB': 2**10, 'TiB': 2**20, 'EB': 2**40}
+_AMOUNT = r'(\d{1,20}(?:\.\d+)?)(bytes|[KMGT]iB|EB)'
 # What a process holds outside torch's allocator, at worst: an eager CUDA context and NCCL.
 _OWN_OVERHEAD_MIB = 2560
-
-_TRAINING = re.compile(
-    r'\b(train_step|training_step|forward_train|backward|train_one_epoch|_?update_params)\b'
-)
-_VALIDATION = re.compile(
-    r'\b(val_step|test_step|valid_step|validation_step|(val|test|evaluation)_loop'
-    r'|(single|multi)_gpu_test|forward_test|(simple|aug)_test\w*|_do_evaluate|eval_hooks'
-    r'|inference_(on_dataset|detector|segmentor|model)|postprocess_result)\b'
-    r'|\bin (validate|evaluate|validation|val|eval|test|predict)\b|tools[/\\]test\.py'
-)
-_STARTUP = re.compile(r'\b(set_device|_lazy_init|init_process_group|_apply|barrier)\b')
-_TRAIN_PROGRESS = re.compile(r'(Epoch|Iter)(\(train\))? *\[[^\n]*(lr|loss)')
-_VAL_PROGRESS = re.compile(r'(Epoch|Iter)\((val|test)\).*\beta:|\] \d+/\d+, .*(task/s|elapsed)')
-_VAL_DONE = re.compile(r'(Epoch|Iter)\((val|test)\)')
 
 
 @dataclass(frozen=True)
@@ -38,6 +23,13 @@ class Figures:
     allocated: float
     unused: float  # reserved by torch, and holding no tensor
     own: float | None  # all that this process holds, which torch 2.1 and later say
+    allowed: float | None = None  # by set_per_process_memory_fraction
+
+    @property
+    def capped(self) -> bool:
+        """The fraction refused the request, whatever the card had left."""
+        held = self.allocated + self.unused
+        return self.allowed is not None and self.allowed < min(self.total, held + self.wanted)
 
     @property
     def others(self) -> float:
@@ -56,9 +48,16 @@ class Figures:
 
     @property
     def fragmented(self) -> bool:
-        return self.unused >= 0.12 * self.total and self.free < self.wanted <= (
-            self.free + self.unused
-        )
+        total, free = self.total, self.free
+        if self.capped and self.allowed:
+            total, free = self.allowed, min(free, self.allowed - self.allocated - self.unused)
+        return self.unused >= 0.12 * total and free < self.wanted <= free + self.unused
+
+
+def read_request(sign: Sign) -> float | None:
+    """The MiB that a GPU or host allocation asked for."""
+    match = re.search(f'[Tt]riedtoallocate(?:morethan)?{_AMOUNT}', ''.join(sign.line.split()))
+    return float(match[1]) * _UNITS[match[2]] if match else None
 
 
 def read_figures(sign: Sign) -> Figures | None:
@@ -76,7 +75,7 @@ def read_figures(sign: Sign) -> Figures | None:
     allocated = amount(';{}alreadyallocated', 'allocatedmemory{}isallocated')
     reserved = amount(';{}reservedintotal')
     unused = amount(';{}cached', 'and{}isreservedbyPyTorchbutunallocated')
-    if wanted is None or total is None or free is None or allocated is None:
+    if wanted is None or not total or free is None or allocated is None:
         return None
     if reserved is not None:
         unused = reserved - allocated
@@ -88,37 +87,4 @@ def read_figures(sign: Sign) -> Figures | None:
         listed = re.findall(rf'Process\d+has{_AMOUNT}', text)
         held = (float(number) * _UNITS[unit] for number, unit in listed)
         own = min((mib for mib in held if mib >= allocated + unused), default=None)
-    return Figures(wanted, total, free, allocated, unused, own)
-
-
-def find_stage(sign: Sign) -> tuple[str, str]:
-    """'train', 'val' or 'startup', and the line that shows it ('' where none does)."""
-    if 'in validation' in sign.line or 'mmfit: validation' in sign.line:
-        return 'val', ''
-    if sign.kind == 'recovered' or 'mmfit: training' in sign.line:
-        return 'train', ''
-    lines = decode(sign.before).splitlines()
-    progress = max((at for at, line in enumerate(lines) if _is_progress(line)), default=-1)
-    start = max((at for at, line in enumerate(lines) if 'Traceback' in line), default=0)
-    # Other ranks may log their progress, or begin tracebacks, in the middle of this one.
-    frames = [line for line in lines[min(start, progress + 1) :] if _is_frame(line)]
-    # Training comes first, because a teacher or an RPN predicts inside a training step.
-    for stage, pattern in (('train', _TRAINING), ('val', _VALIDATION)):
-        frame = next((line for line in reversed(frames) if pattern.search(line)), None)
-        if frame:
-            return stage, shorten(frame.strip())
-    if progress < 0:
-        frame = next((line for line in reversed(frames) if _STARTUP.search(line)), '')
-        return 'startup' if frame else 'train', shorten(frame.strip())
-    last = lines[progress]
-    return 'val' if _VAL_PROGRESS.search(last) else 'train', shorten(last.strip())
-
-
-def _is_progress(line: str) -> bool:
-    start = line[:400]
-    return any(each.search(start) for each in (_TRAIN_PROGRESS, _VAL_PROGRESS, _VAL_DONE))
-
-
-def _is_frame(line: str) -> bool:
-    """Python's, IPython's and rich's tracebacks all name a file, then `in`, then a function."""
-    return '.py' in line and ' in ' in line
+    return Figures(wanted, total, free, allocated, unused, own, amount('{}allowed'))

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from mmfit.diagnose.place import Place
+
 Cause = Literal[
     'cuda-train',
     'cuda-val',
@@ -13,6 +15,7 @@ Cause = Literal[
     'shared-gpu',
     'host-memory',
     'shared-memory',
+    'ranks-out-of-step',
     'second-batch-size',
     'none',
 ]
@@ -34,6 +37,7 @@ class Diagnosis:
     summary: str
     evidence: tuple[str, ...] = ()
     advice: tuple[str, ...] = ()
+    place: Place | None = None  # where memory ran out
     card: str | None = None
     gpus: int | None = None
     torch: str | None = None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from dataclasses import dataclass
-from typing import Any, Iterator
+from typing import Any, Iterator, NamedTuple
 
 from mmfit.core.config_file import MOST_NESTING
 from mmfit.core.errors import MMFitError
@@ -23,6 +23,15 @@ _NAMED_NUMBERS = {'inf': float('inf'), 'nan': float('nan')}
 _LONGEST_RANGE = 100_000
 
 
+class Release(NamedTuple):
+    name: str  # as in MMDetection
+    version: str
+
+    @property
+    def numbers(self) -> tuple[int, ...]:
+        return tuple(map(int, re.findall(r'\d+', self.version)[:2]))
+
+
 @dataclass(frozen=True)
 class Machine:
     card_name: str | None = None
@@ -30,6 +39,7 @@ class Machine:
     torch: tuple[int, int] | None = None
     cudnn_benchmark: bool | None = None
     cuda: tuple[int, int] | None = None  # that torch was built for
+    releases: tuple[Release, ...] = ()  # of the packages; mmengine's logs leave them out
 
 
 def read_machine(environment: bytes, tree: Tree | None) -> Machine:
@@ -40,6 +50,7 @@ def read_machine(environment: bytes, tree: Tree | None) -> Machine:
     counted = re.search(r'GPU number: (\d{1,5})\b', text)
     distributed = re.search(r'Distributed training: (True|False)', text)
     benchmark = re.search(r'cudnn_benchmark(?:: | = )(True|False)', text)
+    releases = re.findall(r'\b(MM(?!CV|Engine)\w{1,20}): (\d{1,3}\.\d{1,3}\.\w{1,12})', text)
     ids = (tree or {}).get('gpu_ids')
     gpus = None
     if counted:
@@ -56,6 +67,7 @@ def read_machine(environment: bytes, tree: Tree | None) -> Machine:
         torch=(int(torch[1]), int(torch[2])) if torch else None,
         cudnn_benchmark=benchmark[1] == 'True' if benchmark else None,
         cuda=parse_cuda(cuda[1]) if cuda else None,
+        releases=tuple(Release(*each) for each in dict.fromkeys(releases)),
     )
 
 

@@ -14,6 +14,7 @@ from mmfit.diagnose.diagnosis import HOST_CAUSES, Comparison, Diagnosis
 from mmfit.diagnose.logged_job import Machine, read_config, read_machine
 from mmfit.diagnose.request import Request
 from mmfit.diagnose.scan import Scan
+from mmfit.diagnose.tried import read_tried
 from mmfit.estimation.cards import find_card
 
 
@@ -30,7 +31,7 @@ def diagnose_log(scan: Scan, request: Request) -> Diagnosis:
         _logged_card(scan, machine), machine.gpus or 1, machine.torch, cuda=machine.cuda
     )
     diagnosis = replace(
-        _with_courses(name_cause(scan, machine.torch), scan, machine, tree),
+        _with_courses(name_cause(scan, read_tried(scan, machine, tree)), scan, machine, tree),
         card=logged.card.name if logged.card else machine.card_name,
         gpus=machine.gpus,
         torch='.'.join(map(str, machine.torch)) if machine.torch else None,
@@ -42,8 +43,8 @@ def diagnose_log(scan: Scan, request: Request) -> Diagnosis:
     if tree is not None:
         from mmfit.diagnose.refit import estimate_and_fit
 
-        return estimate_and_fit(diagnosis, tree, logged, request)
-    if diagnosis.cause != 'none' or scan.config:
+        return estimate_and_fit(diagnosis, tree, logged, request, scan.clues, machine.releases)
+    if diagnosis.cause not in ('none', 'ranks-out-of-step') or scan.config:
         diagnosis = diagnosis.advised(f'No estimate was made. {obstacle.cause} {obstacle.remedy}')
     if request.output:
         return replace(diagnosis, error=f'{request.output} was not written. {obstacle}')
@@ -77,7 +78,8 @@ def _with_courses(
             'cudnn_benchmark for ever. The job may need much less than was logged.'
         )
     if diagnosis.cause in HOST_CAUSES and scan.series.last_line:
-        diagnosis = replace(diagnosis, evidence=(scan.series.last_line, *diagnosis.evidence))
+        evidence = tuple(dict.fromkeys((scan.series.last_line, *diagnosis.evidence)))
+        diagnosis = replace(diagnosis, evidence=evidence)
     return diagnosis
 
 
@@ -97,5 +99,8 @@ def _logged_card(scan: Scan, machine: Machine) -> Card | None:
     # One name can cover cards of two sizes, or a slice of one. The error gives the true size.
     if stated and (card is None or not 0.98 * card.memory_mib <= stated <= 1.15 * card.memory_mib):
         capability = card.capability if card else None
-        return Card(machine.card_name or format_mib(stated), stated, capability)
+        card = Card(machine.card_name or format_mib(stated), stated, capability)
+    if card and figures and figures.capped and figures.allowed:
+        name = f'{format_mib(figures.allowed)} allowed of {card.name}'
+        return Card(name, int(figures.allowed), card.capability, rates=card.rates)
     return card

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import re
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Sequence
 
 from mmfit.arguments import completed_target
 from mmfit.config import dialect_for
@@ -13,11 +16,16 @@ from mmfit.core.job import LoadedConfig, Target
 from mmfit.core.results import Estimate, FitOptions, FitResult
 from mmfit.core.tree import Tree, lookup
 from mmfit.core.units import format_mib
+from mmfit.diagnose.clues import Clues
 from mmfit.diagnose.diagnosis import HOST_CAUSES, Comparison, Diagnosis
+from mmfit.diagnose.gaps import explain_gaps
+from mmfit.diagnose.logged_data import with_clues
+from mmfit.diagnose.logged_job import Release
 from mmfit.diagnose.request import Request
 from mmfit.diagnose.sanitize import sanitized
 from mmfit.estimation.estimator import Estimator
-from mmfit.levers.catalogue import named
+from mmfit.levers.base import Situation, Unavailable
+from mmfit.levers.catalogue import LEVERS, named
 from mmfit.planner.destination import check_destination
 from mmfit.planner.fit import fit_config
 
@@ -27,7 +35,12 @@ _HOST_REMEDIES = named(lambda lever: lever.last_resort and lever.relieves == 'ho
 
 
 def estimate_and_fit(
-    diagnosis: Diagnosis, tree: Tree, logged: Target, request: Request
+    diagnosis: Diagnosis,
+    tree: Tree,
+    logged: Target,
+    request: Request,
+    clues: Clues,
+    releases: Sequence[Release],
 ) -> Diagnosis:
     """`logged` is the machine that the job ran on. What the user named takes its place."""
     target = completed_target(request.target, request.gpus, logged)
@@ -37,6 +50,9 @@ def estimate_and_fit(
         # Building a dataset unpickles and opens whatever the log names.
         workload = replace(request.workload, builds_datasets=False)
         estimator = Estimator(request.workers, target, workload, request.progress)
+        workload, taken = with_clues(estimator, config, clues, logged.gpus)
+        if taken:
+            estimator = Estimator(request.workers, target, workload, request.progress)
         estimate = estimator.estimate(config, break_even=False)
     except MMFitError as error:
         reason = f'{error.cause} {error.remedy}'.strip()
@@ -49,12 +65,18 @@ def estimate_and_fit(
         unwritten = f'{request.output} was not written, as there is no estimate to fit it by.'
         return replace(diagnosis, error=unwritten if request.output else '')
     diagnosis = replace(diagnosis, memory=_compare(diagnosis, estimate))
-    diagnosis = diagnosis.advised(*_verdict(diagnosis, estimate, request))
+    advised = _advised_lever(diagnosis, Situation(config, estimate, estimator, forced=True))
+    if taken:
+        diagnosis = diagnosis.advised(f'The estimate takes from the log: {", ".join(taken)}.')
+    diagnosis = diagnosis.advised(
+        *explain_gaps(diagnosis.memory, estimate, estimator, config, releases),
+        *_verdict(diagnosis, estimate, request, advised),
+    )
     if request.output is None:
         return diagnosis
     try:
         check_destination(request.output, (), force=request.force)
-        result = _fit(diagnosis, config, estimator, logged, request, imports)
+        result = _fit(diagnosis, config, estimator, logged, request, imports, advised)
         if result.output and imports:
             _restore_imports(result.output, result.fitted.tree, tree['custom_imports'], imports)
     except MMFitError as error:
@@ -73,7 +95,18 @@ def _compare(diagnosis: Diagnosis, estimate: Estimate) -> tuple[Comparison, ...]
     return tuple(Comparison(name, logged.get(name), each.allocated_mib) for name, each in phases)
 
 
-def _verdict(diagnosis: Diagnosis, estimate: Estimate, request: Request) -> list[str]:
+def _advised_lever(diagnosis: Diagnosis, situation: Situation) -> frozenset[str]:
+    """The first that the advice names, if any can be applied and keeps the results."""
+    for name in re.findall(r'--with ([a-z-]+)', ' '.join(diagnosis.advice)):
+        with suppress(Unavailable, MMFitError):
+            if not LEVERS[name].changes_results and LEVERS[name].offer(situation):
+                return frozenset({name})
+    return frozenset()
+
+
+def _verdict(
+    diagnosis: Diagnosis, estimate: Estimate, request: Request, advised: frozenset[str]
+) -> list[str]:
     card, host = estimate.target.card, estimate.host
     if diagnosis.cause in HOST_CAUSES:
         largest = sorted(host.breakdown.items(), key=lambda part: -part[1])[:3]
@@ -81,13 +114,22 @@ def _verdict(diagnosis: Diagnosis, estimate: Estimate, request: Request) -> list
         needs = f'The job needs about {format_mib(host.required_mib)} of host RAM ({parts}).'
         if diagnosis.cause == 'shared-memory':
             needs = f'Its queued batches take about {format_mib(host.breakdown["batches"])}.'
-        offer = '-o FILE writes the config with fewer workers; --host-memory SIZE sets the limit.'
-        return [needs, *host.assumptions[1:]] + ([] if request.output else [offer])
+        change = ', '.join(advised) or 'fewer workers'
+        offer = f'-o FILE writes the config with {change}; --host-memory SIZE sets the limit.'
+        notes, offers = host.assumptions[1:], not request.output
+        if diagnosis.place and diagnosis.place.stage == 'val':
+            # The advice has covered kept masks, for the release that ran.
+            notes = tuple(note for note in notes if 'pre_eval' not in note)
+            offers = offers and bool(advised)
+        return [needs, *notes] + [offer] * offers
     needs = f'The logged config needs a card of {format_mib(estimate.required_mib)}'
     if card is None:
         return [f'{needs}. Pass --gpu to compare that with yours.']
     verdict = [f'{needs}, and {card.name} has {format_mib(card.memory_mib)}.']
-    if not estimate.overflows and diagnosis.cause in _SHORT_PHASES and not request.target.card:
+    unexplained = diagnosis.cause in _SHORT_PHASES and not (
+        diagnosis.place and diagnosis.place.site == 'resume'
+    )
+    if not estimate.overflows and unexplained and not request.target.card:
         verdict.append(
             'Yet it overflowed, so the estimate lacks something, most likely your data. Run this '
             'where the dataset is, or pass --image-size and --objects.'
@@ -104,6 +146,7 @@ def _fit(
     logged: Target,
     request: Request,
     imports: list[str],
+    advised: frozenset[str],
 ) -> FitResult:
     if estimator.target.card is None:
         raise MMFitError('The log does not name a known card.', 'Pass --gpu or --memory.')
@@ -116,6 +159,8 @@ def _fit(
     same_card = request.target.card in (None, logged.card)
     if same_card and diagnosis.cause in _SHORT_PHASES:
         options = replace(options, ran_short=frozenset({_SHORT_PHASES[diagnosis.cause]}))
+        # The traceback knows of data that the estimate does not.
+        options = replace(options, forced=advised)
     if diagnosis.cause in HOST_CAUSES:
         limited = (
             estimator.target.host_memory_mib
@@ -123,7 +168,7 @@ def _fit(
         )
         forced = frozenset() if limited or not settings.train_workers else _HOST_REMEDIES
         forbidden = _GPU_LEVERS if same_card else frozenset()
-        options = replace(options, forced=forced, forbidden=forbidden)
+        options = replace(options, forced=advised or forced, forbidden=forbidden)
     return fit_config(config, estimator, options, output=request.output, force=request.force)
 
 

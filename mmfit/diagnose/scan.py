@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 from typing import Iterable
 
+from mmfit.diagnose.clues import Clues
 from mmfit.diagnose.series import Series
 from mmfit.diagnose.signs import Sign, find_signs
 from mmfit.diagnose.stream import MOST_CONFIG_BYTES, decode
@@ -17,7 +18,7 @@ _ENVIRONMENT_BYTES = 2**15
 _ARGUMENTS_BYTES = 2**16
 _CONFIG_TITLE = re.compile(rb' - Config: *\n')
 _ENVIRONMENT_TITLE = b'sys.platform: '
-_OPENMMLAB = re.compile(rb'(?:mmengine|mmcv|%b)(?:/|\\| - )' % '|'.join(NAMES).encode())
+_OPENMMLAB = re.compile(rb'(?:mmengine|mmcv|(%b))(?:/|\\| - )' % '|'.join(NAMES).encode())
 _FAIRSEQ_ARGUMENTS = (b'update_freq', b'--update-freq', b'max tokens per', b'--max-')
 
 
@@ -27,6 +28,7 @@ class Scan:
     def __init__(self, blocks: Iterable[bytes]) -> None:
         self._start_run()
         self.openmmlab = self.fairseq = False
+        self.packages: set[str] = set()
         self.tail = b''
         self.size = 0
         for block in blocks:
@@ -35,6 +37,7 @@ class Scan:
     def _start_run(self) -> None:
         self.signs: dict[str, list[Sign]] = defaultdict(list)
         self.series = Series()
+        self.clues = Clues()
         self.environment = b''
         self.config = b''  # from the start of the line that announces it
         self.arguments: dict[bytes, str] = {}
@@ -42,13 +45,16 @@ class Scan:
     def _read(self, block: bytes) -> None:
         block = self._read_header(block)
         self.series.read(block)
+        self.clues.read(block)
         for sign in find_signs(block, self.tail, self.size):
             kept = self.signs[sign.kind]
             # The first few, and always the last.
             kept[_KEPT_PER_KIND:] = [sign]
         # Frameworks name themselves as they start and in a traceback.
         ends = block if len(block) < 2**18 else block[: 2**17] + block[-(2**17) :]
-        self.openmmlab = self.openmmlab or bool(_OPENMMLAB.search(ends))
+        named = set(_OPENMMLAB.findall(ends))
+        self.openmmlab = self.openmmlab or bool(named)
+        self.packages.update(name.decode() for name in named if name)
         self.fairseq = self.fairseq or b'fairseq' in ends or b'update_freq=[' in ends
         for word in _FAIRSEQ_ARGUMENTS:
             at = ends.rfind(word)

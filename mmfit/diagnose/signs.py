@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
-from typing import Iterator
+from typing import Iterable, Iterator
 
 from mmfit.core import out_of_memory
+from mmfit.diagnose.prose import is_mention
+from mmfit.diagnose.shell_words import BUS_ERROR, KILLED
 from mmfit.diagnose.stream import decode
 
 _BEFORE_BYTES = 2**15  # holds the traceback that leads to a line
@@ -19,8 +21,23 @@ _WORDS = (
     b'out of mem', b'outofmem', b'out_of_mem', b'out-of-mem', b' oom', b'kill', b'allocat',
     b'_alloc', b'bus error', b'sigbus', b'</torch_', b'no space', b'memoryerror', b'memory limit',
     b'memlimit', b'cudnn algorithm', b'exit', b'cancelled at', b'traceback (', b'available ram',
-    b' ran out of ',
+    b' ran out of ', b'[errno ', b'[winerror ', b'error code', b'paging file', b'an engine',
+    b'_not_initialized', b'collective', b'timed out', b'return code', b'non-zero',
 )  # fmt: skip
+# Chinese systems often write GBK.
+_TRANSLATED = {
+    word.encode(encoding).lower()
+    for word in (*KILLED[1:], *BUS_ERROR[1:], '页面文件太小')
+    for encoding in ('utf-8', 'gb18030')[: 1 + all(ord(letter) > 0x3000 for letter in word)]
+}
+
+
+def _as_a_shell_says(words: Iterable[str]) -> str:
+    """It ends the line, whatever a progress bar left there, or stands between pid and command."""
+    word = f'(?:{"|".join(map(re.escape, words))})'
+    not_a_verb = r'(?<! was )(?<! got )(?<! is )(?<! be )(?<! been )(?<! gets )'
+    return rf'(?-i:{not_a_verb}{word}( [(（][^()]*[)）])?([.*`]*$| {{2,}}|: \d+$)|: +\d+ {word} )'
+
 
 # The first kind that matches names the line.
 _PATTERNS = {
@@ -34,6 +51,7 @@ _PATTERNS = {
         r'(?<!except )torch\.(cuda\.)?OutOfMemoryError',
         r'mmfit: \w+ ran out of GPU memory',
     ),
+    'vague': out_of_memory.GPU_IF_FULL,
     'shm': (
         *out_of_memory.SHARED,
         r'/dev/shm.*no space left|no space left.*/dev/shm',
@@ -55,12 +73,19 @@ _PATTERNS = {
     ),
     'stopped': (r'(?-i:CANCELLED AT)',),
     'killed': (
-        r'(?-i:(^|\d |: |\] ?)Killed(\.?$| {2,}|: 9))',
-        r'exit ?(code|status)[ :=]*(-9|137)\b',
-        r'(with signal|died with) [<\w.]{0,10}SIGKILL',
+        _as_a_shell_says(KILLED),
+        r'(zsh:|\] +\+? *\d+) killed\b|signal: killed\b',
+        r'(exit|return|exited with|non-zero) ?(code|status)[ :=]*(-9|137)\b',
+        r'((with|by) signal|died with) [<\w.]{0,10}SIGKILL',
         r'Signal 9 \((SIGKILL|Killed)\)',
     ),
-    'bus': (r'(^|\d |: )Bus error', r'Signal 7 \(SIGBUS\)|signal SIGBUS'),
+    'bus': (_as_a_shell_says(BUS_ERROR), r'Signal 7 \(SIGBUS\)|signal SIGBUS'),
+    'stalled': (
+        r'Watchdog caught collective operation timeout',
+        r'NCCL operations have failed or timed out',
+        r'Detected mismatch between collectives',
+        r'Timed out waiting \d+ms for (recv|send) operation',
+    ),
     'no-space': (r'\[Errno 28\]',),
     'traceback': (r'Traceback \(most recent',),
 }
@@ -80,17 +105,22 @@ def find_signs(block: bytes, previous: bytes, offset: int) -> Iterator[Sign]:
     """The signs in `block`, in order. `previous` is the text that came before it."""
     # Without their figures, the lines of a long log are the same few over and over.
     kinds_of_line = b'\n'.join(set(block.translate(None, b'0123456789').split(b'\n'))).lower()
-    words = [word for word in _WORDS if word in kinds_of_line]
+    words = [word for word in (*_WORDS, *_TRANSLATED) if word in kinds_of_line]
     lowered = block.lower() if words else b''
     starts = {_line_start(block, at) for word in words for at in _places(lowered, word)}
     for start in sorted(starts):
         after = block[start : start + 2 * _AFTER_BYTES]
         line = decode(after.partition(b'\n')[0]).strip()
-        kind = next((kind for kind, pattern in _COMPILED.items() if pattern.search(line)), None)
+        kind = next((kind for kind in _COMPILED if _reports(line, kind)), None)
         if kind:
             missing = _BEFORE_BYTES - start
             before = previous[-missing:] + block[:start] if missing > 0 else block[-missing:start]
             yield Sign(kind, offset + start, shorten(line), before, decode(after))
+
+
+def _reports(line: str, kind: str) -> bool:
+    matches = _COMPILED[kind].finditer(line)
+    return any(not is_mention(line, match, is_phrase=kind == 'cuda') for match in matches)
 
 
 def shorten(line: str) -> str:

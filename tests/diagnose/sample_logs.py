@@ -14,6 +14,7 @@ FULL_CARD = (
     'capacity; 13.20 GiB already allocated; 121.75 MiB free; 13.61 GiB reserved in total by '
     'PyTorch)\n'
 )
+VALIDATION_BAR = '[>>>>>     ] 400/800, 6.5 task/s, elapsed: 61s, ETA:    61s'
 SLURM_KILL = (
     'slurmstepd: error: Detected 2 oom-kill event(s) in StepId=4411.0 cgroup. Some of your '
     'processes may have been killed by the cgroup out-of-memory handler.\n'
@@ -56,11 +57,17 @@ def legacy_lines(readings):
 
 
 def traceback(*functions):
-    frames = (
+    lines = (
         f'  File "/env/mmengine/runner/loops.py", line 12, in {function}\n    call()\n'
         for function in ('<module>', 'train', 'run', *functions)
     )
-    return 'Traceback (most recent call last):\n' + ''.join(frames)
+    return 'Traceback (most recent call last):\n' + ''.join(lines)
+
+
+def frames(*places):
+    """Each is `file:function`."""
+    pairs = (place.split(':') for place in places)
+    return ''.join(f'  File "/env/{file}", line 3, in {name}\n    call()\n' for file, name in pairs)
 
 
 def engine_header(config, card='Tesla T4', gpus=1, torch='2.1.0+cu118'):
@@ -73,10 +80,10 @@ def engine_header(config, card='Tesla T4', gpus=1, torch='2.1.0+cu118'):
     )
 
 
-def legacy_header(config, card='Tesla V100-SXM2-16GB'):
+def legacy_header(config, card='Tesla V100-SXM2-16GB', release=''):
     return (
         f'{LEGACY_STAMP}Environment info:\n{"-" * 60}\nsys.platform: linux\n'
-        f'GPU 0,1,2,3,4,5,6,7: {card}\nPyTorch: 1.8.1\n{"-" * 60}\n\n'
+        f'GPU 0,1,2,3,4,5,6,7: {card}\nPyTorch: 1.8.1\n{release}\n{"-" * 60}\n\n'
         f'{LEGACY_STAMP}Distributed training: True\n{LEGACY_STAMP}Config:\n{config}\n'
         f'{LEGACY_STAMP}Set random seed to 0, deterministic: False\n'
     )
@@ -104,4 +111,36 @@ train_dataloader = dict(
     num_workers=8,
     persistent_workers=True,
     sampler=dict(shuffle=True, type='DefaultSampler'))
+"""
+
+SEGMENTOR_CONFIG = """\
+model = dict(
+    type='EncoderDecoder',
+    backbone=dict(type='ResNet', depth=18),
+    decode_head=dict(type='FCNHead', in_channels=512, channels=8, num_classes=3),
+    test_cfg=dict(mode='whole'))
+data = dict(
+    samples_per_gpu=2,
+    workers_per_gpu=2,
+    train=dict(type='CustomDataset', img_dir='tiles/train', ann_dir='masks', pipeline=[
+        dict(type='LoadImageFromFile'),
+        dict(type='LoadAnnotations'),
+        dict(type='RandomCrop', crop_size=(64, 64)),
+        dict(type='RandomFlip', prob=0.5),
+        dict(type='Normalize', mean=[0, 0, 0], std=[1, 1, 1]),
+        dict(type='DefaultFormatBundle'),
+        dict(type='Collect', keys=['img', 'gt_semantic_seg'])]),
+    val=dict(type='CustomDataset', img_dir='tiles/val', ann_dir='masks', pipeline=[
+        dict(type='LoadImageFromFile'),
+        dict(type='MultiScaleFlipAug', img_scale=(128, 128), transforms=[
+            dict(type='Resize', keep_ratio=True),
+            dict(type='RandomFlip'),
+            dict(type='Normalize', mean=[0, 0, 0], std=[1, 1, 1]),
+            dict(type='ImageToTensor', keys=['img']),
+            dict(type='Collect', keys=['img'])])]))
+optimizer = dict(type='SGD', lr=0.01)
+optimizer_config = dict()
+lr_config = dict(policy='poly', by_epoch=False)
+runner = dict(type='IterBasedRunner', max_iters=100)
+evaluation = dict(interval=50, metric='mIoU')
 """

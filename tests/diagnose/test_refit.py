@@ -10,10 +10,14 @@ from mmfit.diagnose.sanitize import sanitized
 from tests.diagnose.sample_logs import (
     ENGINE_CONFIG,
     FULL_CARD,
+    SEGMENTOR_CONFIG,
     SLURM_KILL,
+    VALIDATION_BAR,
     diagnose,
     engine_header,
     engine_lines,
+    legacy_header,
+    legacy_lines,
     traceback,
 )
 
@@ -54,6 +58,29 @@ def test_a_host_kill_is_mended_with_fewer_workers_only(workers):
     assert tree['train_dataloader']['num_workers'] == 4
     assert tree['train_dataloader']['batch_size'] == 64
     assert tree['optim_wrapper'] == {'optimizer': {'lr': 0.1, 'momentum': 0.9, 'type': 'SGD'}}
+
+
+def test_a_kill_in_validation_is_sized_by_the_log_and_mended_with_pre_eval(workers):
+    header = legacy_header(SEGMENTOR_CONFIG, release='MMSegmentation: 0.20.2+abc1234')
+    log = f'{header}{legacy_lines([9000] * 3)}{VALIDATION_BAR}Killed'
+    answer = diagnose(log, '-o', 'fitted.py')
+    assert (answer['cause'], answer['status']) == ('host-memory', 0)
+    advice = ' '.join(answer['advice'])
+    assert 'about 800 validation images' in advice
+    assert 'evaluation 12.4 GiB' in advice  # 800 masks of 1920 x 1080 x 8 bytes
+    (gap,) = (line for line in answer['advice'] if 'more than the estimate' in line)
+    assert 'MMSegmentation 0.20.2' in gap
+    assert '--image-size' in gap
+    tree = workers.load('fitted.py').tree
+    assert (tree['evaluation']['pre_eval'], tree['data']['workers_per_gpu']) == (True, 2)
+
+
+def test_the_file_in_the_hooks_report_feeds_the_estimate_unless_the_user_gives_a_size(workers):
+    report = 'mmfit: validation ran out of GPU memory, after 50.\n  largest file: 8000x6000\n'
+    log = legacy_header(SEGMENTOR_CONFIG) + report
+    logits_mib = 3 * 8000 * 6000 * 4 / 2**20
+    seen, given = (diagnose(log, *args)['memory'][1] for args in ([], ['--image-size', '900x900']))
+    assert seen['estimated_mib'] > logits_mib > given['estimated_mib']
 
 
 def test_a_logs_dataset_is_never_built():
