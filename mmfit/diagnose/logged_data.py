@@ -23,7 +23,8 @@ def with_clues(
     estimator: Estimator, config: LoadedConfig, clues: Clues, gpus: int
 ) -> tuple[Workload, list[str]]:
     """The workload, and what was taken from the log, in words. `gpus` is the log's own count."""
-    workload, taken = estimator.workload, []
+    workload = estimator.workload
+    taken: list[str] = []
     dialect = dialect_for(config)
     settings = dialect.settings()
     batches: dict[Phase, int | None] = {'train': settings.train_batch, 'val': settings.val_batch}
