@@ -8,6 +8,8 @@ from mmfit.core.tree import lookup, type_name
 
 ZERO = 'ZeroRedundancyOptimizer'
 STOCK_FSDP, OWN_FSDP = 'FSDPStrategy', 'RecipeFSDPStrategy'
+OWN_RUNNER = 'RecipeRunner'
+STRATEGY_RUNNERS = ('FlexibleRunner', OWN_RUNNER)
 ZERO_HOOK = 'ZeroCheckpointHook'
 
 

@@ -50,6 +50,7 @@ class StepFacts(Brief):
     block_types: tuple[str, ...] = ()  # the backbone's repeated classes, which FSDP could shard
     unit_bytes: tuple[int, ...] = ()  # under FSDP: of the root and each unit that is gathered
     bypassed_units: tuple[str, ...] = ()  # of those, the ones whose weights are used from outside
+    idle_gradient_bytes: int = 0  # that FSDP keeps for the frozen weights of units that train
     suits_bf16: bool = False  # every op has a kernel for it, and no float went to numpy
     synced_batch_norms: bool = False  # all that train take their statistics from every rank
 

@@ -17,14 +17,17 @@ _OF_THE_ROOT, _OF_A_UNIT = 3, 4
 def sharded_training(trace: Trace, ranks: int, whole_gradients: bool) -> Trace:
     shared = ('parameters', 'optimizer', *['gradients'] * (not whole_gradients))
     root, *units = trace.facts.unit_bytes
-    gathered = [root] * _OF_THE_ROOT + [max(units, default=0)] * _OF_A_UNIT
+    added = [(root, 'ddp')] * _OF_THE_ROOT + [(max(units, default=0), 'ddp')] * _OF_A_UNIT
+    added.append(
+        (trace.facts.idle_gradient_bytes // (1 if whole_gradients else ranks), 'gradients')
+    )
     first = len(trace.sizes) + 1
     return replace(
         trace,
-        sizes=[*_shares(trace, ranks, shared), *gathered],
-        categories=[*trace.categories, *['ddp'] * len(gathered)],
-        events=[*range(first, first + len(gathered)), *trace.events],
-        step_start=trace.step_start + len(gathered),
+        sizes=[*_shares(trace, ranks, shared), *(size for size, _ in added)],
+        categories=[*trace.categories, *(category for _, category in added)],
+        events=[*range(first, first + len(added)), *trace.events],
+        step_start=trace.step_start + len(added),
     )
 
 

@@ -1,4 +1,4 @@
-"""Importing this module registers `RecipeFSDPStrategy` with mmengine."""
+"""Importing this module registers `RecipeFSDPStrategy` and its `RecipeRunner` with mmengine."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from typing import Any, Collection, Sequence
 import torch
 from mmengine._strategy import FSDPStrategy
 from mmengine.optim import build_optim_wrapper
-from mmengine.registry import MODELS, STRATEGIES
+from mmengine.registry import MODELS, RUNNERS, STRATEGIES
+from mmengine.runner import FlexibleRunner
 from mmengine.runner.activation_checkpointing import turn_on_activation_checkpointing
 from mmengine.runner.checkpoint import _load_checkpoint_to_model
 from torch import nn
@@ -24,6 +25,20 @@ def blocks_of_type(
 ) -> bool:
     """An `auto_wrap_policy` that takes the names of classes."""
     return recurse or type(module).__name__ in types
+
+
+class _KeepsItsPlace(dict):  # type: ignore[type-arg]
+    def update(self, *others: Any, **values: Any) -> None:
+        place = {key: self[key] for key in ('epoch', 'iter') if key in self}
+        super().update(*others, **{**values, **place})
+
+
+@RUNNERS.register_module()
+class RecipeRunner(FlexibleRunner):
+    """FlexibleRunner dates a checkpoint that follows a new best score one epoch too late."""
+
+    def save_checkpoint(self, *args: Any, meta: Any = None, **options: Any) -> None:
+        super().save_checkpoint(*args, meta=_KeepsItsPlace(meta or {}), **options)
 
 
 @STRATEGIES.register_module()
@@ -57,12 +72,20 @@ class RecipeFSDPStrategy(FSDPStrategy):
         return sharded
 
     def build_optim_wrapper(self, optim_wrapper: Any, model: Any = None) -> Any:
-        def clip(_: Any, max_norm: float, norm_type: float = 2.0, **__: Any) -> Any:
-            return model.clip_grad_norm_(max_norm, norm_type)
+        wrapper = self._wrapper
 
-        if getattr(self._wrapper, 'grad_name', '') == 'grad_norm':
-            self._wrapper.clip_func = clip
-        return self._wrapper
+        def clip() -> None:  # on every rank, also one whose shards are all frozen
+            options = wrapper.clip_grad_kwargs
+            norm = model.clip_grad_norm_(options['max_norm'], options.get('norm_type', 2.0))
+            wrapper.message_hub.update_scalar('train/grad_norm', float(norm))
+
+        if getattr(wrapper, 'grad_name', '') == 'grad_norm':
+            wrapper._clip_grad = clip
+        return wrapper
+
+    def save_checkpoint(self, *args: Any, extra_ckpt: Any, **options: Any) -> None:
+        plain = {**extra_ckpt, 'meta': dict(extra_ckpt['meta'])}  # which loads without mmfit
+        super().save_checkpoint(*args, extra_ckpt=plain, **options)
 
     def resume(self, filename: str, **options: Any) -> Any:
         return super().resume(filename, **{**options, 'map_location': 'cpu'})
@@ -95,6 +118,10 @@ class RecipeFSDPStrategy(FSDPStrategy):
         return {**wrapper.state_dict(), **whole}
 
     def load_optim_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if any(isinstance(key, int) for key in state_dict['state']):
+            raise ValueError(
+                'This checkpoint is from a run without FSDP. Use load_from, not resume.'
+            )
         whole = {key: state_dict[key] for key in ('state', 'param_groups')}
         own = FullyShardedDataParallel.optim_state_dict_to_load(
             model=self.model, optim=self.optim_wrapper.optimizer, optim_state_dict=whole

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from mmfit.config import dialect_for
-from mmfit.config.optimizers import OWN_FSDP
+from mmfit.config.optimizers import OWN_FSDP, OWN_RUNNER
 from mmfit.core.results import Change, StepFacts
 from mmfit.core.tree import Edit
 from mmfit.estimation.host_ram import GPUS_PER_MACHINE
@@ -42,7 +42,9 @@ def options(situation: Situation) -> list[Option]:
     strategy = {'type': OWN_FSDP, 'model_wrapper': {'auto_wrap_policy': policy}}
     if dialect.checkpointed_modules():
         strategy['recomputed'] = list(dialect.checkpointed_modules())
-    edits = (Edit(('runner_type',), 'FlexibleRunner'), Edit(('strategy',), strategy))
+    edits = [Edit(('runner_type',), OWN_RUNNER), Edit(('strategy',), strategy)]
+    if situation.config.tree.get('env_cfg') is None:  # only the plain Runner has a default
+        edits.append(Edit(('env_cfg',), {'dist_cfg': {'backend': 'nccl'}}))
     why = f'each of the {target.gpus} GPUs keeps only its share of every {" and ".join(types)}.'
     notes = [needs_mmfit(MODULE), 'Its checkpoints are whole: test them with the original config.']
     if target.gpus > GPUS_PER_MACHINE:

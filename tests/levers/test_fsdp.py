@@ -58,6 +58,16 @@ def test_it_does_not_go_with_zero():
         fit(job(), Arithmetic(20000, gpus=8), forced=['fsdp', 'zero'])
 
 
+def test_frozen_weights_of_a_unit_that_trains_get_gradients_and_one_gpu_a_launcher(workers):
+    lora = dict(type='LoRAModel', module=vit(512, 4), alpha=1, rank=4, targets=[dict(type='qkv')])
+    policy = dict(type='mmfit.hooks.fsdp.blocks_of_type', types=['TransformerEncoderLayer'])
+    strategy = dict(type='FSDPStrategy', model_wrapper=dict(auto_wrap_policy=policy))
+    tree = classifier(lora, 512, neck=None, runner_type='FlexibleRunner', strategy=strategy)
+    step = Estimator(workers, Target(gpus=1)).train(workers.adopt(tree))
+    assert step.breakdown['gradients'] == pytest.approx(step.breakdown['parameters'], rel=0.05)
+    assert step.overheads['nccl']
+
+
 def test_a_unit_that_is_entered_past_its_wrapper_is_named(workers):
     policy = dict(type='mmfit.hooks.fsdp.blocks_of_type', types=['LinearClsHead'])
     strategy = dict(type='FSDPStrategy', model_wrapper=dict(auto_wrap_policy=policy))
@@ -71,7 +81,7 @@ def test_a_unit_that_is_entered_past_its_wrapper_is_named(workers):
     'more', [(), pytest.param(('amp', 'checkpoint'), marks=pytest.mark.exhaustive)]
 )
 def test_the_child_trains_on_the_card_that_it_asks_for(trainer, workers, tmp_path, more):
-    tree = classifier(vit(512, 8), 512, batch=4, neck=None, env_cfg=dict(dist_cfg={}))
+    tree = classifier(vit(512, 8), 512, batch=4, neck=None)
     tree['model']['head']['type'] = 'VisionTransformerClsHead'
     tree['optim_wrapper'] = dict(optimizer=dict(type='AdamW'), clip_grad=dict(max_norm=1))
     tree['optim_wrapper']['optimizer']['lr'] = 1e-3
@@ -95,6 +105,7 @@ def test_the_child_fine_tunes_to_the_same_weights_and_resumes(workers, run_in_st
     groups = dict(custom_keys={'layers.0.attn': dict(lr_mult=2)}, flat_decay_mult=0)
     tree['optim_wrapper'].update(paramwise_cfg=groups, clip_grad=dict(max_norm=0.1))
     tree['optim_wrapper']['optimizer']['weight_decay'] = 0.1
+    tree['default_hooks']['checkpoint']['save_best'] = 'auto'
     start = {'backbone.layers.1.ln1.weight': torch.full((224,), 2.0)}
     torch.save({**start, 'head.layers.head.bias': torch.ones(1000)}, tmp_path / 'start.pth')
     original = write(tmp_path / 'original.py', {**tree, 'load_from': 'start.pth'})

@@ -8,7 +8,7 @@ from typing import Any, Iterator, Sequence
 
 from mmfit.config.dialects.base import CAP_HOOK, Dialect, Edits
 from mmfit.config.dialects.keys import ENGINE, FSDP_PARTS, LOADER_PROCESSES, OPTIM_WRAPPER, Keys
-from mmfit.config.optimizers import OWN_FSDP, STOCK_FSDP, ZERO, ZERO_HOOK, is_zero
+from mmfit.config.optimizers import OWN_FSDP, STOCK_FSDP, STRATEGY_RUNNERS, ZERO, ZERO_HOOK, is_zero
 from mmfit.config.pipelines import routes
 from mmfit.core.errors import MMFitError
 from mmfit.core.job import LoadedConfig, Phase, Settings
@@ -130,7 +130,7 @@ class EngineDialect(Dialect):
         unseen = [(f'{phase}_dataloader', key) for key in LOADER_PROCESSES.split()]
         unseen.append(('optim_wrapper', 'accumulative_counts'))  # travels in `Settings`
         tree = {**super().step_tree(phase), 'custom_hooks': hooks}
-        if phase == 'train' and not self._has_stock_runner():
+        if phase == 'train' and self._runs_strategy():
             tree.update({key: self._get(key) for key in ('runner_type', 'strategy')})
         return apply_edits(tree, (Edit(path, REMOVE) for path in unseen))
 
@@ -217,6 +217,10 @@ class EngineDialect(Dialect):
         pairs = zip(self._samples_per_source(now), self._samples_per_source(size))
         return all(old * size == new * now for old, new in pairs)
 
+    def is_distributed(self, gpus: int) -> bool:
+        # Sharding needs a process group, which only a launcher sets up.
+        return gpus > 1 or bool(self.fsdp()) or any(map(is_zero, self.optimizers().values()))
+
     def accumulation(self, steps: int) -> Edits:
         return tuple(
             Edit((*wrapper, 'accumulative_counts'), steps)
@@ -274,9 +278,8 @@ class EngineDialect(Dialect):
         return ''
 
     def fsdp(self) -> Tree | None:
-        is_run = self._get('runner_type') == 'FlexibleRunner' and self.package.takes_runner_type
         is_fsdp = type_name(self._get('strategy')) in (STOCK_FSDP, OWN_FSDP)
-        return self._get('strategy') if is_run and is_fsdp else None
+        return self._get('strategy') if is_fsdp and self._runs_strategy() else None
 
     def fsdp_refusal(self) -> str:
         if not self.package.takes_runner_type:
@@ -289,6 +292,10 @@ class EngineDialect(Dialect):
             return 'the optimizer is sharded by ZeRO'
         if self._wrapper_type(self._wrapper_paths()[0]) not in OPTIM_WRAPPER.types.split():
             return 'the optimizer wrapper may not work with shards'
+        if any(optimizer.get('fused') for optimizer in self.optimizers().values()):
+            return 'a fused optimizer cannot be built before the weights are on the GPU'
+        if any('num_batch_per_epoch' in self.loader(phase) for phase in ('train', 'val')):
+            return 'its runner takes no num_batch_per_epoch'
         keys = [key for key in _LOST_UNDER_FSDP if self._get(key) not in (None, False, 'Runner')]
         hooks = [
             type_name(hook) for _, hook in self.hooks() if not _SUITS_FSDP.search(type_name(hook))
@@ -349,9 +356,7 @@ class EngineDialect(Dialect):
 
     def checkpointed_modules(self) -> tuple[str, ...]:
         path = (
-            ('activation_checkpointing',)
-            if self._has_stock_runner()
-            else ('strategy', 'recomputed')
+            ('strategy', 'recomputed') if self._runs_strategy() else ('activation_checkpointing',)
         )
         names = self._get(*path) or ()
         return (names,) if isinstance(names, str) else tuple(names)
@@ -362,7 +367,7 @@ class EngineDialect(Dialect):
             return ()
         if type_name(self.fsdp()) == OWN_FSDP:
             return (Edit(('strategy', 'recomputed'), list(wrapped)),)
-        return (Edit(('activation_checkpointing',), list(wrapped)),) * self._has_stock_runner()
+        return (Edit(('activation_checkpointing',), list(wrapped)),) * (not self._runs_strategy())
 
     def _tta_edits(self) -> Iterator[Edit]:
         if not self.package.testing.tta_flag:
@@ -385,6 +390,9 @@ class EngineDialect(Dialect):
     def _parts(self) -> list[tuple[KeyPath, Keys]]:
         wrappers = ((path, OPTIM_WRAPPER) for path in self._wrapper_paths())
         return [*super()._parts(), *wrappers, *(FSDP_PARTS.items() if self.fsdp() else ())]
+
+    def _runs_strategy(self) -> bool:
+        return self._get('runner_type') in STRATEGY_RUNNERS and self.package.takes_runner_type
 
     def _has_stock_runner(self) -> bool:
         return self._get('runner_type') in (None, 'Runner')

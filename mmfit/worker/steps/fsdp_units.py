@@ -63,7 +63,9 @@ class Units:
             or (unit not in self._called and any(it in with_gradient for it in weights))
         ]
         sizes = [sum(map(size_of, set(weights))) for weights in self._weights.values()]
-        return {'unit_bytes': sizes, 'bypassed_units': bypassed}
+        trained = (its for its in self._weights.values() if any(it in with_gradient for it in its))
+        idle = sum(size_of(it) for its in trained for it in set(its) if it not in with_gradient)
+        return {'unit_bytes': sizes, 'bypassed_units': bypassed, 'idle_gradient_bytes': idle}
 
     def _divide(self, module: nn.Module, policy: Any, is_root: bool = False) -> list[nn.Parameter]:
         """Returns the weights that are left to the unit above."""

@@ -74,6 +74,7 @@ def _idle_metric():
 def train(cfg, job, prepare):
     from mmengine.hooks import Hook
     from mmengine.model import is_model_wrapper
+    from mmengine.registry import RUNNERS
     from mmengine.runner import FlexibleRunner, IterBasedTrainLoop, Runner
 
     class EndEarly(Hook):
@@ -90,8 +91,8 @@ def train(cfg, job, prepare):
             loop.val_interval = job.iterations if by_iteration else 1
             loop.dynamic_milestones, loop.dynamic_intervals = [0], [loop.val_interval]
 
-    is_flexible = cfg.get('runner_type') == 'FlexibleRunner'
-    runner = (FlexibleRunner if is_flexible else Runner).from_cfg(cfg)
+    runner = RUNNERS.build(cfg) if 'runner_type' in cfg else Runner.from_cfg(cfg)
+    is_flexible = isinstance(runner, FlexibleRunner)
     runner.register_hook(EndEarly(), 'HIGHEST')
     if not is_flexible:
         prepare(runner.model.module if is_model_wrapper(runner.model) else runner.model)
