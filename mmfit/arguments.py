@@ -7,12 +7,12 @@ import re
 from typing import Any, Iterable, Mapping, Sequence
 
 from mmfit.core.errors import MMFitError
-from mmfit.core.job import ONE_SIZE, Card, Target, Workload
+from mmfit.core.job import ONE_SIZE, Card, Target, Workload, is_card_file
 from mmfit.core.results import LARGEST_BATCH, FitOptions
 from mmfit.core.units import format_mib, parse_cuda, parse_size
 from mmfit.estimation.cards import find_card, local_card
 from mmfit.estimation.limits import MOST_OBJECTS, check_workload
-from mmfit.estimation.own_card import is_card_file, read_card
+from mmfit.estimation.own_card import read_card
 
 # Beyond these a figure is a slip of the finger. What can be traced is in `estimation.limits`.
 MOST_GPUS = 65_536

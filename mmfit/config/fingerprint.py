@@ -49,6 +49,12 @@ def fingerprint(
     }
 
 
+def own_digest(child: LoadedConfig, names: Iterable[str]) -> str:
+    """Of what a child has at the keys among `names`, and of its work_dir."""
+    keys = sorted({'work_dir', *names} - {RECIPE, COUNTS, RATES})
+    return hashlib.sha256(ascii(fingerprint(child, keys, 1, None)).encode()).hexdigest()[:_DIGITS]
+
+
 def changed_since(
     stored: Mapping[str, str], base: LoadedConfig, gpus: int, base_batch: int | None
 ) -> list[str]:

@@ -77,6 +77,7 @@ class Header:
     overrides: tuple[Edit, ...] = ()  # the --cfg-options that it was fitted with
     package_base: str = ''  # its base, where that is named as package::path
     fingerprint: Mapping[str, str] = field(default_factory=dict)  # empty where it has no base
+    as_written: str = ''  # a digest of its own values at those keys, which shows a later edit
 
 
 def header_fields(header: Header) -> dict[str, Any]:
@@ -105,11 +106,11 @@ def header_fields(header: Header) -> dict[str, Any]:
         records = (each for each in workload.recorded if each.phase == phase)
         fields[f'{phase}_data'] = tuple(map(_stored_dataset, records))
     if header.fingerprint:
-        options = asdict(header.options)
+        options = {**asdict(header.options), 'grows': False}  # no flag asks for that
         options.update({name: tuple(sorted(options[name])) for name in ('forced', 'forbidden')})
         fields['options'] = {name: value for name, value in options.items() if value} or None
         fields['overrides'] = tuple(map(_stored_edit, header.overrides))
-        fields['package_base'] = header.package_base
+        fields.update(package_base=header.package_base, as_written=header.as_written)
         fields.update({_DIGEST_PREFIX + name: it for name, it in header.fingerprint.items()})
     return _filled(fields)
 
@@ -266,6 +267,7 @@ def _parse(fields: dict[str, Any]) -> Header:
         ),
         recipe,
         written=written,
+        as_written=str(fields.get('as_written', '')),
         options=_options(fields.get('options', {})),
         overrides=tuple(
             Edit(tuple(path), json.loads(json.dumps(value[0]), object_hook=decode_object))

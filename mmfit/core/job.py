@@ -65,6 +65,10 @@ class Card:
     rates: PeakRates | None = field(default=None, compare=False)  # a header does not keep them
 
 
+def is_card_file(key: str) -> bool:
+    return key.lower().endswith(('.yaml', '.yml'))
+
+
 @dataclass(frozen=True)
 class Target:
     card: Card | None = None

@@ -21,10 +21,6 @@ _FORM = (
 )
 
 
-def is_card_file(name: str) -> bool:
-    return name.lower().endswith(('.yaml', '.yml'))
-
-
 def read_card(name: str) -> Card:
     from ruamel.yaml import YAML, YAMLError
 

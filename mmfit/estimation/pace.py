@@ -19,24 +19,27 @@ _TF32_FROM, _TF32_PRODUCTS_UNTIL = (1, 7), (1, 11)  # the torch versions that us
 
 
 class Efficiencies(NamedTuple):
-    """Fitted to logged runs by `tools/benchmark.py time`: see docs/accuracy.md."""
+    """Shares of the card's peak rates, and seconds. See docs/accuracy.md."""
 
-    arithmetic: float = 0.6
-    winograd: float = 1.0
-    tensor_cores: float = 0.6
+    # Fitted to logged runs, by `tools/benchmark.py time`.
+    arithmetic: float = 0.65
+    winograd: float = 1.2  # it spares multiplications
+    tensor_cores: float = 0.32
+    streamed: float = 0.53
+    kernel_s: float = 10e-6  # on the card
+    launch_s: float = 24e-6  # on the host
+
+    # Assumed, as the logs cannot tell them from the above.
     depthwise: float = 0.1
-    layer: float = 2
-    streamed: float = 0.8
+    layer: float = 2  # a layer's bytes partly move while it computes
     reduced: float = 0.5
     gathered: float = 0.3
-    kernel_s: float = 3e-6
-    launch_s: float = 15e-6
     call_s: float = 2e-6
     wait_s: float = 20e-6
 
 
 FITTED = Efficiencies()
-LIKELY_RANGE = (0.8, 1.6)  # of the prediction: 80% of the logged runs took so long
+LIKELY_RANGE = (0.63, 1.66)  # fitted too: 80% of the logged runs took so many times the prediction
 # Allowances, in bytes a second.
 _PCIE, _NETWORK, _NVLINK = 6e9, 20e9, 100e9
 _COLLECTIVE_S = 100e-6  # of one small exchange between the ranks

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Sequence
 
+from mmfit.config.fingerprint import own_digest
 from mmfit.config.header import JSON_KEY, Header, headers_along, read_header
 from mmfit.config.recipe.finding import find_recipe, written_values
 from mmfit.core.difference import edits_between
@@ -34,9 +35,13 @@ def unfitted(config: LoadedConfig, options: FitOptions, gpus: int, workers: Work
         name, written = training_base(header, base.files[1:], workers)
         overrides = (*header.overrides, *base.overrides)
         earlier = replace(written.edited(overrides), overrides=overrides, file_tree=written.tree)
-        if _is_edited(base, earlier, header):
+        keys = [edit.key for edit in edits_between(earlier.tree, base.tree)]
+        keys = [key for key in keys if not key.startswith(JSON_KEY)]
+        if _is_edited(base, keys, header):
             break
-        base, notes = earlier, [f'This plan starts again from {name}, without the earlier levers.']
+        # An older header does not show whether one of these was edited.
+        dropped = 'the earlier levers' if header.as_written else ', '.join(keys) or 'any change'
+        base, notes = earlier, [f'This plan starts again from {name}, without {dropped}.']
     for path, _ in list(headers_along(base.files))[:1]:
         notes.append(f'The levers of {path.name} stay on, as it was edited or is inherited from.')
     total = find_recipe(config, gpus, options.base_batch).total_batch
@@ -57,13 +62,14 @@ def _with_earlier(options: FitOptions, earlier: FitOptions) -> FitOptions:
     )
 
 
-def _is_edited(child: LoadedConfig, base: LoadedConfig, header: Header) -> bool:
-    """Whether the child sets more than the fit wrote, or another batch or lr."""
+def _is_edited(child: LoadedConfig, keys: Sequence[str], header: Header) -> bool:
+    """Whether it sets more `keys` than the fit wrote, or has other values there."""
 
     def was_written(key: str) -> bool:
-        pairs = ((f'{key}.', f'{known}.') for known in (*header.fingerprint, 'work_dir', JSON_KEY))
+        pairs = ((f'{key}.', f'{known}.') for known in (*header.fingerprint, 'work_dir'))
         return any(own.startswith(known) or known.startswith(own) for own, known in pairs)
 
-    keys = (edit.key for edit in edits_between(base.tree, child.tree))
-    is_as_fitted = child.overrides or header.written == written_values(child)
+    on_disk = replace(child, tree=child.file_tree or child.tree)
+    has_its_values = header.as_written in ('', own_digest(on_disk, header.fingerprint))
+    is_as_fitted = has_its_values and header.written == written_values(on_disk)
     return not (is_as_fitted and all(map(was_written, keys)))

@@ -64,12 +64,20 @@ def test_fastest_takes_an_earlier_fits_levers_off(tmp_path):
     assert run('check', large['output']).exit_code == 0
 
 
-def test_fastest_keeps_what_the_user_added_to_a_fitted_config(tmp_path):
+@pytest.mark.parametrize('edit', ['randomness = dict(seed=7)', "work_dir = 'mine'"])
+def test_fastest_keeps_what_the_user_added_to_a_fitted_config(tmp_path, edit):
     child = tmp_path / document('fit', 'job.py', *SMALL, '--without', 'amp')['output']
-    child.write_text(child.read_text() + 'randomness = dict(seed=7)\n')
+    child.write_text(child.read_text() + edit)
     again = document('fit', child.name, '--gpu', 'v100-32gb', '--fastest', '--dry-run')
     assert 'levers of job_fit.py stay on' in again['notes'][0] and 'job_fit.py' in again['text']
     assert [change['lever'] for change in again['changes']] == ['batch', 'accumulate']
+
+
+def test_a_childs_command_finds_a_card_file_from_its_own_folder(tmp_path):
+    (tmp_path / 'card.yaml').write_text('memory: 2GiB\ncapability: 7.5')
+    (tmp_path / 'fitted').mkdir()
+    answer = document('fit', 'job.py', '--gpu', 'card.yaml', '-o', 'fitted/child.py')
+    assert '--gpu ../card.yaml' in answer['text'] and run('check', 'fitted').exit_code == 0
 
 
 def test_compare_has_a_row_for_each_config_and_card_and_goes_past_a_bad_one(tmp_path):

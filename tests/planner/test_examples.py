@@ -33,4 +33,4 @@ def test_the_child_regenerates(workers, example, tmp_path):
 
 def without_needs(text):
     """The figures move a little with the worker's torch; the plan must not."""
-    return re.sub(r'needs [\d.]+ GiB, was [\d.]+ GiB', '', text)
+    return re.sub(r': needs [\d.]+ [GM]iB.*', '', text)

@@ -18,6 +18,9 @@ from mmfit.estimation.estimator import Estimator
 from mmfit.estimation.pace import FITTED, Efficiencies, pace_of
 
 _FOLDS = 10
+_GUESSES = dict(
+    arithmetic=0.6, winograd=1, tensor_cores=0.6, streamed=0.8, kernel_s=3e-6, launch_s=15e-6
+)
 _OUTLIER = 0.15  # a run that is off by more than this pulls ever less
 
 
@@ -58,16 +61,18 @@ def runs_of(records: Sequence[Record]) -> list[Run]:
     ]
 
 
-def fit(runs: Sequence[Run], start: Efficiencies = FITTED) -> Efficiencies:
+def fit(runs: Sequence[Run]) -> Efficiencies:
+    """From the same guesses each time, so that no fold starts from what the others have seen."""
     from scipy.optimize import least_squares
 
-    def misses(logs: Sequence[float]) -> list[float]:
-        fitted = Efficiencies(*map(math.exp, logs))
-        return [math.log(run.ratio(fitted)) for run in runs]
+    def with_logs(logs: Sequence[float]) -> Efficiencies:
+        return FITTED._replace(**dict(zip(_GUESSES, map(math.exp, logs))))
 
-    first = list(map(math.log, start))
-    best = least_squares(misses, first, loss='soft_l1', f_scale=_OUTLIER, ftol=1e-4)
-    return Efficiencies(*map(math.exp, best.x))
+    def misses(logs: Sequence[float]) -> list[float]:
+        return [math.log(run.ratio(with_logs(logs))) for run in runs]
+
+    first = list(map(math.log, _GUESSES.values()))
+    return with_logs(least_squares(misses, first, loss='soft_l1', f_scale=_OUTLIER, ftol=1e-4).x)
 
 
 def cross_validated(runs: Sequence[Run]) -> dict[str, float]:

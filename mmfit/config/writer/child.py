@@ -9,7 +9,7 @@ from typing import Any, Iterator, NamedTuple, Sequence
 
 from mmfit.config import dialect_for
 from mmfit.config.chain import read_chain
-from mmfit.config.fingerprint import COUNTS, RATES, RECIPE, fingerprint, keys_behind
+from mmfit.config.fingerprint import COUNTS, RATES, RECIPE, fingerprint, keys_behind, own_digest
 from mmfit.config.header import JSON_KEY, Header, header_fields
 from mmfit.config.origins import origins
 from mmfit.config.recipe.finding import written_values
@@ -82,6 +82,7 @@ def render_child(
         pinned = list(pinned_paths({k: v for k, v in body.items() if k != '_base_'}))
     if not flat:
         header = _with_fingerprint(header, config, changes, pinned, stretched)
+        header = replace(header, as_written=own_digest(fitted, header.fingerprint))
 
     python = PythonSource(fitted.tree, inherits_imports=lazy)
     if style != 'python':

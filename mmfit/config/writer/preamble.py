@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
+from dataclasses import replace
 from pathlib import Path
 
 from mmfit.config.header import Header
 from mmfit.config.option_words import option_words
 from mmfit.core.command import as_argument, fit_command
-from mmfit.core.job import LoadedConfig
+from mmfit.core.job import LoadedConfig, is_card_file
 from mmfit.core.need_words import need_words
 from mmfit.core.units import format_mib
 
@@ -17,7 +19,10 @@ def preamble(config: LoadedConfig, source: str, output: Path, header: Header) ->
     if not source:
         return [_summary(header)]
     settings = option_words(config.overrides, config.file_tree or {}).words
-    asked = (header.target, header.workload, header.options, settings)
+    target, card = header.target, header.target.card
+    if card and is_card_file(card.key):
+        target = replace(target, card=replace(card, key=os.path.relpath(card.key, output.parent)))
+    asked = (target, header.workload, header.options, settings)
     command = fit_command(source, *asked, ['-o', as_argument(output.name), '--force'])
     return [_summary(header), 'To make it again (paths are from this folder):', f'  {command}']
 
