@@ -22,11 +22,11 @@ class Efficiencies(NamedTuple):
     """Shares of the card's peak rates, and seconds. See docs/accuracy.md."""
 
     # Fitted to logged runs, by `tools/benchmark.py time`.
-    arithmetic: float = 0.65
+    arithmetic: float = 0.68
     winograd: float = 1.2  # it spares multiplications
-    tensor_cores: float = 0.32
-    streamed: float = 0.53
-    kernel_s: float = 10e-6  # on the card
+    tensor_cores: float = 0.81  # the power of their lead over float32 that a layer gains
+    streamed: float = 0.5
+    kernel_s: float = 12e-6  # on the card
     launch_s: float = 24e-6  # on the host
 
     # Assumed, as the logs cannot tell them from the above.
@@ -39,7 +39,7 @@ class Efficiencies(NamedTuple):
 
 
 FITTED = Efficiencies()
-LIKELY_RANGE = (0.63, 1.66)  # fitted too: 80% of the logged runs took so many times the prediction
+LIKELY_RANGE = (0.62, 1.64)  # fitted too: 80% of the logged runs took so many times the prediction
 # Allowances, in bytes a second.
 _PCIE, _NETWORK, _NVLINK = 6e9, 20e9, 100e9
 _COLLECTIVE_S = 100e-6  # of one small exchange between the ranks
@@ -80,15 +80,17 @@ class _Prices:
         assert isinstance(rates, PeakRates)
         torch = target.torch or (2, 0)
         plain = rates.tflops * 1e12 * fitted.arithmetic
-        half = max(plain, rates.tensor_tflops * 1e12 * fitted.tensor_cores)
+        winograd = rates.tflops * 1e12 * fitted.winograd
+        lead = rates.tensor_tflops / rates.tflops
+        half = max(winograd, plain * lead**fitted.tensor_cores) if lead else plain
         has_tf32 = capability_of(target) >= (8, 0) and torch >= _TF32_FROM
-        tf32 = rates.tensor_tflops / 2 * 1e12 * fitted.tensor_cores * has_tf32
+        tf32 = plain * (lead / 2) ** fitted.tensor_cores * has_tf32
         bandwidth = rates.gb_per_s * 1e9
         self._fitted = fitted
         self._on_card = KernelWork(  # seconds for one of each
             launches=fitted.kernel_s,
             convolutions=1 / max(plain, tf32),
-            winograd=1 / max(rates.tflops * 1e12 * fitted.winograd, tf32),
+            winograd=1 / max(winograd, tf32),
             products=1 / max(plain, tf32 * (torch <= _TF32_PRODUCTS_UNTIL)),
             half=1 / half,
             depthwise=1 / (rates.tflops * 1e12 * fitted.depthwise),

@@ -17,6 +17,7 @@ def test_arithmetic_runs_at_a_share_of_the_cards_peak():
 def test_tensor_cores_serve_what_the_card_and_its_torch_allow():
     assert seconds('p100', half=1e12) == seconds('p100', products=1e12)
     assert seconds('t4', half=1e12) < seconds('t4', products=1e12) / 2
+    assert seconds('3090', half=1e12) <= seconds('3090', winograd=1e12)
     in_tf32 = seconds('a100-80gb', '1.11', products=1e12)
     assert in_tf32 == seconds('a100-80gb', convolutions=1e12)
     assert in_tf32 < seconds('a100-80gb', '1.12', products=1e12) / 2
