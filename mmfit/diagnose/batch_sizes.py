@@ -5,13 +5,14 @@ from __future__ import annotations
 import ast
 import re
 from dataclasses import dataclass
-from typing import Any, Iterator
+from itertools import accumulate
+from typing import Any, Callable, Iterable, Iterator, Sequence
 
 from mmfit.core.config_file import MOST_NESTING, assigned_path
 from mmfit.core.errors import MMFitError
 from mmfit.core.tree import KeyPath, Tree, walk
 from mmfit.diagnose import yaml_values
-from mmfit.diagnose.yaml_values import TOO_DEEP, beyond_limit
+from mmfit.diagnose.yaml_values import TOO_DEEP, Span, beyond_limit
 
 _BATCH_KEY = re.compile(
     r'batch_?size|(^|_)(bs|bsz|batch)$|(samples|imgs|images|videos)_per_(gpu|device)|max_sentences'
@@ -25,7 +26,6 @@ class Setting:
     value: int
     line: int | None = None  # None where it is inherited
     span: tuple[int, int] | None = None  # of the value in the text
-    variable: str = ''  # that a Python config takes it from
 
     @property
     def key(self) -> str:
@@ -59,35 +59,106 @@ def in_yaml(text: str, name: str) -> list[Setting]:
 
 
 def in_python(text: str, name: str) -> list[Setting]:
-    return [each for each in python_numbers(text, name) if is_batch_key(each.path)]
-
-
-def python_numbers(text: str, name: str) -> list[Setting]:
-    """The batch sizes, and any other value that is taken from a variable."""
-    try:
-        module = ast.parse(text)
-    except (SyntaxError, ValueError) as error:
-        raise MMFitError(f'{name} does not parse: {error}.', 'Repair the file.') from None
-    except (RecursionError, MemoryError):
-        raise beyond_limit(name, TOO_DEEP) from None
-    lines = re.findall(r'[^\r\n]*(?:\r\n|\r|\n|$)', text)
+    span_of = _span_finder(text)
     variables: dict[str, int] = {}
     found = []
-    for path, node in _python_values(module, (), name, 0):
+    for path, node in _python_values(_parse_python(text, name), (), name, 0):
         value = variables.get(node.id) if isinstance(node, ast.Name) else node.value
         if type(value) is not int:
             continue
         if len(path) == 1:
             variables[str(path[0])] = value
-        variable = getattr(node, 'id', '')
-        if variable or is_batch_key(path):
-            # ast counts columns in UTF-8 bytes.
-            line, before = lines[node.lineno - 1].encode(), sum(map(len, lines[: node.lineno - 1]))
-            start, end = (len(line[:at].decode()) for at in (node.col_offset, node.end_col_offset))
-            found.append(
-                Setting(path, value, node.lineno, (before + start, before + end), variable)
-            )
+        if is_batch_key(path):
+            found.append(Setting(path, value, node.lineno, span_of(node)))
     return found
+
+
+def python_pins(text: str, name: str, lowered: Sequence[Setting]) -> dict[Span, str]:
+    """The old number for each use of a lowered variable. Refuses where that would not be enough."""
+    module, span_of = _parse_python(text, name), _span_finder(text)
+    nodes = list(ast.walk(module))
+    pins = {}
+    for setting in lowered:
+        line = _line_that_shares(module, setting, name)
+        for node in nodes:
+            if not isinstance(node, (ast.Assign, ast.AnnAssign)) or node.value is None:
+                continue
+            start, end = span_of(node.value)
+            if setting.span is None or not start <= setting.span[0] < end:
+                continue
+            target, *others = node.targets if isinstance(node, ast.Assign) else [node.target]
+            if others:
+                line = node.lineno
+            elif isinstance(target, ast.Name) and (start, end) == setting.span:
+                uses = _uses(nodes, target.id)
+                pins.update({span_of(use): str(setting.value) for use in uses})
+                if uses and not _can_pin(nodes, target.id):
+                    line = line or uses[0].lineno
+        if line:
+            raise MMFitError(
+                f'Line {line} of {name} shares {setting.key} with something else, which would '
+                'change with it.',
+                'Lower it by hand.',
+            )
+    return pins
+
+
+def _uses(nodes: Iterable[ast.AST], variable: str) -> list[ast.Name]:
+    names = (node for node in nodes if isinstance(node, ast.Name) and node.id == variable)
+    return [node for node in names if isinstance(node.ctx, ast.Load)]
+
+
+def _can_pin(nodes: Sequence[ast.AST], variable: str) -> bool:
+    """True if the name has one meaning, and a number can be written wherever it is used."""
+    named = sum(getattr(node, 'id', None) == variable for node in nodes)
+    if named > len(_uses(nodes, variable)) + 1:
+        return False
+    return not any(
+        (isinstance(node, ast.arg) and node.arg == variable)
+        or (isinstance(node, ast.Attribute) and _uses([node.value], variable))
+        # Before Python 3.12, places inside an f-string are unreliable.
+        or (isinstance(node, ast.JoinedStr) and _uses(ast.walk(node), variable))
+        for node in nodes
+    )
+
+
+def _line_that_shares(module: ast.Module, setting: Setting, name: str) -> int | None:
+    """Where a nested setting is read by its path, or what holds it is given another name."""
+    path = tuple(map(str, setting.path))
+    if len(path) == 1:
+        return None
+    for node in ast.walk(module):
+        if (
+            isinstance(node, (ast.Attribute, ast.Subscript))
+            and isinstance(node.ctx, ast.Load)
+            and tuple(map(str, assigned_path(node, '?'))) == path
+        ):
+            return node.lineno
+    values = (node for _, node in _python_values(module, (), name, 0))
+    return next((use.lineno for use in _uses(values, path[0])), None)
+
+
+def _span_finder(text: str) -> Callable[[Any], Span]:
+    lines = re.findall(r'[^\r\n]*(?:\r\n|\r|\n|$)', text)
+    starts = [0, *accumulate(map(len, lines))]
+
+    def place(line: int, column: int) -> int:
+        # ast counts columns in UTF-8 bytes.
+        return starts[line - 1] + len(lines[line - 1].encode()[:column].decode(errors='ignore'))
+
+    return lambda node: (
+        place(node.lineno, node.col_offset),
+        place(node.end_lineno, node.end_col_offset),
+    )
+
+
+def _parse_python(text: str, name: str) -> ast.Module:
+    try:
+        return ast.parse(text)
+    except (SyntaxError, ValueError) as error:
+        raise MMFitError(f'{name} does not parse: {error}.', 'Repair the file.') from None
+    except (RecursionError, MemoryError):
+        raise beyond_limit(name, TOO_DEEP) from None
 
 
 def _python_values(

@@ -56,11 +56,9 @@ class ConfigText:
         edits = {each.span: str(value) for each in settings if each.span}
         if self.suffix in _YAML_SUFFIXES:
             documents = yaml_values.parse(self._as_yaml(), self.name)
-            edits = yaml_values.edits(documents, {each.path: value for each in settings})
+            edits = yaml_values.edits(documents, {each.path: each.span for each in settings}, value)
         elif self.suffix == '.py':
-            for each in batch_sizes.python_numbers(self.text, self.name):
-                if each.span and any(it.path == (each.variable,) for it in settings):
-                    edits.setdefault(each.span, str(each.value))
+            edits = {**batch_sizes.python_pins(self.text, self.name, settings), **edits}
         text = self.text
         for (start, end), new in sorted(edits.items(), reverse=True):
             text = f'{text[:start]}{new}{text[end:]}'

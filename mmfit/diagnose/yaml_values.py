@@ -59,13 +59,16 @@ def scalars(node: Node, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Node]]:
         yield from scalars(item, (*path, key))
 
 
-def edits(documents: list[Node], values: Mapping[KeyPath, int]) -> dict[Span, str]:
-    """Sets these values. Any alias that would carry one elsewhere is given its old value."""
+def edits(
+    documents: list[Node], places: Mapping[KeyPath, Span | None], value: int
+) -> dict[Span, str]:
+    """Sets the value there. Any alias that would carry it elsewhere is given its old value."""
     editor = _Editor()
     for document in documents:
         wanted = document
-        for path, value in values.items():
-            wanted = _with_value(wanted, path, str(value))
+        for path, node in scalars(document):
+            if places.get(path) == node.span:  # other documents may have the same path
+                wanted = _with_value(wanted, path, str(value))
         editor.make(document, wanted)
     return editor.edits
 

@@ -167,3 +167,34 @@ def test_refusals(name, text, said):
     assert answer['status'] == 2
     assert said in answer['error']
     assert 'unexpectedly' not in answer['error']
+
+
+def test_every_use_of_a_lowered_variable_is_pinned():
+    text = 'bs = 2\nval_bs = {}\nwidth = {} * 4\nnet = build("图", {})\n'
+    diagnose(text.format(48, 'val_bs', 'val_bs'), '-o', 'copy.py', name='a.py')
+    assert Path('copy.py').read_text(encoding='utf-8') == text.format(2, 48, 48)
+
+
+@pytest.mark.parametrize(
+    'text',
+    [
+        'val_bs = width = 48',
+        'val = other = dict(batch_size=48)',
+        'val = dict(batch_size=48)\nother = val',
+        'val = dict(batch_size=48)\nwidth = val["batch_size"] * 4',
+        'cfg.val_bs = 48\nwidth = cfg.val_bs',
+        'val_bs = 48\nname = f"run{val_bs}"',
+        'val_bs = 48\ndef twice(val_bs): return 2 * val_bs',
+    ],
+)
+def test_a_shared_value_that_cannot_be_pinned_is_refused(text):
+    answer = diagnose(f'bs = 2\n{text}\n', '-o', 'copy.py', name='a.py')
+    assert answer['status'] == 2
+    assert 'shares' in answer['error']
+    assert not Path('copy.py').exists()
+
+
+def test_only_the_flagged_document_changes():
+    text = 'val_bs: 1\n---\nbs: 2\nval_bs: {}\n'
+    diagnose(text.format(48), '-o', 'copy.yaml', name='a.yaml')
+    assert Path('copy.yaml').read_text() == text.format(2)
