@@ -17,7 +17,14 @@ from mmfit.diagnose.stream import decode
 from mmfit.diagnose.tried import Tried, read_tried
 
 _EXCEPTION = re.compile(r'^.{0,40}?\b[\w.]*(Error|Exception|Interrupt)(:.*)?$', re.MULTILINE)
-_OF_THE_GROUP = re.compile(r'nccl|gloo|c10|distributed|collective|time[d ]*out', re.I)
+_OF_THE_GROUP = re.compile(
+    # The wait itself, and what it does to the other ranks, their loaders and the launcher.
+    r'collective operation|between collectives|Timed out waiting \d+ms|(Socket|wait) Timeout'
+    r'|NCCL.*(aborted|time[d ]*out)|ncclRemoteError|remote process exited|SignalException'
+    r'|Connection ?(closed|reset)|BrokenPipe|EOFError|signal: (Terminated|Aborted)|Interrupt'
+    r'|(ChildFailed|CalledProcess)Error|Process(Raised|Exited)Exception',
+    re.I,
+)
 _PAGING = re.compile(r'WinError 1455|<1455>|paging file|页面文件', re.I)
 _ARRAY = re.compile(r'array with shape (\([\d, ]{1,60}\))')
 _NO_CARD_HAS_MIB = 2**20
@@ -28,6 +35,7 @@ _SITE_WORDS = {
     'results': ", as results were enlarged to the file's size",
     'optimizer': ", in the optimizer's step",
     'evaluator': ', in the evaluator',
+    'save': ', while it saved a checkpoint',
 }
 
 
@@ -56,7 +64,7 @@ def name_cause(scan: Scan, tried: Tried | None) -> Diagnosis:
         return _shared_memory(scan, bus, summary, tried)
     if scan.signs['recovered']:
         return _cuda(scan, scan.signs['recovered'], tried)
-    return _stalled(stalled) if stalled else _no_cause(scan)
+    return _stalled(scan, stalled) if stalled else _no_cause(scan)
 
 
 def overflow_figures(signs: list[Sign]) -> tuple[Sign, Figures | None]:
@@ -91,12 +99,13 @@ def _garbled_size(scan: Scan, sign: Sign) -> Diagnosis | None:
     return Diagnosis('ranks-out-of-step', summary, evidence, remedies.OUT_OF_STEP)
 
 
-def _stalled(sign: Sign) -> Diagnosis:
-    before = decode(sign.before)
-    errors = [error for error in _errors(before) if not _OF_THE_GROUP.search(error)]
-    if errors and 'Traceback' in before:
-        advice = 'One rank hit this other error, and the rest waited for it.'
-        return Diagnosis('none', _NO_LACK, (shorten(errors[-1]), sign.line), (advice,))
+def _stalled(scan: Scan, sign: Sign) -> Diagnosis:
+    # Ranks flush at different times, so the error may also come after the timeout.
+    for text in (decode(sign.before), sign.message.rpartition('\n')[0], decode(scan.tail)):
+        errors = [error for error in _errors(text) if not _OF_THE_GROUP.search(error)]
+        if errors and 'Traceback' in text:
+            advice = 'One rank hit this other error, and the rest waited for it.'
+            return Diagnosis('none', _NO_LACK, (shorten(errors[-1]), sign.line), (advice,))
     summary = 'The ranks fell out of step: some waited in a collective that another never joined.'
     silent = 'A rank that the kernel killed looks the same, so check `dmesg -T` on every machine.'
     return Diagnosis('ranks-out-of-step', summary, (sign.line,), (*remedies.OUT_OF_STEP, silent))
@@ -202,8 +211,9 @@ def _fragmentation(
 def _host(scan: Scan, tried: Tried) -> Diagnosis:
     signs = sorted(scan.signs['host'][:2] + scan.signs['killed'][:2], key=lambda s: s.position)
     place, first = find_place(signs[0]), signs[0].line
-    if 'killed by signal' in first:  # raised wherever the main process happened to be
-        place = replace(place, site='')
+    # A worker's death is raised wherever the main process happened to be.
+    if any('DataLoader worker' in sign.line for sign in (signs[:1] if place.site else signs)):
+        place = replace(place, site='worker')
     where = ' in validation' * (place.stage == 'val')
     if scan.first('host'):
         summary = f'The job ran out of host RAM{where}, not GPU memory.'

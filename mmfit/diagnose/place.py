@@ -17,6 +17,7 @@ _LINE_CHARACTERS = 600
 _FRAME = re.compile(r'(\.py"?(:\d+)?|\bline \d+)[,:]? +in [\w<]')
 _NEARBY_SOURCE = re.compile(r'[\s│]*\d+( |$)(?! *[\w.]*:)')  # numbered, and without the arrow
 _OTHER_ERROR = re.compile(r'^(?!.*(?i:memory|alloc|cud[an]|nccl|blas)).{0,40}?\w(Error|Exception):')
+_RESIZING = re.compile(r'\bin (resize|interpolate|_?pad)\b')  # stands for its caller
 _MODEL_CALL = re.compile(r'\bin \w*(forward|backward|closure|_call_impl)|\.backward\(')
 
 _TRAINING = re.compile(
@@ -43,6 +44,7 @@ class _Site(NamedTuple):
     pattern: str
     stage: Stage | None = None  # the only one that it can belong to
     is_last: bool = False  # it counts only where it did not go on to call the model
+    is_innermost: bool = False  # it counts only as the last frame
 
 
 # The first that any frame matches is the site.
@@ -50,9 +52,13 @@ _SITES = (
     _Site('collective', r'\b_?(all_gather|gather|broadcast|scatter)_object(_list)?\b'),
     _Site(
         'resume',
-        r'in (resume|_?load_checkpoint|load_state_dict)\b|torch[/\\]serialization\.py'
+        r'in (resume|_?load_checkpoint|load_state_dict)\b'
+        r'|torch[/\\]serialization\.py.*in \w*(load|restore|deserialize)'
         r'|(torch\.load|\.resume|load_checkpoint|load_state_dict)\(',
         is_last=True,
+    ),
+    _Site(
+        'save', r'in save_checkpoint\b|serialization\.py.*in \w*save|torch\.save\(', is_last=True
     ),
     _Site('loader', r'_utils[/\\](worker|fetch|collate)\.py|in DataLoader worker'),
     _Site('annotations', r'in (load_annotations|load_data_list|full_init)\b|annotations into mem'),
@@ -71,15 +77,23 @@ _SITES = (
     ),
     _Site(
         'results',
-        r'post_?process|_do_paste_mask|get_seg_masks|paste_masks|in (whole|slide)_inference\b'
+        r'post_?process|_do_paste_mask|get_seg_masks|paste_masks'
         r'|fusion_head|_mask_post_process|mask_matrix_nms|mask_head\.py.*in _?predict_by_feat',
         'val',
     ),
+    # Every segmentor validates through one of these, so an outer frame says nothing.
+    _Site('results', r'in (whole|slide)_inference\b', 'val', is_innermost=True),
     _Site(
         'evaluator',
         r'collect_results|compute_metrics|evaluator[/\\]|evaluation[/\\](metrics|functional)'
         r'|cocoeval|results2json|format_results|eval_metrics|intersect_and_union|loadRes\b',
         'val',
+    ),
+    # After the evaluator, which may start a pool of its own.
+    _Site(
+        'loader',
+        r'multiprocessing[/\\]popen_|os\.fork\(|\bw\.start\(|_MultiProcessingDataLoaderIter\(',
+        is_last=True,
     ),
 )
 
@@ -87,7 +101,7 @@ _SITES = (
 @dataclass(frozen=True)
 class Place:
     stage: Stage
-    site: str = ''  # the name of one of _SITES
+    site: str = ''  # the name of one of _SITES, or 'worker' for a loader's that was killed
     shown_by: tuple[str, ...] = ()
     frames: tuple[str, ...] = ()  # outermost first, with their source lines
 
@@ -152,8 +166,10 @@ def _stage(trail: list[str]) -> tuple[Stage | None, str]:
 
 def _site(trail: list[str], stage: Stage | None) -> tuple[_Site | None, str]:
     model = max((at for at, line in enumerate(trail) if _MODEL_CALL.search(line)), default=-1)
+    callers = [line for line in trail if _FRAME.search(line) and not _RESIZING.search(line)]
     for site in _SITES:
-        line = _innermost(re.compile(site.pattern), trail[model + 1 :] if site.is_last else trail)
+        lines = trail[model + 1 :] if site.is_last else trail
+        line = _innermost(re.compile(site.pattern), callers[-1:] if site.is_innermost else lines)
         if line and (stage is None or site.stage in (None, stage)):
             return site, line
     return None, ''

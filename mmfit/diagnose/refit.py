@@ -104,6 +104,10 @@ def _advised_lever(diagnosis: Diagnosis, situation: Situation) -> frozenset[str]
     return frozenset()
 
 
+def _blames_loader(diagnosis: Diagnosis) -> bool:
+    return diagnosis.place is not None and diagnosis.place.site in ('loader', 'worker')
+
+
 def _verdict(
     diagnosis: Diagnosis, estimate: Estimate, request: Request, advised: frozenset[str]
 ) -> list[str]:
@@ -114,13 +118,14 @@ def _verdict(
         needs = f'The job needs about {format_mib(host.required_mib)} of host RAM ({parts}).'
         if diagnosis.cause == 'shared-memory':
             needs = f'Its queued batches take about {format_mib(host.breakdown["batches"])}.'
-        change = ', '.join(advised) or 'fewer workers'
+        blames_loader = _blames_loader(diagnosis)
+        change = ' and '.join([*advised] + ['fewer workers'] * (blames_loader or not advised))
         offer = f'-o FILE writes the config with {change}; --host-memory SIZE sets the limit.'
         notes, offers = host.assumptions[1:], not request.output
         if diagnosis.place and diagnosis.place.stage == 'val':
             # The advice has covered kept masks, for the release that ran.
             notes = tuple(note for note in notes if 'pre_eval' not in note)
-            offers = offers and bool(advised)
+            offers = offers and (bool(advised) or blames_loader)
         return [needs, *notes] + [offer] * offers
     needs = f'The logged config needs a card of {format_mib(estimate.required_mib)}'
     if card is None:
@@ -168,7 +173,8 @@ def _fit(
         )
         forced = frozenset() if limited or not settings.train_workers else _HOST_REMEDIES
         forbidden = _GPU_LEVERS if same_card else frozenset()
-        options = replace(options, forced=advised or forced, forbidden=forbidden)
+        forced = advised | forced if _blames_loader(diagnosis) else advised or forced
+        options = replace(options, forced=forced, forbidden=forbidden)
     return fit_config(config, estimator, options, output=request.output, force=request.force)
 
 

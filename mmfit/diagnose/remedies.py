@@ -38,6 +38,9 @@ def at_gpu_site(place: Place, tried: Tried) -> tuple[str, ...]:
 
 
 def on_host(place: Place, tried: Tried) -> tuple[str, ...]:
+    if place.site == 'worker' and place.stage == 'val':
+        # The kernel may kill a worker for what the main process holds.
+        return (*_loaders(tried), *_kept_results(tried, 'may have filled'), MORE_RAM)
     general = _kept_results if place.stage == 'val' else _loaders
     return (*_HOST_SITES.get(place.site, general)(tried), MORE_RAM)
 
@@ -144,8 +147,8 @@ def _loaders(tried: Tried) -> Iterator[str]:
         )
 
 
-def _kept_results(tried: Tried) -> Iterator[str]:
-    yield "The evaluator's results stay in RAM until the last image is scored, and filled it."
+def _kept_results(tried: Tried, filled: str = 'filled') -> Iterator[str]:
+    yield f"The evaluator's results stay in RAM until the last image is scored, and {filled} it."
     if tried.may_keep_masks and tried.has_pre_eval:
         yield (
             'In mmseg 0, set evaluation.pre_eval=True, which scores each mask and drops it '
@@ -163,6 +166,13 @@ def _checkpoint_in_ram(tried: Tried) -> Iterator[str]:
     yield (
         'Every rank reads the whole checkpoint into RAM at once. Load it rank by rank, or with '
         "mmap=True (torch 2.1), and strip the optimizer's state unless this is a resume."
+    )
+
+
+def _saving(tried: Tried) -> Iterator[str]:
+    yield (
+        "Saving a checkpoint copies the weights and the optimizer's state into host RAM. Save on "
+        "one rank only, or leave out the optimizer's state if no resume is needed."
     )
 
 
@@ -187,5 +197,6 @@ _HOST_SITES: dict[str, Remedies] = {
     'overlaps': _crowd,
     'results': _enlarged_results,
     'resume': _checkpoint_in_ram,
+    'save': _saving,
     'annotations': _annotations,
 }

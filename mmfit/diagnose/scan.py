@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections import defaultdict
+from itertools import chain
 from typing import Iterable
 
 from mmfit.diagnose.clues import Clues
@@ -18,6 +19,7 @@ _ENVIRONMENT_BYTES = 2**15
 _ARGUMENTS_BYTES = 2**16
 _CONFIG_TITLE = re.compile(rb' - Config: *\n')
 _ENVIRONMENT_TITLE = b'sys.platform: '
+_TRAINING = re.compile(rb"""(?:Epoch|Iter)(?:\(train\))? *\[ *\d|\bloss['"]?[:=] ?\d""")
 _OPENMMLAB = re.compile(rb'(?:mmengine|mmcv|(%b))(?:/|\\| - )' % '|'.join(NAMES).encode())
 _FAIRSEQ_ARGUMENTS = (b'update_freq', b'--update-freq', b'max tokens per', b'--max-')
 
@@ -31,6 +33,7 @@ class Scan:
         self.packages: set[str] = set()
         self.tail = b''
         self.size = 0
+        self._header_position = 0
         for block in blocks:
             self._read(_spell_out_json_header(block) if not self.size else block)
 
@@ -46,7 +49,7 @@ class Scan:
         block = self._read_header(block)
         self.series.read(block)
         self.clues.read(block)
-        for sign in find_signs(block, self.tail, self.size):
+        for sign in self._fatal(list(find_signs(block, self.tail, self.size)), block):
             kept = self.signs[sign.kind]
             # The first few, and always the last.
             kept[_KEPT_PER_KIND:] = [sign]
@@ -64,6 +67,27 @@ class Scan:
                 self.arguments[word] = decode(line)
         self.tail = (self.tail + block[-_ENVIRONMENT_BYTES:])[-_ENVIRONMENT_BYTES:]
         self.size += len(block)
+
+    def _fatal(self, found: list[Sign], block: bytes) -> list[Sign]:
+        """Drops the bare signs after which the run went on training, also from earlier blocks."""
+        if _ENVIRONMENT_TITLE in block:
+            self._header_position = self.size + block.rfind(_ENVIRONMENT_TITLE)
+        # One from before the header may be of an .err file that was put ahead of its log.
+        doubted = {
+            sign.position
+            for sign in chain(found, *self.signs.values())
+            if sign.position >= self._header_position and sign.is_bare
+        }
+        if not doubted:
+            return found
+        last = max((match.start() for match in _TRAINING.finditer(block)), default=None)
+        if last is None:
+            return found
+        line_start = self.size + block.rfind(b'\n', 0, last) + 1
+        outlived = {position for position in doubted if position < line_start}
+        for kept in (found, *self.signs.values()):
+            kept[:] = [sign for sign in kept if sign.position not in outlived]
+        return found
 
     def _read_header(self, block: bytes) -> bytes:
         """Returns the part of the block that belongs to the last run."""

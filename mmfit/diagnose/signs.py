@@ -32,13 +32,15 @@ _TRANSLATED = {
 }
 
 
-def _as_a_shell_says(words: Iterable[str]) -> str:
+def _as_a_shell_says(words: Iterable[str], number_on_macos: int) -> str:
     """It ends the line, whatever a progress bar left there, or stands between pid and command."""
     word = f'(?:{"|".join(map(re.escape, words))})'
-    not_a_verb = r'(?<! was )(?<! got )(?<! is )(?<! be )(?<! been )(?<! gets )'
-    return rf'(?-i:{not_a_verb}{word}( [(（][^()]*[)）])?([.*`]*$| {{2,}}|: \d+$)|: +\d+ {word} )'
+    not_a_verb = r'(?<! was )(?<! got )(?<! is )(?<! be )(?<! been )(?<! gets )(?<!, )'
+    ending = rf'[.*`]*$| {{2,}}(?![ |│\d])|: {number_on_macos}$'  # a command, not a table's cell
+    return rf'(?-i:{not_a_verb}{word}( [(（][^()]*[)）])?({ending})|: +\d+ {word} )'
 
 
+_BARE = {'killed': _as_a_shell_says(KILLED, 9), 'bus': _as_a_shell_says(BUS_ERROR, 10)}
 # The first kind that matches names the line.
 _PATTERNS = {
     'recovered': (
@@ -73,16 +75,15 @@ _PATTERNS = {
     ),
     'stopped': (r'(?-i:CANCELLED AT)',),
     'killed': (
-        _as_a_shell_says(KILLED),
+        _BARE['killed'],
         r'(zsh:|\] +\+? *\d+) killed\b|signal: killed\b',
         r'(exit|return|exited with|non-zero) ?(code|status)[ :=]*(-9|137)\b',
         r'((with|by) signal|died with) [<\w.]{0,10}SIGKILL',
         r'Signal 9 \((SIGKILL|Killed)\)',
     ),
-    'bus': (_as_a_shell_says(BUS_ERROR), r'Signal 7 \(SIGBUS\)|signal SIGBUS'),
+    'bus': (_BARE['bus'], r'Signal 7 \(SIGBUS\)|signal SIGBUS'),
     'stalled': (
         r'Watchdog caught collective operation timeout',
-        r'NCCL operations have failed or timed out',
         r'Detected mismatch between collectives',
         r'Timed out waiting \d+ms for (recv|send) operation',
     ),
@@ -99,6 +100,15 @@ class Sign:
     line: str
     before: bytes
     message: str  # from the start of the line, with what a terminal wrapped
+
+    @property
+    def is_bare(self) -> bool:
+        """Only the shell's word, which may be about another process, or be no signal at all."""
+        if self.kind not in _BARE or 'DataLoader worker' in self.line:
+            return False
+        line = self.message.partition('\n')[0].strip()
+        others = (way for way in _PATTERNS[self.kind] if way != _BARE[self.kind])
+        return not any(re.search(way, line, re.I) for way in others)
 
 
 def find_signs(block: bytes, previous: bytes, offset: int) -> Iterator[Sign]:

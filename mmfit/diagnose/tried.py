@@ -22,7 +22,7 @@ _BATCH = re.compile(
     r"""['"]?[=: ]+(\d{1,6})\b"""
 )
 _MASK_KEEPERS = {package.name for package in PACKAGES if package.keeps_predictions}
-_PRE_EVAL_FROM = (0, 17)
+_PRE_EVAL_FROM = (0, 17)  # "progressive evaluation" in mmseg's changelog, #709
 
 
 @dataclass(frozen=True)

@@ -134,3 +134,12 @@ def test_a_config_beyond_the_limits_is_refused():
     for config in ('a = ' + '[' * 150 + ']' * 150, f"a = '{'x' * 2**20}'"):
         with pytest.raises(MMFitError, match='larger than|nests over|garbled'):
             read_config(f'Config:\n{config}\n\n'.encode())
+
+
+def test_a_worker_killed_in_validation_gets_both_remedies(workers):
+    killed = 'RuntimeError: DataLoader worker (pid 7) is killed by signal: Killed.'
+    log = f'{legacy_header(SEGMENTOR_CONFIG)}{VALIDATION_BAR}\n{killed}'
+    assert 'config with pre-eval and fewer workers' in ' '.join(diagnose(log)['advice'])
+    diagnose(log, '-o', 'fitted.py')
+    tree = workers.load('fitted.py').tree
+    assert (tree['evaluation']['pre_eval'], tree['data']['workers_per_gpu']) == (True, 1)

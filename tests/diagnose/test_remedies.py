@@ -130,6 +130,8 @@ def test_a_batch_of_one_is_seen_in_another_trainers_arguments():
     [
         ('0.30.0', '', 'pre_eval'),
         ('0.30.0', ', pre_eval=True', None),
+        ('0.17.0', '', 'pre_eval'),
+        ('0.16.0', '', 'efficient_test'),
         ('0.11.0', ', pre_eval=True', 'efficient_test'),
     ],
 )
@@ -144,3 +146,38 @@ def test_the_logged_release_decides_how_masks_are_spared(release, option, advise
 @pytest.mark.parametrize('config', ['model = 3', "model = dict(type='A')\ndata = dict(train=[1])"])
 def test_a_config_of_any_shape_leaves_the_advice_open(config):
     assert told(engine_header(f'{config}\n') + FULL_CARD)[1].startswith('Lower the batch')
+
+
+@pytest.mark.parametrize('outer', ['whole_inference', 'slide_inference'])
+@pytest.mark.parametrize(
+    ('inner', 'blames_file'),
+    [
+        ((), True),
+        (('wrappers.py:resize', 'functional.py:interpolate'), True),
+        (('segmentor.py:encode_decode', 'swin.py:forward'), False),
+        (('segmentor.py:encode_decode', 'wrappers.py:resize'), False),
+    ],
+)
+def test_a_segmentors_inference_counts_only_as_the_last_frame(outer, inner, blames_file):
+    _, advice = told(traceback('val_step', outer) + frames(*inner) + FULL_CARD)
+    assert ('--with slide' in advice) != blames_file
+
+
+@pytest.mark.parametrize(
+    ('inner', 'error', 'workers', 'results'),
+    [
+        (['multiprocessing/popen_fork.py:_launch'], 'OSError: [Errno 12] No', True, False),
+        (['multiprocessing/popen_spawn_win32.py:f'], 'OSError: [WinError 1455] No', True, False),
+        ([], 'RuntimeError: DataLoader worker (pid 7) is killed by signal: Killed.', True, True),
+        (['evaluator/ap.py:f', 'multiprocessing/popen_fork.py:f'], 'MemoryError', False, True),
+    ],
+)
+def test_a_loader_can_fail_in_validation(inner, error, workers, results):
+    _, advice = told(traceback('validate') + frames(*inner) + error)
+    assert ('fewer data loader' in advice, "evaluator's results" in advice) == (workers, results)
+
+
+def test_saving_a_checkpoint_is_not_loading_one():
+    saving = traceback() + frames('torch/serialization.py:save', 'torch/serialization.py:_save')
+    assert told(f'{saving}MemoryError')[1].startswith('Saving a checkpoint')
+    assert 'map_location' not in told(saving + FULL_CARD)[1]
