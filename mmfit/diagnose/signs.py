@@ -70,6 +70,7 @@ _PATTERNS = {
         *out_of_memory.HOST,
         r'\(-4:Insufficient memory\)',
         r'crashed after using all available RAM',
+        r'killed due to the node running low on memory',
         r'notebook tried to allocate more memory',
         r'mmfit: \w+ ran out of host memory',
     ),

@@ -38,7 +38,7 @@ _DEFAULT_CACHE = {'CachedMosaic': 40, 'CachedMixUp': 20}
 
 # Not `workers` or `batches`: the largest file and the worst sample size them, however rare.
 _CERTAIN_PARTS = ('processes', 'annotations')
-_LARGEST_OVERESTIMATE = 0.3  # over the runs in docs/data.md
+_LARGEST_OVERESTIMATE = 0.3  # over the runs in docs/accuracy.md
 
 
 @dataclass(frozen=True)

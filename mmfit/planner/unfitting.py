@@ -25,8 +25,8 @@ class Unfitted(NamedTuple):
 
 def unfitted(config: LoadedConfig, options: FitOptions, gpus: int, workers: Workers) -> Unfitted:
     """The recipe stays, and so does what the earlier fits were forbidden."""
-    for _, header in headers_along(config.files):
-        options = _with_earlier(options, header.options)
+    for _, fit in headers_along(config.files):
+        options = _with_earlier(options, fit.options)
     base, notes = config, []
     while base.path and base.files[1:]:
         header = read_header(base.path)

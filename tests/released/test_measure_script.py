@@ -1,4 +1,4 @@
-"""tools/measure.py, with the options and the output that docs/hook.md gives."""
+"""tools/measure.py, with the options and the output that it was released with."""
 
 import json
 import logging
