@@ -422,6 +422,12 @@ def test_missing_imports_are_reported_or_named(build):
     assert 'did not use: absent_debugger' in said and 'add --import xformers' in said
 
 
+def test_a_guarded_kernel_package_that_decorates_regardless_is_taken_to_be_there(build):
+    top = 'try: import triton\nexcept ImportError: triton = None\n@triton.jit\ndef kernel(): pass'
+    model, _ = build('self.fast = triton is not None', top)
+    assert model.fast
+
+
 def test_a_used_one_is_named(build):
     with pytest.raises(ModelError, match=r'uses absent\.Blur \(mine\.py, line 9') as refusal:
         build('self.blur = absent.Blur()', 'import absent')

@@ -22,7 +22,7 @@ from typing import Any, Iterator, Sequence
 from mmfit.packages import NAMES
 from mmfit.worker.missing import extensions
 from mmfit.worker.missing.guards import is_guarded
-from mmfit.worker.missing.requirements import required_by
+from mmfit.worker.missing.requirements import decorating, required_by
 from mmfit.worker.missing.stand_ins import COMPILED, FailedImport, StandIn, compiled_function
 
 MMFIT = os.path.join(os.path.dirname(os.path.dirname(os.path.dirname(__file__))), '')
@@ -160,6 +160,8 @@ def _trains_with(module: str, frame: types.FrameType) -> bool:
         return True
     if extensions.top(module) not in extensions.REPLACED:
         return False
+    if is_guarded(frame) and extensions.top(module) in decorating(frame.f_code.co_filename):
+        return True  # its own fallback cannot work
     if _is_optional:
         return any(extensions.top(it.module) == extensions.top(module) for it in stood_in)
     for importer in reversed(list(_model_frames(frame))):

@@ -15,6 +15,12 @@ def required_by(file: str, module: str) -> frozenset[str]:
     return _followed(file, module)[1]
 
 
+def decorating(file: str) -> set[str]:
+    """The names in the decorators that importing it always runs."""
+    decorators = (it for node in syntax_of(file).body for it in getattr(node, 'decorator_list', ()))
+    return {name for decorator in decorators for name in names_in(decorator)}
+
+
 def defined_by(file: str, module: str) -> set[str]:
     """The types that importing it adds. One that replaces another by force is not new."""
     statements = (it for each in _followed(file, module)[0] for it in syntax_of(str(each)).body)
