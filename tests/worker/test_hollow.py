@@ -1,5 +1,8 @@
 """Tiny nets whose memory can be worked out by hand."""
 
+import gc
+import weakref
+
 import pytest
 import torch
 from torch import nn
@@ -9,6 +12,7 @@ from torch.utils.checkpoint import checkpoint
 from mmfit.runtime.trained_model import confident_positions, confident_scores
 from mmfit.worker.hollow.mmcv_ops import run_kernel
 from mmfit.worker.hollow.rules import Rules
+from mmfit.worker.steps.hollow_steps import Observer
 from tests.worker.hollow_meter import device
 
 pytestmark = pytest.mark.worker
@@ -334,3 +338,10 @@ def test_a_step_tells_whether_it_could_run_in_bf16(step, suits):
     with device() as meter:
         step(torch.ones(1, 4, 4, 4, device='cuda'))
         assert meter.mode.suits_bf16 == suits
+
+
+def test_a_traced_step_does_not_outlive_its_model():
+    with device() as meter:
+        observer = weakref.ref(Observer(layers(1).cuda(), meter.mode))
+    gc.collect()
+    assert observer() is None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import sys
+import weakref
 from collections import Counter
 from contextlib import contextmanager
 from functools import partial
@@ -39,8 +40,10 @@ class Observer:
         self.step_work: list[KernelWork] = []  # forward and backward
         self._ran_plain_norm = False
         self.synced_norms = 0  # calls of BatchNorm layers that collect from every rank
+        # The collector cannot see through these hooks, so a cycle would keep every trace alive.
+        got_gradient = partial(Observer._got_gradient, weakref.proxy(self))
         for name, parameter in self.trainable.items():
-            parameter.register_post_accumulate_grad_hook(partial(self._got_gradient, name))
+            parameter.register_post_accumulate_grad_hook(partial(got_gradient, name))
         for name, module in model.named_modules():
             if _is_batch_norm(module) and module.training:
                 module.register_forward_pre_hook(partial(self._ran_batch_norm, name))
