@@ -76,7 +76,7 @@ class Observer:
         """The fields of `StepFacts`."""
         if self.in_buckets and self._keeps_gradients:
             self.keep_gradients()  # the steps that only accumulate make their own again
-        gc.collect()
+        gc.collect(1)  # the step's own cycles, which are young as the collector was off
         self.mode.ledger.close()
         return {
             'trainable': list(self.trainable),
