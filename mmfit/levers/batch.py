@@ -29,6 +29,12 @@ def check_batch_wishes(wishes: FitOptions) -> None:
         raise MMFitError('--batch and --without batch contradict each other.', 'Drop one of them.')
 
 
+def earlier_choice_of_lr(wishes: FitOptions, earlier: FitOptions) -> frozenset[str]:
+    """A scaled lr that an earlier fit was asked for, unless `wishes` choose anew."""
+    is_chosen_anew = (wishes.forced | wishes.forbidden) & {'accumulate', 'lr'}
+    return frozenset() if is_chosen_anew else earlier.forced & {'lr'}
+
+
 def recipe_to_keep(situation: Situation, wishes: FitOptions) -> Recipe:
     config, gpus = situation.config, situation.before.target.gpus
     recipe = find_recipe(config, gpus, wishes.base_batch)

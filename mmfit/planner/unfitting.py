@@ -11,10 +11,9 @@ from mmfit.config.recipe.finding import find_recipe, written_values
 from mmfit.core.difference import edits_between
 from mmfit.core.job import LoadedConfig
 from mmfit.core.results import FitOptions
+from mmfit.levers.batch import earlier_choice_of_lr
 from mmfit.planner.staleness import training_base
 from mmfit.stacks import Workers
-
-_HOW_THE_TOTAL_IS_KEPT = frozenset({'accumulate', 'lr'})
 
 
 class Unfitted(NamedTuple):
@@ -51,8 +50,7 @@ def unfitted(config: LoadedConfig, options: FitOptions, gpus: int, workers: Work
 
 
 def _with_earlier(options: FitOptions, earlier: FitOptions) -> FitOptions:
-    is_chosen_anew = (options.forced | options.forbidden) & _HOW_THE_TOTAL_IS_KEPT
-    forced = options.forced | (earlier.forced & {'lr'} if not is_chosen_anew else frozenset())
+    forced = options.forced | earlier_choice_of_lr(options, earlier)
     return replace(
         options,
         forced=forced,

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.worker  # imports torch
         ({'gpu': 't4', 'memory': '8GiB'}, 'gpu and memory both'),
         ({'host_memory': '64'}, 'host_memory'),
         ({'on_missfit': 'warn'}, 'Did you mean on_misfit'),
-        ({'allow': ['amp']}, 'batch, freeze, train-size, val-cap'),
+        ({'allow': ['amp']}, 'batch, freeze, slide, train-size, val-cap'),
         ({'without': ['chekpoint']}, 'Did you mean checkpoint'),
         ({'without': [3]}, "without=['amp']"),
         ({'allow': 'freeze', 'without': 'freeze'}, 'allow and without both'),

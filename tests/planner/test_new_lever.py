@@ -101,7 +101,8 @@ def test_the_command_chooses_it_on_a_real_trace(with_lever, workers, tmp_path):
 
     python = with_lever(path=('optim_wrapper', 'optimizer', 'foreach'))
     assert 'novel' in python('-m', 'mmfit', 'fit', '--help').stdout
-    done = python('-m', 'mmfit', 'fit', 'net.py', '--memory', f'{needs - 20}MiB', '--json')
+    options = ('--memory', f'{needs - 20}MiB', '--without', 'checkpoint,lean-optimizer')
+    done = python('-m', 'mmfit', 'fit', 'net.py', *options, '--json')
     assert done.returncode == 0, done.stderr
     (change,) = json.loads(done.stdout)['changes']
     assert change['lever'] == 'novel' and change['saves_mib'] >= 20

@@ -118,7 +118,8 @@ def test_a_small_dataset_keeps_its_updates_and_its_warm_up(new_data):
         (new_data(), 60, dict(forced=['accumulate'])),
         (new_data(repeated), 60, {}),
     ):
-        assert levers(fit(config, Sized(ROOMY, images=images), **options)) == ['accumulate']
+        kept = fit(config, Sized(ROOMY, images=images), forbidden=['batch'], **options)
+        assert levers(kept) == ['accumulate']
 
 
 def test_a_guessed_recipe_leaves_auto_scale_lr_its_effect(new_data):

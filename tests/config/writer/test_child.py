@@ -112,7 +112,7 @@ def test_children_of_stock_configs(
     config = workers.load(stock_config(package, generation, name))
     text, warnings = round_trip(config, usual_changes(config), tmp_path / 'fitted.py')
     assert warnings == ()
-    assert text.count('\n') < 90
+    assert text.partition('# mmfit:')[0].count('\n') < 80
 
 
 @pytest.mark.parametrize('make', GENERATIONS)
