@@ -4,7 +4,12 @@ import pytest
 
 from mmfit.config import dialect_for
 from mmfit.config.dialects.keys import spelled
-from mmfit.config.step_keys import step_settings, unfollowed_keys, unmodelled_features
+from mmfit.config.step_keys import (
+    step_settings,
+    unfollowed_in_testing,
+    unfollowed_keys,
+    unmodelled_features,
+)
 from mmfit.core.job import Settings, Target
 from mmfit.estimation.estimator import Estimator
 from tests.config.config_samples import engine, mmcv1
@@ -186,3 +191,8 @@ def test_stock_configs_draw_no_warning(workers, stock_config, package, generatio
     for folder in folders.split():
         path = max(stock_config(package, generation, folder).glob('*.py'))
         assert unmodelled_keys(workers.load(path)) == [], path
+
+
+def test_the_stock_test_loop_is_no_doubt():
+    tested = dialect_for(engine(test_cfg=dict(type='TestLoop'))).tested(tta=False)
+    assert unfollowed_in_testing(tested) == []

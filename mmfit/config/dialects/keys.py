@@ -149,7 +149,7 @@ ENGINE = Vocabulary(
             'val_begin val_interval dynamic_intervals',
             types='EpochBasedTrainLoop IterBasedTrainLoop',
         ),
-        'val_cfg': Keys('fp16', types='ValLoop TeacherStudentValLoop'),
+        'val_cfg': Keys('fp16', types='ValLoop TeacherStudentValLoop TestLoop'),
         'env_cfg': Keys('mp_cfg', 'cudnn_benchmark dist_cfg resource_limit'),
     },
     modelled_hooks=Keys(
