@@ -52,7 +52,11 @@ def fingerprint(
 def own_digest(child: LoadedConfig, names: Iterable[str]) -> str:
     """Of what a child has at the keys among `names`, and of its work_dir."""
     keys = sorted({'work_dir', *names} - {RECIPE, COUNTS, RATES})
-    return hashlib.sha256(ascii(fingerprint(child, keys, 1, None)).encode()).hexdigest()[:_DIGITS]
+    values = fingerprint(child, keys, 1, None)
+    folder = str(child.tree.get('work_dir'))
+    if os.path.isabs(folder) and not origins(child).get('work_dir'):  # written out, so it is steady
+        values['work_dir'] = folder
+    return hashlib.sha256(ascii(values).encode()).hexdigest()[:_DIGITS]
 
 
 def changed_since(

@@ -73,6 +73,16 @@ def test_fastest_keeps_what_the_user_added_to_a_fitted_config(tmp_path, edit):
     assert [change['lever'] for change in again['changes']] == ['batch', 'accumulate']
 
 
+def test_fastest_notices_another_absolute_work_dir(tmp_path):
+    job = tmp_path / 'job.py'
+    job.write_text(job.read_text() + "work_dir = '/data/run'\n")
+    child = tmp_path / document('fit', 'job.py', *SMALL, '--without', 'amp')['output']
+    again = ('fit', child.name, '--gpu', 'v100-32gb', '--fastest', '--dry-run')
+    assert 'starts again from job.py' in str(document(*again)['notes'])
+    child.write_text(child.read_text().replace("'/data/run_fit'", "'/scratch/mine'"))
+    assert 'stay on' in str(document(*again)['notes'])
+
+
 def test_a_childs_command_finds_a_card_file_from_its_own_folder(tmp_path):
     (tmp_path / 'card.yaml').write_text('memory: 2GiB\ncapability: 7.5')
     (tmp_path / 'fitted').mkdir()

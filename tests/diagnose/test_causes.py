@@ -263,3 +263,8 @@ def test_fairseq_in_validation_lowers_only_the_validation_batch():
     )
     assert answer['cause'] == 'cuda-val'
     assert 'Use --max-tokens-valid 4000.' in answer['advice']
+
+
+def test_the_kill_of_the_job_counts_also_where_its_err_file_comes_first():
+    err = 'slurm_script: line 5: 1234 Killed                  python train.py\n'
+    assert diagnose(err + 'step 50 loss: 0.5\n')['cause'] == 'host-memory'
