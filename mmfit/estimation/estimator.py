@@ -350,7 +350,6 @@ class Estimator:
             'facts': asdict(facts),
             'settings': dict(vars(settings)),
             'torch_version': self._torch(config),
-            'capability': self._capability,
             'distributed': phase == 'train' and self._is_distributed(config, phase),
             'last_batch': mixed_last_batch(facts, config, self.target.gpus) if ends_epochs else 0,
             'lucky': lucky,
@@ -362,13 +361,17 @@ class Estimator:
         key = trace_key(worker.fingerprint, question)
         if key not in self._traces:
             self._check_limits(config, phase, facts)
+            for_card = {**question, 'capability': self._capability}
+            card_key = trace_key(worker.fingerprint, for_card)
             answer = self._disk.read(key, worker.would_read)
+            answer = answer or self._disk.read(card_key, worker.would_read)
             if answer is None:
                 kind = 'typical ' if typical else 'mild ' * lucky
                 self.progress(f'Tracing a {kind}{PHASE_NAMES[phase]} step')
-                answer, inputs = worker.ask_with_inputs('trace', **question)
+                answer, inputs = worker.ask_with_inputs('trace', **for_card)
                 self.traces_made += 1
-                self._disk.write(key, answer, inputs)
+                for_any_card = all(trace['for_any_card'] for trace in answer)
+                self._disk.write(key if for_any_card else card_key, answer, inputs)
             self._traces[key] = [Trace.from_answer(trace) for trace in answer]
         return key, self._traces[key]
 

@@ -10,6 +10,7 @@ from mmfit.core.results import StepFacts, TensorUse, Unfollowed
 from mmfit.data.surveyed import Surveyed
 
 _SEQUENCES = ('pooled_batch_norms', 'amp_hazards', 'block_types', 'unit_bytes', 'bypassed_units')
+_FOR_THE_CACHE = ('files', 'for_any_card')
 _NAME_SETS = ('trainable', 'without_gradient', 'frozen_late', 'reduced_twice')
 
 
@@ -50,7 +51,8 @@ class Trace:
             Unfollowed(**_frozen(each, 'may_spare')) for each in answer.get('unfollowed', ())
         )
         fields['work'] = StepWork.from_json(answer['work'])
-        fields.pop('files', None)  # for the cache
+        for name in _FOR_THE_CACHE:
+            fields.pop(name, None)
         if answer.get('surveyed'):
             fields['surveyed'] = Surveyed(**answer['surveyed'])
         return cls(**fields)

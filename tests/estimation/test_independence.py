@@ -189,3 +189,29 @@ def test_code_that_chose_by_the_card_when_imported_chooses_again_for_the_next(wr
         for name, mib in (('t4', 70), ('h100', 90)):
             step = Estimator(workers, Target(find_card(name))).train(workers.load('job.py'))
             assert (round(step.breakdown['parameters'], -1), step.unfollowed) == (mib, ())
+
+
+def on_cards(*names):
+    """Each card's training step, and the traces that it took."""
+    with Workers() as workers:
+        for name in names:
+            estimator = Estimator(workers, Target(find_card(name), torch=(2, 0)))
+            yield estimator.train(workers.load('job.py')), estimator.traces_made
+
+
+def test_cards_share_a_trace_in_which_nothing_asked_about_them(write):
+    write({'job.py': config(backbone='AlexNet')})
+    assert [made for _, made in on_cards('t4', 'v100-16gb', 'h100')] == [1, 0, 0]
+
+
+def test_a_kernel_that_is_chosen_by_the_card_is_traced_for_each(write):
+    attends = net(1).replace(
+        'return (images * self.weight[0],)',
+        'tokens = (images * self.weight[0]).half().reshape(2, 1, -1, 8)\n'
+        '        attend = torch.nn.functional.scaled_dot_product_attention\n'
+        '        return (attend(tokens, tokens, tokens, dropout_p=0.1).float().view_as(images),)',
+    )
+    write({'attends.py': attends, 'job.py': config('attends')})
+    (volta, _), (ampere, made) = on_cards('v100-16gb', 'a100-40gb')
+    assert made == 1
+    assert volta.allocated_mib > ampere.allocated_mib + 18  # only Volta stores the weights

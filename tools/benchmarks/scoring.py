@@ -195,13 +195,16 @@ def _card(records: list[Record]) -> Iterator[str]:
 
 
 def _speed(records: list[Record]) -> Iterator[str]:
-    typical = _group(records, 'typical')
+    typical, single = _group(records, 'typical'), _group(records, 'typical', 'heavy')
     if typical:
+        for record in _group(records, 'compare'):
+            ratio = record['compare_s'] / median(each['import_s'] for each in typical)
+            yield f'compare: {record["compare_s"]} s, {ratio:.0f} times the import'
         for command in ('estimate', 'fit'):
             ratio = median(record[f'{command}_s'] / record['import_s'] for record in typical)
             seconds = median(record[f'{command}_s'] for record in typical)
             yield f'{command}: median {seconds:.1f} s, {ratio:.2f} times the import'
-        yield f'repeated estimate: at most {max(record["repeat_s"] for record in records)} s'
+        yield f'repeated estimate: at most {max(record["repeat_s"] for record in single)} s'
         for key in ('rss_mib', 'tenfold_rss_mib'):
-            yield f'{key}: at most {max(record[key] for record in records)}'
+            yield f'{key}: at most {max(record[key] for record in single)}'
     yield from (f'  {record}' for record in records)

@@ -31,6 +31,8 @@ _HEAVY = (
     ('mmdet3', 'rtmdet/rtmdet_tiny_8xb32-300e_coco.py'),
     ('mmdet3', 'dino/dino-5scale_swin-l_8xb2-12e_coco.py'),
 )
+_COMPARED = tuple(_TYPICAL[index] for index in (0, 1, 3, 6, 7))
+_CARDS = ('t4', 'rtx3060', 'v100-32gb', 'rtx4090', 'a100-80gb')
 
 
 def jobs(workers: Workers) -> Iterator[Case]:
@@ -38,9 +40,14 @@ def jobs(workers: Workers) -> Iterator[Case]:
         for label, relative in configs:
             path = stock_configs(label, workers) / relative
             yield Case(f'{label}/{path.stem}', label, path, group)
+    first, *others = (stock_configs(label, workers) / relative for label, relative in _COMPARED)
+    options = (*map(str, others), *(f'--gpu={card}' for card in _CARDS))
+    yield Case('compare', _COMPARED[0][0], first, 'compare', options=options)
 
 
 def measure(workers: Workers, case: Case) -> dict[str, Any]:
+    if case.group == 'compare':
+        return {'compare_s': _mmfit(['compare', str(case.config), *case.options], cached=False)[0]}
     package, generation = PACKAGES[case.package]
     layout = workers.for_config(LoadedConfig({}, package, generation)).layout
     in_stack = [*layout.command(), str(Path(__file__).with_name('in_stack.py'))]

@@ -21,6 +21,7 @@ _EMULATES_BF16 = (2, 3)
 capability, torch_version = (8, 0), (2, 1)  # of the job that the current trace is for
 # Code may keep an answer for good, so none of these is ever cleared.
 relied_on: set[str] = set()  # which of the two names above
+capability_was_read = False  # by any code or rule; until then a trace holds for every card
 told_at_import: dict[str, tuple[int, int]] = {}  # by the file that asked; it cannot ask again
 invented: dict[tuple[str, str], bool] = {}  # a file and what it asked for: only while imported?
 
@@ -63,7 +64,13 @@ def _file_of(frame: FrameType) -> str:
     return os.path.basename(frame.f_code.co_filename)
 
 
+def note_capability_read() -> None:
+    global capability_was_read
+    capability_was_read = True
+
+
 def _capability(*_: Any, **__: Any) -> tuple[int, int]:
+    note_capability_read()
     if is_model_code(_asker()):
         relied_on.add('capability')
         if is_importing():

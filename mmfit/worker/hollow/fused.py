@@ -83,7 +83,7 @@ def _has_fused_kernel(
         return False
     if platform.torch >= (2, 1):
         return True
-    has_flash = query.element_size() == 2 and platform.capability >= (7, 5)
+    has_flash = query.element_size() == 2 and platform.is_at_least((7, 5))
     return mask is None and (dropout == 0 or has_flash)
 
 

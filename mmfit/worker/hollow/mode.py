@@ -133,12 +133,13 @@ class HollowMode(TorchDispatchMode):
     def effects(
         self, op: Any, args: Any, kwargs: Any, key: list[Any], inputs: list[Tensor]
     ) -> OpEffects:
-        frozen = (op, self.platform, *key)
+        version = self.platform.torch
+        frozen = (op, version, *key)
         found = _EFFECTS.get(frozen)
         if found is None:
             if len(_EFFECTS) > _MOST_EFFECTS:
                 _EFFECTS.clear()
-            found = _EFFECTS[frozen] = op_effects.derive(op, args, kwargs, inputs, self.platform)
+            found = _EFFECTS[frozen] = op_effects.derive(op, args, kwargs, inputs, version)
         return found
 
     def functional(self, op: Any, args: Any, kwargs: Any, shaped_like: Any = None) -> Any:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from mmfit.core.kernel_work import KernelWork
+from mmfit.worker.hollow.card_queries import note_capability_read
 from mmfit.worker.hollow.kernel_log import op_work, product_work
 from mmfit.worker.hollow.layouts import run_meta
 from mmfit.worker.hollow.scratch import cudnn_calls, scratch_sizes
@@ -36,8 +37,12 @@ class Platform(NamedTuple):
     """What the job will really run on."""
 
     torch: tuple[int, int]
-    capability: tuple[int, int]
+    capability: tuple[int, int]  # ask `is_at_least`, or the trace is reused for other cards
     generation: str = 'mmengine'
+
+    def is_at_least(self, capability: tuple[int, int]) -> bool:
+        note_capability_read()
+        return self.capability >= capability
 
 
 @dataclass(frozen=True)
@@ -74,7 +79,11 @@ def effort_of(tensor: Tensor, elements: int) -> float:
 
 
 def derive(
-    op: Any, args: Sequence[Any], kwargs: dict[str, Any], inputs: list[Tensor], platform: Platform
+    op: Any,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    inputs: list[Tensor],
+    version: tuple[int, int],
 ) -> OpEffects:
     result = run_meta(op, args, kwargs)
     container = type(result) if isinstance(result, (tuple, list)) else None
@@ -102,7 +111,7 @@ def derive(
         largest=max((tensor.numel() for tensor in touched), default=0),
         effort=math.inf if is_layer and not is_small_product else effort,
         noise=(is_layer, _index_range(op, args, kwargs), _fill(op, inputs, made)),
-        scratch=scratch_sizes(op, args, result, platform.torch),
+        scratch=scratch_sizes(op, args, result, version),
         convolutions=convolutions,
         work=work,
     )

@@ -137,7 +137,7 @@ def _flash(names: tuple[str, ...], *args: Any, **kwargs: Any) -> Tensor:
             'Turn on mixed precision in the config, and leave return_attn_probs off.',
         )
     mode = HollowMode.current
-    if mode.platform.capability < (8, 0):
+    if not mode.platform.is_at_least((8, 0)):
         mode.note_unfollowed('The model calls flash-attn, whose version 2 needs an Ampere card.')
     return _Flash.apply(*operands)
 

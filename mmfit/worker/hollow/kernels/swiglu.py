@@ -29,7 +29,7 @@ class SwiGLU(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         both = self.w12(x)
-        if both.element_size() == 2 and HollowMode.current.platform.capability >= (8, 0):
+        if both.element_size() == 2 and HollowMode.current.platform.is_at_least((8, 0)):
             return _GatedProjection.apply(both, self.w3.weight.to(both.dtype), self.w3.bias)
         gate, value = both.chunk(2, dim=-1)
         return self.w3(nn.functional.silu(gate) * value)
