@@ -19,6 +19,7 @@ _ENVIRONMENT_BYTES = 2**15
 _ARGUMENTS_BYTES = 2**16
 _CONFIG_TITLE = re.compile(rb' - Config: *\n')
 _ENVIRONMENT_TITLE = b'sys.platform: '
+_PID_AND_LAUNCHER = re.compile(r': +\d+ \S.* (\S*/)?(python[\d.]*|torchrun|srun|\w*train\.sh)( |$)')
 _TRAINING = re.compile(rb"""(?:Epoch|Iter)(?:\(train\))? *\[ *\d|\bloss['"]?[:=] ?\d""")
 _OPENMMLAB = re.compile(rb'(?:mmengine|mmcv|(%b))(?:/|\\| - )' % '|'.join(NAMES).encode())
 _FAIRSEQ_ARGUMENTS = (b'update_freq', b'--update-freq', b'max tokens per', b'--max-')
@@ -76,7 +77,7 @@ class Scan:
         doubted = {
             sign.position
             for sign in chain(found, *self.signs.values())
-            if sign.position >= self._header_position and sign.is_bare
+            if sign.position >= self._header_position and sign.is_bare and not _opens_log(sign)
         }
         if not doubted:
             return found
@@ -131,3 +132,9 @@ def _spell_out_json_header(block: bytes) -> bytes:
     except (ValueError, KeyError, RecursionError):
         return block
     return text.encode(errors='replace') + rest
+
+
+def _opens_log(sign: Sign) -> bool:
+    """Whether it is the job's own end, from an .err file ahead of a log that has no header."""
+    has_begun = _ENVIRONMENT_TITLE in sign.before or _TRAINING.search(sign.before)
+    return not has_begun and bool(_PID_AND_LAUNCHER.search(sign.line))

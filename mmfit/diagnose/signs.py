@@ -41,7 +41,6 @@ def _as_a_shell_says(words: Iterable[str], number_on_macos: int) -> str:
 
 
 _BARE = {'killed': _as_a_shell_says(KILLED, 9), 'bus': _as_a_shell_says(BUS_ERROR, 10)}
-_OF_THE_JOB = re.compile(r': +\d+ \S.*\b(python[\d.]*|torchrun|srun)\b')  # its pid and command
 # The first kind that matches names the line.
 _PATTERNS = {
     'recovered': (
@@ -109,8 +108,6 @@ class Sign:
         if self.kind not in _BARE or 'DataLoader worker' in self.line:
             return False
         line = self.message.partition('\n')[0].strip()
-        if _OF_THE_JOB.search(line):
-            return False
         others = (way for way in _PATTERNS[self.kind] if way != _BARE[self.kind])
         return not any(re.search(way, line, re.I) for way in others)
 

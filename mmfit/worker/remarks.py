@@ -35,7 +35,6 @@ def add_to(recorded: dict[str, Any], model: Any) -> None:
     recorded['warnings'] += [each for each in remarks if isinstance(each, str)]
     recorded['unfollowed'] += [asdict(each) for each in remarks if isinstance(each, Unfollowed)]
     recorded['assumptions'] = _on_kernels()
-    recorded['for_any_card'] = not card_queries.capability_was_read
 
 
 def looked_into(file: str, place: str) -> Unfollowed:

@@ -14,6 +14,7 @@ from mmfit.core.job import DataFacts, Generation, LoadedConfig, Phase, Settings
 from mmfit.packages import package_of
 from mmfit.worker import remarks
 from mmfit.worker.framework import activate, import_package
+from mmfit.worker.hollow import card_queries
 from mmfit.worker.steps.failures import explained
 
 if TYPE_CHECKING:
@@ -87,7 +88,8 @@ def trace(
                     raise
                 for real in traces:
                     real['unfollowed'] += map(asdict, batch.if_refused)
-        return traces
+        # Known only now: a batch may have been refused for the card's sake.
+        return [{**each, 'for_any_card': not card_queries.capability_was_read} for each in traces]
 
     gathers = package_of(config).task.gathers_batches
     with quiet_logs(), warnings.catch_warnings(), gathering_from(ranks if gathers else 1):

@@ -265,6 +265,7 @@ def test_fairseq_in_validation_lowers_only_the_validation_batch():
     assert 'Use --max-tokens-valid 4000.' in answer['advice']
 
 
-def test_the_kill_of_the_job_counts_also_where_its_err_file_comes_first():
-    err = 'slurm_script: line 5: 1234 Killed                  python train.py\n'
+@pytest.mark.parametrize('command', ['python train.py', 'bash tools/dist_train.sh job.py 8'])
+def test_the_kill_of_the_job_counts_also_where_its_err_file_comes_first(command):
+    err = f'slurm_script: line 5: 1234 Killed                  {command}\n'
     assert diagnose(err + 'step 50 loss: 0.5\n')['cause'] == 'host-memory'

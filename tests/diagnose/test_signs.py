@@ -157,7 +157,10 @@ def test_a_count_or_a_class_is_no_signal(line):
     assert diagnose(f'{TRAINING}{line}\n')['cause'] == 'none'
 
 
-@pytest.mark.parametrize('line', ['Old viewer Killed.', '监控进程已杀死', 'Bus error'])
+@pytest.mark.parametrize(
+    'line',
+    ['Old viewer Killed.', '监控进程已杀死', 'Bus error', 'a.sh: line 5: 12 Killed  python top.py'],
+)
 def test_a_bare_sign_that_training_outlives_is_no_failure(line):
     start = f'{TRAINING}{line}\n'
     assert diagnose(start + TRAINING)['cause'] == 'none'

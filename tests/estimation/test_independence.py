@@ -181,7 +181,7 @@ def test_stock_configs_share_a_warm_worker(write, workers, monkeypatch):
     assert estimate(workers, 'other')[::2] == (10, True)
 
 
-@pytest.mark.exhaustive
+@pytest.mark.slow
 def test_code_that_chose_by_the_card_when_imported_chooses_again_for_the_next(write):
     chooser = net('MIB').replace('\n\n', '\nMIB = 10 * torch.cuda.get_device_capability()[0]\n', 1)
     write({'by_card.py': chooser, 'job.py': config('by_card')})
