@@ -152,8 +152,10 @@ def test_fewer_copies_of_the_weights_save_what_is_estimated(trainer, workers, st
                 else:
                     options[key] = value
         job = stock_job(stock_config, 'mmengine', 'classifier', options=options)
-        return replace(job, ranks=2, iterations=4)
+        # With accumulation, the first validation then meets the gradients of half an update.
+        return replace(job, ranks=2, iterations=3, epochs=2)
 
     usual = estimate_without_cudnn(workers, job_with(), TORCH).train
     lean = assert_agree(trainer, workers, job_with(*used.split('+')), 0.05).train
-    assert lean.allocated_mib < usual.allocated_mib - 0.2 * usual.breakdown['parameters']
+    saves = lean.allocated_mib < usual.allocated_mib - 0.2 * usual.breakdown['parameters']
+    assert saves == ('accumulation' not in used)  # under no_sync(), gradients are no views
