@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 # Fitted to `tools/benchmark.py card`. The replay falls short where training inherits validation's
-# segments: at worst by 235 MiB on 1.4 GiB, and by 9% where results are enlarged to the file's size.
+# segments, most where results are enlarged to the file's size. docs/accuracy.md has the figures.
 _MARGIN_MIB = 300
 _MARGIN_SHARE = {False: 0.05, True: 0.10}  # by whether any tensor's size varies
 _UNSEEN_SHARE = 0.10  # an allowance, not a fit: a survey of real samples can miss the largest
