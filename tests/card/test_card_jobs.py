@@ -55,6 +55,7 @@ def test_gpu_id_trains_on_that_card_alone(trainer, stock_config):
 
 @pytest.mark.parametrize('generation', GENERATIONS)
 @pytest.mark.parametrize('kind', ['classifier', 'segmentor', 'dense head'])
+@pytest.mark.slow
 def test_ordinary_batches_come_through_the_pipeline(trainer, stock_config, generation, kind):
     job = stock_job(stock_config, generation, kind, feed='ordinary', epochs=2)
     outcome = trainer.run(job)

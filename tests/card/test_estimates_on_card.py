@@ -92,6 +92,7 @@ def test_a_job_allocates_the_estimate_and_runs_in_required_but_not_below_least(
         pytest.param('mmengine', 'ordinary', marks=pytest.mark.exhaustive),
     ],
 )
+@pytest.mark.slow
 def test_later_validations_run_in_required(trainer, workers, stock_config, generation, feed):
     """Logits of 150 classes at a photo's own size need a segment of gigabytes, again and again."""
     classes = {f'model.{head}_head.num_classes': 150 for head in ('decode', 'auxiliary')}

@@ -139,6 +139,7 @@ def readme_commands():
     return [words[1:] for words in lines if words[:1] in (['mmfit'], ['tools/run.sh'])]
 
 
+@pytest.mark.slow
 def test_the_readmes_commands_run_in_order(tmp_path):
     shutil.copytree(ROOT / 'configs', tmp_path / 'configs')
     commands = readme_commands()

@@ -75,6 +75,7 @@ def test_a_kill_in_validation_is_sized_by_the_log_and_mended_with_pre_eval(worke
     assert (tree['evaluation']['pre_eval'], tree['data']['workers_per_gpu']) == (True, 2)
 
 
+@pytest.mark.slow
 def test_the_file_in_the_hooks_report_feeds_the_estimate_unless_the_user_gives_a_size(workers):
     report = 'mmfit: validation ran out of GPU memory, after 50.\n  largest file: 8000x6000\n'
     log = legacy_header(SEGMENTOR_CONFIG) + report

@@ -78,6 +78,7 @@ def test_the_roi_sampler_and_the_detections_are_full_with_a_single_object(load_s
     assert (100, 3000, 4000) in [tensor.shape for tensor in estimate.val.tensors]
 
 
+@pytest.mark.slow
 def test_validation_of_900_queries_on_large_photos_overflows_24_gb(load_stock, estimator):
     config = load_stock(
         'mmdet',

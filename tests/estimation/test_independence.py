@@ -125,6 +125,7 @@ def estimate(workers, name):
         pytest.param(1, list(JOBS), 2, marks=pytest.mark.exhaustive),
     ],
 )
+@pytest.mark.slow
 def test_any_order_and_any_cache_give_equal_answers(write, seed, names, orders, tmp_path):
     chance, first = random.Random(seed), {}
     for _ in range(orders):

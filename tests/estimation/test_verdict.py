@@ -45,6 +45,7 @@ def test_the_verdict_turns_at_the_least_and_at_the_required_memory(load_stock, e
 
 
 @pytest.mark.parametrize('generation', RETINANET)
+@pytest.mark.slow
 def test_the_break_even_in_objects_fits_and_a_fifth_more_does_not(generation, load_stock, estimate):
     config, size = load_stock(*RETINANET[generation]), 'all:640x480'
     card = estimate(config, objects=300, image_size=size).required_mib

@@ -121,6 +121,7 @@ def test_fit_halves_the_batch(trainer, too_large):
     assert_trained_as_predicted(outcome)
 
 
+@pytest.mark.slow
 def test_fit_switches_to_amp_with_a_fresh_loss_scaler(trainer, too_large):
     job = too_large('mmengine', on_misfit='fit', without=['batch', 'checkpoint'])
     outcome = run(trainer, replace(job, capability=(7, 5)))

@@ -16,6 +16,7 @@ def assigning(**assigner):
     return job(model=dict(train_cfg=dict(assigner=assigner)))
 
 
+@pytest.mark.slow
 def test_a_crowded_image_is_assigned_on_the_cpu(workers, load_stock):
     config = load_stock('mmdet', 'mmengine', 'retinanet/retinanet_r18_fpn_1x_coco.py')
     config = config.edited([Edit(('val_dataloader',), None), Edit(('val_cfg',), None)])

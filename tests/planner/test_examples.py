@@ -24,6 +24,7 @@ def test_there_is_an_example_per_task_and_generation(workers):
 
 
 @pytest.mark.parametrize('example', EXAMPLES, ids=lambda path: f'{path.parent.name}/{path.stem}')
+@pytest.mark.slow
 def test_the_child_regenerates(workers, example, tmp_path):
     child = example.with_name(f'{example.stem}_fit.py')
     config = workers.load(shutil.copy(example, tmp_path))

@@ -32,6 +32,7 @@ def test_they_pass_check_on_the_cards_in_their_headers(tmp_path):
 
 
 @pytest.mark.parametrize('name', FITTED)
+@pytest.mark.slow
 def test_a_refit_for_two_gpus_keeps_the_recipe_of_one(name, tmp_path, workers):
     shutil.copytree(EXAMPLES, tmp_path, dirs_exist_ok=True)
     _, total, lr = FITTED[name]
