@@ -54,7 +54,8 @@ class Trace:
         for name in _FOR_THE_CACHE:
             fields.pop(name, None)
         if answer.get('surveyed'):
-            fields['surveyed'] = Surveyed(**answer['surveyed'])
+            sizes = tuple(map(tuple, answer['surveyed']['sizes']))  # the cache's JSON has lists
+            fields['surveyed'] = Surveyed(**{**answer['surveyed'], 'sizes': sizes})
         return cls(**fields)
 
     @property

@@ -173,6 +173,16 @@ def tiles(job_folder):
         Image.new('RGB', (side, side)).save(f'tiles/{side}.png')
 
 
+@pytest.mark.slow
+def test_a_second_fit_from_real_samples_writes_the_same_child_from_the_cache(tiles):
+    fit = ('fit', 'job.py', '--memory', '4GiB', '-o', 'child.py', '--force')
+    document(*fit)
+    first = Path('child.py').read_text()
+    Path('child.py').unlink()
+    document(*fit)
+    assert Path('child.py').read_text() == first
+
+
 @pytest.mark.exhaustive
 def test_a_child_fitted_from_real_samples_passes_without_the_dataset(tiles):
     document('fit', 'job.py', '--memory', '4GiB', '-o', 'child.py')
