@@ -28,12 +28,11 @@ def as_surveyed(facts: DataFacts, surveyed: Surveyed | None) -> DataFacts:
     """`facts`, with what the real samples showed in the place of what was assumed."""
     if surveyed is None:
         return facts
-    sizes = tuple((width, height) for width, height in surveyed.sizes) or facts.image_sizes
     return replace(
         facts,
         source=f'{facts.source.partition(":")[0]}: sizes come from {surveyed.samples} real '
         f"samples of the dataset's {surveyed.images:,} items, as {surveyed.why}.",
-        image_sizes=sizes,
+        image_sizes=surveyed.sizes or facts.image_sizes,
         images=facts.images or surveyed.images,
         is_surveyed=True,
         size_basis='known',
