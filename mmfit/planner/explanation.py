@@ -150,6 +150,8 @@ def _why_unused(trials: Trials, plan: Plan, lever: str, after: Estimate) -> str:
         instead = next((name for name in later if name not in trials.wishes.forced), None)
         if instead:
             return f'Not enough without {instead}, and not needed with it.'
+        if GRADED[lever].effect == 'freezes':  # it was not asked how much is frozen already
+            return 'Nothing more needs freezing, which would change results.'
         return 'Not needed, and it changes results.'
     drawback = GRADED[lever].drawback or next(
         (option.doubt for option in trials.options(plan, lever) if option.doubt), ''

@@ -8,7 +8,7 @@ import pytest
 
 from mmfit.config import dialect_for
 from mmfit.core.errors import MMFitError
-from mmfit.core.tree import lookup
+from mmfit.core.tree import Edit, lookup
 from tests.planner.arithmetic_jobs import (
     LIVE_NORM,
     Arithmetic,
@@ -106,6 +106,13 @@ def test_results_change_last_and_no_more_than_needed(limit, frozen, shrunk):
     assert ('train-size' in levers(result)) == shrunk
     marked = {change.lever for change in result.changes if change.changes_results}
     assert marked == {'freeze', 'train-size'} & set(levers(result))
+
+
+def test_a_backbone_that_is_frozen_already_is_not_said_to_need_no_freezing():
+    config = job().edited([Edit(('model', 'backbone', 'frozen_stages'), 4)])
+    result = fit(config, Arithmetic(9000))
+    assert why_not(result, 'freeze').startswith('Nothing more needs freezing')
+    assert why_not(result, 'train-size').startswith('Not needed')
 
 
 def test_when_nothing_fits_the_closest_plan_is_found_quickly():
