@@ -114,13 +114,15 @@ def compare(
 
     `price` maps cards to what one costs for an hour. Nothing is written.
     """
+    from mmfit.report.comparison import ComparisonRows
+
     names = [gpu] if isinstance(gpu, str) else list(gpu)
     targets = [make_target(name, None, gpus, torch, host_memory) for name in names]
     prices = make_prices(price, targets)
     workload = make_workload(image_size, objects, imports)
     listed = configs if isinstance(configs, (list, tuple)) else [configs]
     with stacks.Workers(python, notify=_notify) as workers:
-        return list(compare_jobs(workers, listed, cfg_options, targets, workload, prices))
+        return ComparisonRows(compare_jobs(workers, listed, cfg_options, targets, workload, prices))
 
 
 def compare_jobs(

@@ -23,9 +23,7 @@ class Brief:
         return f'{type(self).__name__}({self._pairs()})'
 
     def _repr_html_(self) -> str:
-        # Jupyter would typeset what stands between two dollar signs.
-        title = f'<b>{type(self).__name__}</b>'
-        return f'<div class="tex2jax_ignore mathjax_ignore">{title}{_html(self)}</div>'
+        return for_notebook(f'<b>{type(self).__name__}</b>{_html(self)}')
 
     def _in_a_line(self) -> str:
         """As a part of another result's view."""
@@ -41,6 +39,11 @@ class Brief:
                 value = None if value is None else getattr(value, step)
             if value is not None and (value or not isinstance(value, (str, *_COLLECTIONS))):
                 yield name, value
+
+
+def for_notebook(html: str) -> str:
+    # Jupyter would typeset what stands between two dollar signs.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'
 
 
 def _short(value: Any) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Iterable, Literal, Tuple
 
+from mmfit.core.brief import Brief
 from mmfit.core.tree import Edit, Tree, apply_edits
 
 Generation = Literal['mmcv1', 'mmengine']
@@ -20,9 +21,12 @@ Basis = Literal['known', 'bound', 'assumed']  # `bound` is the user's word for t
 Histogram = Tuple[Tuple[int, int], ...]  # so many objects, in so many images
 
 
-@dataclass(frozen=True)
-class LoadedConfig:
+@dataclass(frozen=True, repr=False)
+class LoadedConfig(Brief):
     """A config with its bases merged and `--cfg-options` applied."""
+
+    _in_repr = 'path package generation'
+    _in_notebook = 'files warnings'
 
     tree: Tree
     package: str  # the `name` of its record in mmfit.packages

@@ -1,13 +1,14 @@
-"""`mmfit compare` for the terminal, and as a page."""
+"""`mmfit compare` for the terminal, a notebook and a page."""
 
 from __future__ import annotations
 
 from collections import Counter
 from itertools import groupby
-from typing import Callable, Sequence
-from xml.etree.ElementTree import Element
+from typing import Callable, List, Sequence
+from xml.etree.ElementTree import Element, tostring
 
 from mmfit.config import dialect_for
+from mmfit.core.brief import for_notebook
 from mmfit.core.results import Comparison
 from mmfit.core.units import format_mib
 from mmfit.levers.catalogue import GRADED
@@ -40,14 +41,28 @@ def print_comparison(rows: Sequence[Comparison]) -> None:
     out.entries([*remarks, Entry(_LEGEND, style='dim', heading='')])
 
 
-def comparison_page(rows: Sequence[Comparison]) -> str:
+class ComparisonRows(List[Comparison]):
+    """A list that a notebook shows as the command's table."""
+
+    def _repr_html_(self) -> str | None:
+        if not self:
+            return None
+        remarks = bullets('Warnings', _remarks(self))
+        view = tag('div', '', _plans(self), remarks, tag('p', '', _LEGEND))
+        return for_notebook(tostring(view, encoding='unicode', method='html'))
+
+
+def _plans(rows: Sequence[Comparison]) -> Element:
     columns = _columns(rows)
     heads = [(it.replace(' /', '/'), 'words' if it in _WORDS else 'number') for it in columns]
-    listed = table([('Config', ''), *heads], [(row.config, *_cells(row, columns)) for row in rows])
+    return table([('Config', ''), *heads], [(row.config, *_cells(row, columns)) for row in rows])
+
+
+def comparison_page(rows: Sequence[Comparison]) -> str:
     return whole_page(
         'comparison',
         tag('header', 'wide plain', tag('h1', '', 'Configs and cards'), tag('p', 'quiet', _LEGEND)),
-        section('Plans', listed, css='wide'),
+        section('Plans', _plans(rows), css='wide'),
         _bars('Samples a second', rows, _samples_per_s, rough),
         _bars('Time for the run', rows, _hours, duration),
         _bars('Cost of the run', rows, lambda row: row.cost, _money),

@@ -106,7 +106,8 @@ def test_compare_has_a_row_for_each_config_and_card_and_goes_past_a_bad_one(tmp_
     assert 'Cost of the run' in (tmp_path / 'page.html').read_text()
     assert names(tmp_path) == ['job.py', 'page.html']
     assert str(large['largest_batch']) in run('compare', 'job.py', *cards).stdout
-    assert mmfit.compare('job.py', gpu='t4', gpus=2)[0].largest_batch == large['largest_batch']
+    rows = mmfit.compare('job.py', gpu='t4', gpus=2)
+    assert rows[0].largest_batch == large['largest_batch'] and 'Max batch' in rows._repr_html_()
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from mmfit.core.results import Comparison, StepFacts, TimeEstimate
+from mmfit.report.comparison import ComparisonRows
 from tests.report.sample_results import fitted, job, phase
 
 ODD = '<script>alert(1)</script>'
@@ -13,12 +14,14 @@ TRAIN = replace(phase(5000), facts=FACTS, timeline=({'parameters': 1},) * 2000)
 TIME = TimeEstimate(0.31234, 11.2, 'gpu', 2)
 ESTIMATE = replace(job(), config='x' * 500, train=TRAIN, time=TIME, warnings=(ODD,) * 500)
 FIT = fitted(job(20000), ESTIMATE, ODD)[1]
+CONFIG = replace(FIT.fitted, tree={'classes': [ODD] * 500}, warnings=(ODD,))
+BARE = job(card=None, val=None)
 ROW = Comparison(ODD, ESTIMATE.target.card, FIT, 6)
 
 
 @pytest.mark.parametrize(
     'result',
-    [FACTS, TRAIN, TIME, ESTIMATE, ESTIMATE.host, FIT, *FIT.changes, ROW, job(card=None, val=None)],
+    [FACTS, TRAIN, TIME, ESTIMATE, ESTIMATE.host, FIT, *FIT.changes, CONFIG, ROW, BARE],
     ids=lambda result: type(result).__name__,
 )
 def test_both_views_are_short_and_text_stays_text(result):
@@ -32,3 +35,12 @@ def test_the_views_give_the_answer():
     )
     assert 'warnings=<500 items>' in repr(ESTIMATE) and 'and 480 more' in ESTIMATE._repr_html_()
     assert '(saves 3.0 GiB; slower; changes results)' in FIT._repr_html_()
+
+
+def test_a_comparison_is_a_list_that_shows_as_one_table():
+    rows = [ROW, Comparison('b.py', ROW.card, error='It does not load.')]
+    assert ComparisonRows(rows) == rows and repr(ComparisonRows(rows)) == repr(rows)
+    view = ComparisonRows(rows)._repr_html_()
+    assert view.count('<table') == 1 and view.count('<tr>') == 3 and '<script' not in view
+    assert 'Max batch' in view and 'b.py: It does not load.' in view
+    assert ComparisonRows()._repr_html_() is None
