@@ -17,6 +17,7 @@ from mmfit.diagnose.yaml_values import TOO_DEEP, Span, beyond_limit
 _BATCH_KEY = re.compile(
     r'batch_?size|(^|_)(bs|bsz|batch)$|(samples|imgs|images|videos)_per_(gpu|device)|max_sentences'
 )
+_INTERPOLATION = re.compile(r'(?<!\\)\$\{ *(\.*)(\w[\w.\[\]-]*) *\}')
 _NUMBER = re.compile(r'\d{1,9}')
 
 
@@ -56,6 +57,25 @@ def in_yaml(text: str, name: str) -> list[Setting]:
         for path, node in yaml_values.scalars(document)
         if _NUMBER.fullmatch(node.text) and is_batch_key(path)
     ]
+
+
+def interpolating(text: str, name: str, settings: Sequence[Setting]) -> list[str]:
+    """The YAML keys that read one of these through OmegaConf's `${...}`."""
+    paths = [tuple(map(str, each.path)) for each in settings]
+    keys = (
+        '.'.join(map(str, path))
+        for document in yaml_values.parse(text, name)
+        for path, node in yaml_values.scalars(document)
+        for dots, key in _INTERPOLATION.findall(node.text)
+        if _resolved(path, dots, key) in paths
+    )
+    return list(dict.fromkeys(keys))
+
+
+def _resolved(place: KeyPath, dots: str, key: str) -> tuple[str, ...]:
+    """Each leading dot goes one level up. With none, the key starts at the top."""
+    parent = place[: -len(dots)] if dots else ()
+    return (*map(str, parent), *re.findall(r'[\w-]+', key))
 
 
 def in_python(text: str, name: str) -> list[Setting]:

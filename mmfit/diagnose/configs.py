@@ -64,6 +64,12 @@ class ConfigText:
             text = f'{text[:start]}{new}{text[end:]}'
         return self._mark + text.encode(self._encoding)
 
+    def following(self, settings: Sequence[Setting]) -> list[str]:
+        """The keys that would take a new value of these settings with them."""
+        if self.suffix not in _YAML_SUFFIXES:
+            return []
+        return batch_sizes.interpolating(self._as_yaml(), self.name, settings)
+
     def _as_yaml(self) -> str:
         # JSON may be indented with tabs, which YAML forbids.
         text = self.text.replace('\t', ' ') if self.suffix == '.json' else self.text
@@ -98,6 +104,9 @@ def diagnose_config(source: ConfigText, request: Request) -> Diagnosis:
     values = ' and '.join(dict.fromkeys(str(each.value) for each in forgotten))
     summary = f'{cut.key} is {cut.value}, but {keys} stayed at {values}.'
     advice = [f'Lower {keys} to {cut.value} as well. The largest batch sets the peak.']
+    followers = source.following(forgotten)
+    if followers:
+        advice.append(f'Through ${{...}}, that also changes {", ".join(followers)}.')
     if _COMPANIONS.search(source.text):
         advice.append('max_images is how many images are loaded for such a batch: lower it too.')
     diagnosis = Diagnosis('second-batch-size', summary, evidence, (*advice, *notes))

@@ -91,6 +91,25 @@ def test_a_python_variable_is_lowered_for_the_batch_alone():
     assert Path('copy.py').read_text() == text.format(2, 2, 64)
 
 
+@pytest.mark.parametrize(
+    'key, follows',
+    [
+        ('${b.batch_size}', True),
+        ('${..b.batch_size}', True),
+        ('${b[batch_size]}', True),
+        ('${mul:2,${b.batch_size}}', True),
+        ('${a.batch_size}', False),
+        ('${.batch_size}', False),
+        (r'\${b.batch_size}', False),
+    ],
+)
+def test_a_value_that_interpolates_the_lowered_batch_is_named(key, follows):
+    text = f'a:\n  batch_size: 2\n  width: {key}\nb:\n  batch_size: 64\n'
+    advice = diagnose(text, '-o', 'b.yml', name='a.yml')['advice']
+    assert ('Through ${...}, that also changes a.width.' in advice) == follows
+    assert Path('b.yml').read_text() == text.replace('64', '2')
+
+
 def test_an_alias_is_replaced_and_its_anchor_left():
     diagnose('size: &n 64\na: {batch_size: 2}\nb: {batch_size: *n}\n', '-o', 'b.yml', name='a.yml')
     assert Path('b.yml').read_text() == 'size: &n 64\na: {batch_size: 2}\nb: {batch_size: 2}\n'
