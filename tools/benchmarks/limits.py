@@ -14,7 +14,7 @@ from mmfit.estimation.limits import MOST_OBJECTS, SQUARE_SIDE
 from mmfit.stacks import Workers, cache_dir
 
 _TARGET_SECONDS, _TARGET_MIB = 120, 4096
-_KILLED_AT_MIB = 2 * _TARGET_MIB
+_KILLED_AT = {'most_seconds': 2 * _TARGET_SECONDS, 'most_mib': 2 * _TARGET_MIB}
 _LARGEST_FILES = ('--image-size', f'{SQUARE_SIDE}x{SQUARE_SIDE}')
 _MOST_OBJECTS = ('--objects', str(MOST_OBJECTS))
 _MODELS = (  # with a batch that about fills the largest card
@@ -64,7 +64,7 @@ def jobs(workers: Workers) -> Iterator[Case]:
 def measure(case: Case) -> dict[str, Any]:
     shutil.rmtree(cache_dir() / 'traces', ignore_errors=True)
     estimate = ['estimate', str(case.config), '--gpu', 'b200', '--json', *case.options]
-    run = watch([sys.executable, '-m', 'mmfit', *estimate], most_mib=_KILLED_AT_MIB)
+    run = watch([sys.executable, '-m', 'mmfit', *estimate], **_KILLED_AT)
     answered = run.status in (0, 1)
     as_meant = answered if case.group == 'within' else 'beyond the limit' in run.errors
     record = {

@@ -7,6 +7,7 @@ import os
 import tempfile
 import time
 from dataclasses import dataclass
+from math import inf
 from pathlib import Path
 from typing import Any, Sequence
 
@@ -26,8 +27,10 @@ class Run:
     errors: str
 
 
-def watch(command: Sequence[str], environ: Any = None, most_mib: float = float('inf')) -> Run:
-    """The command is killed once it takes more than `most_mib`."""
+def watch(
+    command: Sequence[str], environ: Any = None, most_mib: float = inf, most_seconds: float = inf
+) -> Run:
+    """The command is killed once it takes more than `most_mib` or `most_seconds`."""
     with tempfile.TemporaryFile('w+') as output, tempfile.TemporaryFile('w+') as errors:
         started = spoke = time.perf_counter()
         highest, written, silent = 0, 0, 0.0
@@ -38,7 +41,7 @@ def watch(command: Sequence[str], environ: Any = None, most_mib: float = float('
                 family = [process, *process.children(recursive=True)]
                 highest = max(highest, sum(member.memory_info().rss for member in family) >> 20)
                 cpu.update({member.pid: sum(member.cpu_times()[:2]) for member in family})
-                if highest > most_mib:
+                if highest > most_mib or time.perf_counter() - started > most_seconds:
                     process.kill()  # its workers end when their pipes close
             now, size = time.perf_counter(), os.fstat(errors.fileno()).st_size
             silent = max(silent, now - spoke)
