@@ -60,14 +60,15 @@ def in_yaml(text: str, name: str) -> list[Setting]:
 
 
 def interpolating(text: str, name: str, settings: Sequence[Setting]) -> list[str]:
-    """The YAML keys that read one of these through OmegaConf's `${...}`."""
+    """The YAML keys that read one of these, or its block, through OmegaConf's `${...}`."""
     paths = [tuple(map(str, each.path)) for each in settings]
+    holders = {path[: depth + 1] for path in paths for depth in range(len(path))}
     keys = (
         '.'.join(map(str, path))
         for document in yaml_values.parse(text, name)
         for path, node in yaml_values.scalars(document)
         for dots, key in _INTERPOLATION.findall(node.text)
-        if _resolved(path, dots, key) in paths
+        if _resolved(path, dots, key) in holders
     )
     return list(dict.fromkeys(keys))
 

@@ -98,6 +98,7 @@ def test_a_python_variable_is_lowered_for_the_batch_alone():
         ('${..b.batch_size}', True),
         ('${b[batch_size]}', True),
         ('${mul:2,${b.batch_size}}', True),
+        ('${b}', True),
         ('${a.batch_size}', False),
         ('${.batch_size}', False),
         (r'\${b.batch_size}', False),
