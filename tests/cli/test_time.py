@@ -73,6 +73,16 @@ def test_fastest_keeps_what_the_user_added_to_a_fitted_config(tmp_path, edit):
     assert [change['lever'] for change in again['changes']] == ['batch', 'accumulate']
 
 
+def test_fastest_goes_back_to_a_packages_config_unless_its_child_was_edited(tmp_path):
+    stock = 'mmpretrain::resnet/resnet18_8xb16_cifar10.py'
+    document('fit', stock, *SMALL, '--gpus', '8', '--batch', '8', '-o', 'small.py')
+    again = ('fit', 'small.py', '--gpu', 'v100-32gb', '--gpus', '8', '--fastest', '--dry-run')
+    assert f'starts again from {stock}' in str(document(*again)['notes'])
+    child = tmp_path / 'small.py'
+    child.write_text(child.read_text() + 'randomness = dict(seed=7)')
+    assert 'stay on' in str(document(*again)['notes'])
+
+
 def test_fastest_notices_another_absolute_work_dir(tmp_path):
     job = tmp_path / 'job.py'
     job.write_text(job.read_text() + "work_dir = '/data/run'\n")
