@@ -44,6 +44,18 @@ def edits_between(old: Any, new: Any) -> list[Edit]:
     return [Edit(path, value) for path, _, value in differences(old, new, _same_components)]
 
 
+def unscoped(node: Any, package_path: str) -> Any:
+    """Without the `_scope_` that mmengine adds to the outermost parts of a `package::` base."""
+    if isinstance(node, (list, tuple)):
+        return type(node)(unscoped(item, package_path) for item in node)
+    if not isinstance(node, dict):
+        return node
+    if 'type' not in node:
+        return {key: unscoped(item, package_path) for key, item in node.items()}
+    is_added = package_path.startswith(f'{node.get("_scope_")}::')
+    return {key: item for key, item in node.items() if not (is_added and key == '_scope_')}
+
+
 def _same_components(old: Any, new: Any) -> bool:
     """For such lists, editing their members is clearer than restating them."""
     if not (isinstance(old, list) and isinstance(new, list) and len(old) == len(new)):

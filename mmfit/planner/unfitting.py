@@ -8,10 +8,9 @@ from typing import NamedTuple, Sequence
 from mmfit.config.fingerprint import own_digest
 from mmfit.config.header import JSON_KEY, Header, headers_along, read_header
 from mmfit.config.recipe.finding import find_recipe, written_values
-from mmfit.core.difference import edits_between
+from mmfit.core.difference import edits_between, unscoped
 from mmfit.core.job import LoadedConfig
 from mmfit.core.results import FitOptions
-from mmfit.core.tree import REMOVE, Edit, Tree, apply_edits, walk
 from mmfit.levers.batch import earlier_choice_of_lr
 from mmfit.planner.staleness import training_base
 from mmfit.stacks import Workers
@@ -35,8 +34,7 @@ def unfitted(config: LoadedConfig, options: FitOptions, gpus: int, workers: Work
         name, written = training_base(header, base.files[1:], workers)
         overrides = (*header.overrides, *base.overrides)
         earlier = replace(written.edited(overrides), overrides=overrides, file_tree=written.tree)
-        package = header.package_base.partition('::')[0]
-        edits = edits_between(_unscoped(earlier.tree, package), _unscoped(base.tree, package))
+        edits = edits_between(*(unscoped(it.tree, header.package_base) for it in (earlier, base)))
         keys = [edit.key for edit in edits if not edit.key.startswith(JSON_KEY)]
         if _is_edited(base, keys, header):
             break
@@ -49,12 +47,6 @@ def unfitted(config: LoadedConfig, options: FitOptions, gpus: int, workers: Work
     if find_recipe(base, gpus, options.base_batch).total_batch != total:
         options = replace(options, base_batch=total)
     return Unfitted(base, options, tuple(notes))
-
-
-def _unscoped(tree: Tree, package: str) -> Tree:
-    """mmengine adds `_scope_` to whatever comes from a `package::` base, which is no one's edit."""
-    scoped = (path for path, node in walk(tree) if node.get('_scope_') == package)
-    return apply_edits(tree, [Edit((*path, '_scope_'), REMOVE) for path in scoped])
 
 
 def _with_earlier(options: FitOptions, earlier: FitOptions) -> FitOptions:

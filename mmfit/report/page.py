@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from xml.etree.ElementTree import Element, tostring
 
+from mmfit.core.difference import unscoped
 from mmfit.core.job import LoadedConfig
 from mmfit.core.results import Estimate, FitResult, PhaseEstimate
 from mmfit.core.units import format_mib
@@ -98,9 +99,10 @@ def _changes(original: LoadedConfig, result: FitResult) -> list[Element]:
     ]
     levers = table([('Lever', 'name'), ('What and why', ''), ('Saves', 'number')], rows)
     note = tag('p', 'quiet', "A lever's saving is what dropping it from this plan would add.")
+    trees = (unscoped(it.tree, result.fitted.package_path) for it in (original, result.fitted))
     lines = (
         tag('span', 'came' if line.startswith('+') else 'went', f'{line}\n')
-        for line in config_diff(original.tree, result.fitted.tree)
+        for line in config_diff(*trees)
     )
     return [
         section('Changes' if result.usable else 'The closest plan', levers, note),

@@ -77,7 +77,10 @@ def test_fastest_goes_back_to_a_packages_config_unless_its_child_was_edited(tmp_
     stock = 'mmpretrain::resnet/resnet18_8xb16_cifar10.py'
     document('fit', stock, *SMALL, '--gpus', '8', '--batch', '8', '-o', 'small.py')
     again = ('fit', 'small.py', '--gpu', 'v100-32gb', '--gpus', '8', '--fastest', '--dry-run')
-    assert f'starts again from {stock}' in str(document(*again)['notes'])
+    answer = document(*again, '--with', 'amp', '--html', 'page.html')
+    assert f'starts again from {stock}' in str(answer['notes'])
+    page = (tmp_path / 'page.html').read_text()
+    assert '- train_dataloader.batch_size = 8' in page and '_scope_' not in page
     child = tmp_path / 'small.py'
     child.write_text(child.read_text() + 'randomness = dict(seed=7)')
     assert 'stay on' in str(document(*again)['notes'])

@@ -1,6 +1,6 @@
 import pytest
 
-from mmfit.core.difference import edits_between, same
+from mmfit.core.difference import edits_between, same, unscoped
 from mmfit.core.tree import REMOVE, Edit, apply_edits
 
 
@@ -27,3 +27,15 @@ def test_a_list_is_edited_in_place_only_while_it_holds_the_same_components():
     tuned, other = [{'type': 'A', 'interval': 2}], [{'type': 'B', 'interval': 1}]
     assert edits_between(old, {'hooks': tuned}) == [Edit(('hooks', 0, 'interval'), 2)]
     assert edits_between(old, {'hooks': other}) == [Edit(('hooks',), other)]
+
+
+def test_only_the_scopes_that_mmengine_adds_are_taken_off():
+    own = {'type': 'Conv', '_scope_': 'mmdet'}
+    foreign = {'type': 'Hook', '_scope_': 'mmpretrain'}
+    base = {'model': {'type': 'Net', 'conv': own}, 'policies': ([{'type': 'Flip'}, foreign], 3)}
+    child = {
+        'model': {**base['model'], '_scope_': 'mmdet'},
+        'policies': ([{'type': 'Flip', '_scope_': 'mmdet'}, foreign], 3),
+    }
+    assert unscoped(child, 'mmdet::a/b.py') == base
+    assert unscoped(child, '') == child
