@@ -45,15 +45,14 @@ def edits_between(old: Any, new: Any) -> list[Edit]:
 
 
 def unscoped(node: Any, package_path: str) -> Any:
-    """Without the `_scope_` that mmengine adds to the outermost parts of a `package::` base."""
+    """Without the `_scope_` keys that mmengine adds to the parts of a `package::` base."""
     if isinstance(node, (list, tuple)):
         return type(node)(unscoped(item, package_path) for item in node)
     if not isinstance(node, dict):
         return node
-    if 'type' not in node:
-        return {key: unscoped(item, package_path) for key, item in node.items()}
-    is_added = package_path.startswith(f'{node.get("_scope_")}::')
-    return {key: item for key, item in node.items() if not (is_added and key == '_scope_')}
+    if '_scope_' in node and not package_path.startswith(f'{node["_scope_"]}::'):
+        return node  # inside another package's part, a scope does choose the registry
+    return {key: unscoped(item, package_path) for key, item in node.items() if key != '_scope_'}
 
 
 def _same_components(old: Any, new: Any) -> bool:

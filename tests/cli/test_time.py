@@ -75,7 +75,7 @@ def test_fastest_keeps_what_the_user_added_to_a_fitted_config(tmp_path, edit):
 
 def test_fastest_goes_back_to_a_packages_config_unless_its_child_was_edited(tmp_path):
     stock = 'mmpretrain::resnet/resnet18_8xb16_cifar10.py'
-    document('fit', stock, *SMALL, '--gpus', '8', '--batch', '8', '-o', 'small.py')
+    document('fit', stock, *SMALL, '--gpus', '8', '--batch', '8', '--with', 'amp', '-o', 'small.py')
     again = ('fit', 'small.py', '--gpu', 'v100-32gb', '--gpus', '8', '--fastest', '--dry-run')
     answer = document(*again, '--with', 'amp', '--html', 'page.html')
     assert f'starts again from {stock}' in str(answer['notes'])

@@ -29,13 +29,12 @@ def test_a_list_is_edited_in_place_only_while_it_holds_the_same_components():
     assert edits_between(old, {'hooks': other}) == [Edit(('hooks',), other)]
 
 
-def test_only_the_scopes_that_mmengine_adds_are_taken_off():
-    own = {'type': 'Conv', '_scope_': 'mmdet'}
-    foreign = {'type': 'Hook', '_scope_': 'mmpretrain'}
-    base = {'model': {'type': 'Net', 'conv': own}, 'policies': ([{'type': 'Flip'}, foreign], 3)}
-    child = {
-        'model': {**base['model'], '_scope_': 'mmdet'},
-        'policies': ([{'type': 'Flip', '_scope_': 'mmdet'}, foreign], 3),
-    }
-    assert unscoped(child, 'mmdet::a/b.py') == base
-    assert unscoped(child, '') == child
+def test_a_packages_own_scope_is_taken_off_except_inside_another_packages_part():
+    flip, own = {'type': 'Flip'}, {'type': 'Flip', '_scope_': 'mmdet'}
+    foreign = {'type': 'Net', '_scope_': 'mmpretrain', 'part': own}
+
+    def tree(part):
+        return {'wrapper': {'type': 'Amp', 'inner': part}, 'policies': ([part, foreign], 3)}
+
+    assert unscoped(tree(own), 'mmdet::a/b.py') == tree(flip)
+    assert unscoped(tree(own), '') == tree(own)
