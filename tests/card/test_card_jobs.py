@@ -21,6 +21,7 @@ def note_peak_of_each_card(notes):
 
 
 @pytest.mark.parametrize('dtype', ['float32', 'float16'])
+@pytest.mark.slow
 def test_computing_values_changes_no_peak(trainer, stock_config, dtype):
     job = stock_job(stock_config, 'mmengine', 'classifier', dtype)
     plain, with_values = trainer.run(replace(job, values=False)), trainer.run(job)
@@ -29,6 +30,7 @@ def test_computing_values_changes_no_peak(trainer, stock_config, dtype):
 
 
 @pytest.mark.parametrize('generation', GENERATIONS)
+@pytest.mark.slow
 def test_a_replay_predicts_which_cards_run_the_job(trainer, stock_config, generation, tmp_path):
     job = stock_job(stock_config, generation, 'classifier')
     recorded = trainer.run(replace(job, find_smallest=True, history=tmp_path / 'history'))
@@ -40,6 +42,7 @@ def test_a_replay_predicts_which_cards_run_the_job(trainer, stock_config, genera
 
 
 @pytest.mark.parametrize('generation', GENERATIONS)
+@pytest.mark.slow
 def test_two_ranks_add_the_gradient_buckets(trainer, stock_config, generation):
     job = stock_job(stock_config, generation, 'classifier', iterations=3)
     alone, together = trainer.run(job), trainer.run(replace(job, ranks=2))

@@ -44,6 +44,7 @@ def records(card, job_folder, monkeypatch):
     runtime.cudaFree(context)
 
 
+@pytest.mark.slow
 def test_it_prints_the_peaks_and_records_the_context(config, records):
     found = document('measure', config)
     for phase in ('train', 'val'):  # the estimate has cuDNN's workspace, which this card lacks

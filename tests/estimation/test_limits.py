@@ -69,6 +69,7 @@ def test_a_workload_from_a_header_is_refused(workers, load_stock):
         ('mmcv1', 'data.samples_per_gpu'),
     ],
 )
+@pytest.mark.slow
 def test_a_batch_far_beyond_every_card_is_refused(workers, load_stock, generation, key):
     config = load_stock('mmdet', generation, RETINANET, f'{key}=100000')
     with pytest.raises(MMFitError, match='batch of 100000 .* beyond the limit') as raised:

@@ -108,6 +108,7 @@ def test_an_old_torch_reads_what_is_free_on_the_models_card(card, old_torch):
     assert torch.cuda.current_device() == 0
 
 
+@pytest.mark.slow
 def test_an_old_torch_is_checked_and_watched(old_torch):
     log = trained().log
     log.assert_no_fault()

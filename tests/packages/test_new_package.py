@@ -80,6 +80,7 @@ train_cfg = dict(by_epoch=True, max_epochs=1)
 }
 
 
+@pytest.mark.slow
 def test_one_record_is_all_that_a_new_package_needs(tmp_path):
     copy, project = tmp_path / 'site' / 'mmfit', tmp_path / 'project'
     shutil.copytree(Path(mmfit.__file__).parent, copy)

@@ -92,6 +92,7 @@ def test_it_cannot_take_another_levers_name(with_lever):
     assert "Two levers are called 'amp'" in done.stderr
 
 
+@pytest.mark.slow
 def test_the_command_chooses_it_on_a_real_trace(with_lever, workers, tmp_path):
     # At this batch the peak is AdamW's update, whose foreach form copies every weight.
     tree = classifier(dict(type='ResNet', depth=50), 2048, batch=1)

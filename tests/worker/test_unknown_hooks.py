@@ -42,6 +42,7 @@ def train(workers, config, *edits, **workload):
         ('mmcls', 'mmcv1', 'mmcv.runner'),
     ],
 )
+@pytest.mark.slow
 def test_each_unknown_hook_is_named_by_what_it_can_do(
     workers, load_stock, tmp_path, in_tmp_path, package, framework, library
 ):
