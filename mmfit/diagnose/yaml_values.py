@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 import re
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any, Iterator, Mapping, Tuple
 
 from mmfit.core.config_file import MOST_NESTING, MOST_VALUES
@@ -39,8 +40,9 @@ def beyond_limit(name: str, what: str) -> MMFitError:
     return MMFitError(f'{name} {what}.', 'Check that it is the training config, and not its data.')
 
 
+@lru_cache(maxsize=1)
 def parse(text: str, name: str) -> list[Node]:
-    """Each document."""
+    """Each document. One diagnosis asks up to three times, so never mutate them."""
     from ruamel.yaml import YAML, YAMLError
 
     try:
